@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(drover VERSION 0.1.0 DESCRIPTION "Train many models at once on one dataset" LANGUAGES CXX)
+
+option(DROVER_BUILD_TESTS "Build drover's tests" ${PROJECT_IS_TOP_LEVEL})
+option(DROVER_BUILD_EXAMPLES "Build drover's examples" ${PROJECT_IS_TOP_LEVEL})
+option(DROVER_WITH_TORCH "Provide drover::torch" ON)
+
+find_package(Threads REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_path(DROVER_BOOST_INCLUDE_DIR boost/version.hpp REQUIRED)
+
+add_library(drover INTERFACE)
+add_library(drover::drover ALIAS drover)
+target_include_directories(drover INTERFACE include)
+target_include_directories(drover SYSTEM INTERFACE ${DROVER_BOOST_INCLUDE_DIR})
+target_compile_features(drover INTERFACE cxx_std_20)
+target_link_libraries(drover INTERFACE Threads::Threads nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+find_path(DROVER_CUDA_INCLUDE_DIR nvml.h PATH_SUFFIXES targets/x86_64-linux/include)
+if(DROVER_CUDA_INCLUDE_DIR)
+  add_library(drover_cuda INTERFACE)
+  add_library(drover::cuda ALIAS drover_cuda)
+  target_include_directories(drover_cuda SYSTEM INTERFACE ${DROVER_CUDA_INCLUDE_DIR})
+  target_link_libraries(drover_cuda INTERFACE drover)
+endif()
+
+if(DROVER_WITH_TORCH)
+  find_package(Torch REQUIRED)
+  add_library(drover_torch INTERFACE)
+  add_library(drover::torch ALIAS drover_torch)
+  target_link_libraries(drover_torch INTERFACE drover torch)
+endif()
+
+include(cmake/Development.cmake)
+if(DROVER_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,9 @@
+#pragma once
+
+// Tensors in shared memory.
+
+#include <drover/arena/arena.hpp>
+#include <drover/arena/shared_tensor.hpp>
+#include <drover/arena/tensor_ref.hpp>
+#include <drover/arena/tensor_view.hpp>
+#include <drover/arena/writable_tensor.hpp>
