@@ -3,6 +3,7 @@
 // Tensors in shared memory.
 
 #include <drover/arena/arena.hpp>
+#include <drover/arena/ragged_tensor.hpp>
 #include <drover/arena/shared_tensor.hpp>
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/arena/tensor_view.hpp>
