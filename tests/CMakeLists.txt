@@ -1,16 +1,53 @@
-find_package(Catch2 3 REQUIRED)
+find_package(Catch2 3.8 REQUIRED) # in earlier ones, four failures exit like a skipped suite
 
 add_library(test_support OBJECT support/watchdog.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC drover::drover drover_warnings Catch2::Catch2WithMain)
+
+# Each builds what the tests with its label need: `ctest -L torch`, `ctest -L gpu`.
+add_custom_target(torch_suites)
+add_custom_target(gpu_suites)
 
 # drover_add_suite(<name> <source>... [LIBRARIES <target>...])
 # One Catch2 program, <name>_tests. A suite that starts workers supplies its own main.
 function(drover_add_suite name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LIBRARIES)
   add_executable(${name}_tests ${arg_UNPARSED_ARGUMENTS})
-  target_link_libraries(${name}_tests PRIVATE test_support ${arg_LIBRARIES})
+  target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} test_support)
   add_test(NAME ${name} COMMAND ${name}_tests)
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 4)
+
+  cmake_language(DEFER CANCEL_CALL finish)
+  cmake_language(DEFER ID finish CALL drover_finish_folder)
+endfunction()
+
+# Runs at the end of a suite's folder, when all its tests and their labels are known.
+function(drover_finish_folder)
+  get_directory_property(tests TESTS)
+  get_directory_property(targets BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(excluded ${target} EXCLUDE_FROM_ALL)
+    if(excluded)
+      list(REMOVE_ITEM targets ${target})
+    endif()
+  endforeach()
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+
+  foreach(test IN LISTS tests)
+    if(CMAKE_ADDR2LINE)
+      set_property(TEST ${test} APPEND
+        PROPERTY ENVIRONMENT_MODIFICATION "ADDR2LINE=set:${CMAKE_ADDR2LINE}")
+    endif()
+    if(folder MATCHES "^torch")
+      set_property(TEST ${test} APPEND PROPERTY LABELS torch)
+    endif()
+    get_test_property(${test} LABELS labels)
+    foreach(label IN ITEMS torch gpu)
+      if(label IN_LIST labels)
+        add_dependencies(${label}_suites ${targets})
+      endif()
+    endforeach()
+  endforeach()
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

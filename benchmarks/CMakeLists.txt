@@ -1,0 +1,1 @@
+drover_add_programs(bench)

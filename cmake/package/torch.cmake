@@ -1,0 +1,44 @@
+# Defines drover::torch, or sets drover_torch_MISSING. Whether LibTorch is a CUDA build is decided
+# here, on the user's machine, so one installed drover serves both kinds.
+
+unset(drover_torch_MISSING)
+if(TARGET drover::torch)
+  return()
+endif()
+
+set(drover_OLDEST_TORCH 2.9)
+
+if(NOT TARGET torch)
+  find_package(Torch QUIET)
+endif()
+if(NOT TARGET torch)
+  set(drover_torch_MISSING "drover's component \"torch\" needs LibTorch, which was not found. \
+Add LibTorch's folder to CMAKE_PREFIX_PATH; for PyTorch's wheel, that is \
+torch.utils.cmake_prefix_path.")
+  return()
+endif()
+if(Torch_VERSION AND Torch_VERSION VERSION_LESS drover_OLDEST_TORCH)
+  set(drover_torch_MISSING "drover's component \"torch\" needs LibTorch ${drover_OLDEST_TORCH} or \
+later, but ${Torch_DIR} is ${Torch_VERSION}. Set Torch_DIR to a newer one.")
+  return()
+endif()
+if(TARGET torch_cuda)
+  include("${CMAKE_CURRENT_LIST_DIR}/cuda.cmake")
+  if(drover_cuda_MISSING)
+    set(drover_torch_MISSING "LibTorch is a CUDA build, so drover's component \"torch\" needs the \
+component \"cuda\". ${drover_cuda_MISSING}")
+    return()
+  endif()
+endif()
+
+add_library(drover::torch INTERFACE IMPORTED ${drover_TARGET_SCOPE})
+# LibTorch comes first, so that its headers win over another copy that shares Boost's prefix.
+target_link_libraries(drover::torch INTERFACE torch drover::drover)
+if(TARGET torch_cuda)
+  target_compile_definitions(drover::torch INTERFACE DROVER_TORCH_CUDA)
+  # No symbol refers to libtorch_cuda, which registers its kernels as it loads. A linker in
+  # as-needed mode would drop it, and the program would quietly have no GPU.
+  target_link_libraries(drover::torch INTERFACE
+    "-Wl,--push-state,--no-as-needed,\"$<TARGET_FILE:torch_cuda>\",--pop-state"
+    c10_cuda drover::cuda)
+endif()
