@@ -1,0 +1,5 @@
+#pragma once
+
+// The GPUs of this machine.
+
+#include <drover/device/gpu.hpp>

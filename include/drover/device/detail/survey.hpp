@@ -1,0 +1,55 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <drover/device/detail/card.hpp>
+#include <drover/device/detail/discovery.hpp>
+#include <drover/device/gpu.hpp>
+
+namespace drover::detail {
+
+/// The visible GPUs and what is held on them now, seen through NVML. It never starts CUDA, and
+/// does not throw for a missing driver. Its const members are thread-safe.
+class gpu_survey {
+ public:
+  gpu_survey() : found_(discover_gpus()), gpus_(describe_gpus(found_)) {}
+
+  [[nodiscard]] const std::vector<gpu>& gpus() const noexcept { return gpus_; }
+
+  /// The cause and the remedy, when `gpus()` is empty.
+  [[nodiscard]] const std::string& why_none() const noexcept { return found_.why_none; }
+
+  /// Of `gpus()[index]`. Empty where the query is unsupported or fails.
+  [[nodiscard]] std::optional<gpu_memory> memory(std::size_t index) const {
+    [[maybe_unused]] void* const device = found_.devices.at(index).handle;
+#ifdef DROVER_WITH_CUDA
+    return found_.nvml->memory(device);
+#else
+    return std::nullopt;
+#endif
+  }
+
+  /// The processes on `gpus()[index]` whose use is known and not zero. In a container the ids may
+  /// be the host's.
+  [[nodiscard]] std::map<pid_t, std::uint64_t> processes(std::size_t index) const {
+    [[maybe_unused]] void* const device = found_.devices.at(index).handle;
+#ifdef DROVER_WITH_CUDA
+    return found_.nvml->processes(device);
+#else
+    return {};
+#endif
+  }
+
+ private:
+  discovery found_;
+  std::vector<gpu> gpus_;
+};
+
+}  // namespace drover::detail
