@@ -2,15 +2,21 @@
 
 #include <atomic>
 #include <cstddef>
+#include <filesystem>
 #include <limits>
 #include <memory>
+#include <string_view>
 #include <utility>
 
 #include <drover/arena/detail/heap.hpp>
+#include <drover/arena/detail/mapped_file.hpp>
 #include <drover/arena/detail/reserve.hpp>
 #include <drover/arena/shared_tensor.hpp>
+#include <drover/arena/tensor_bundle.hpp>
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/arena/writable_tensor.hpp>
+#include <drover/io/detail/read_elements.hpp>
+#include <drover/io/detail/tensor_file.hpp>
 #include <drover/io/dtype.hpp>
 #include <drover/io/shape.hpp>
 
@@ -61,6 +67,48 @@ class arena {
     return target.freeze();
   }
 
+  // Loading copies a .npy or safetensors file into frozen, contiguous tensors. Any other file, or
+  // a damaged one, throws `file_error` before its tensors are allocated.
+
+  /// The one tensor that the file holds.
+  [[nodiscard]] shared_tensor load(const std::filesystem::path& path) const {
+    const detail::tensor_file file(path);
+    return read(file, file.only());
+  }
+
+  [[nodiscard]] shared_tensor load(const std::filesystem::path& path, std::string_view name) const {
+    const detail::tensor_file file(path);
+    return read(file, file.named(name));
+  }
+
+  [[nodiscard]] tensor_bundle load_all(const std::filesystem::path& path) const {
+    const detail::tensor_file file(path);
+    return bundle(file, [&](const detail::stored_tensor& stored) { return read(file, stored); });
+  }
+
+  // Mapping views a file where it lies, so it may be larger than RAM and counts against no cap.
+  // Each call holds a descriptor while its tensors live. The file may then be deleted, or replaced
+  // as drover's saves do it, but not rewritten in place. Throws `file_error` for data that is
+  // big-endian or not aligned; Fortran order gives a strided view.
+  // NOLINTBEGIN(readability-convert-member-functions-to-static): each stands in for a `load`
+
+  [[nodiscard]] shared_tensor map(const std::filesystem::path& path) const {
+    const detail::tensor_file file(path);
+    return detail::mapped_file(file).view(file.only());
+  }
+
+  [[nodiscard]] shared_tensor map(const std::filesystem::path& path, std::string_view name) const {
+    const detail::tensor_file file(path);
+    return detail::mapped_file(file).view(file.named(name));
+  }
+
+  [[nodiscard]] tensor_bundle map_all(const std::filesystem::path& path) const {
+    const detail::tensor_file file(path);
+    const detail::mapped_file mapped(file);
+    return bundle(file, [&](const detail::stored_tensor& stored) { return mapped.view(stored); });
+  }
+  // NOLINTEND(readability-convert-member-functions-to-static)
+
   /// The bytes that this arena's live tensors occupy, in whole pages.
   [[nodiscard]] std::size_t used_bytes() const noexcept { return account_->used; }
 
@@ -74,6 +122,20 @@ class arena {
     std::shared_ptr<detail::block_source> source =
         detail::process_wide<detail::block_sources>().current();
   };
+
+  [[nodiscard]] shared_tensor read(const detail::tensor_file& file,
+                                   const detail::stored_tensor& stored) const {
+    const writable_tensor target = allocate(stored.type, stored.sizes);
+    detail::read_elements(file, stored, target.data());
+    return target.freeze();
+  }
+
+  template <class Get>
+  static tensor_bundle bundle(const detail::tensor_file& file, Get get) {
+    tensor_bundle result{.tensors = {}, .metadata = file.metadata()};
+    for (const auto& stored : file.all()) result.tensors.emplace(stored.name, get(stored));
+    return result;
+  }
 
   [[nodiscard]] std::shared_ptr<detail::block> grant(std::size_t bytes) const {
     detail::process_wide<detail::headroom_check>().require(bytes, 0, 0);

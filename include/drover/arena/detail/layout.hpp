@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -99,6 +100,35 @@ inline layout transposed(layout l, int first, int second) {
   std::swap(l.sizes[a], l.sizes[b]);
   std::swap(l.strides[a], l.strides[b]);
   return l;
+}
+
+inline layout unfolded(layout l, int dim, std::int64_t size, std::int64_t step) {
+  const std::size_t d = dimension(l, dim);
+  if (size < 1 || size > l.sizes[d] || step < 1) {
+    fail("cannot take windows of ", size, " every ", step, " in dimension ", dim, " of shape ",
+         shape_text(l.sizes), ": keep 1 <= size <= length and step >= 1");
+  }
+  const std::int64_t stride = l.strides[d];
+  const std::int64_t starts = l.sizes[d] - size + 1;
+  l = sliced(std::move(l), dim, 0, starts, step);
+  l.sizes.push_back(size);
+  l.strides.push_back(stride);
+  dense_bytes(l.type, l.sizes);  // windows overlap, so their total can overflow
+  return l;
+}
+
+inline layout restrided(const layout& l, shape sizes, std::vector<std::int64_t> strides,
+                        std::int64_t offset) {
+  if (!is_dense(l)) fail("as_strided() needs a contiguous tensor; make one with arena.copy()");
+  layout result{
+      .type = l.type, .sizes = std::move(sizes), .strides = std::move(strides), .offset = offset};
+  const auto reach = checked_reach(result) / size_of(l.type);
+  if (std::cmp_greater(reach, element_count(l))) {
+    fail("the shape ", shape_text(result.sizes), " with strides ", shape_text(result.strides),
+         " from element ", offset, " needs ", reach, " elements, but there are ", element_count(l));
+  }
+  result.offset = l.offset + (reach == 0 ? 0 : offset);
+  return result;
 }
 
 inline layout reshaped(const layout& l, const shape& wanted) {

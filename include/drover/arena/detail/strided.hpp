@@ -98,6 +98,16 @@ class strided {
   [[nodiscard]] Tensor reshape(const drover::shape& sizes) const {
     return with(reshaped(layout_, sizes));
   }
+  /// Windows of `size` positions of one dimension, one every `step`. As in PyTorch, that dimension
+  /// then counts the windows and a new last one runs along each.
+  [[nodiscard]] Tensor unfold(int dim, std::int64_t size, std::int64_t step = 1) const {
+    return with(unfolded(layout_, dim, size, step));
+  }
+  /// Any view that stays inside this contiguous tensor. `steps` and `offset` count its elements.
+  [[nodiscard]] Tensor as_strided(drover::shape sizes, std::vector<std::int64_t> steps,
+                                  std::int64_t offset = 0) const {
+    return with(restrided(layout_, std::move(sizes), std::move(steps), offset));
+  }
 
  private:
   friend Tensor;

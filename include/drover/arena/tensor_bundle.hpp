@@ -1,0 +1,17 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <drover/arena/shared_tensor.hpp>
+#include <drover/io/metadata.hpp>
+
+namespace drover {
+
+/// Everything in one file. The array of a .npy file is named after the file, less its extension.
+struct tensor_bundle {
+  std::map<std::string, shared_tensor> tensors;
+  drover::metadata metadata;
+};
+
+}  // namespace drover
