@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <torch/types.h>
+
+#include <drover/arena/arena.hpp>
+#include <drover/arena/shared_tensor.hpp>
+#include <drover/arena/writable_tensor.hpp>
+#include <drover/io/shape.hpp>
+#include <drover/os/error.hpp>
+#include <drover/pool/codec.hpp>
+#include <drover/torch/tensor.hpp>
+
+namespace drover {
+namespace detail {
+
+/// A `torch::Tensor` between processes. Its bytes are in `small` or in `large`.
+struct packed_tensor {
+  c10::ScalarType type = c10::ScalarType::Undefined;
+  shape sizes;
+  std::vector<std::uint8_t> small;
+  std::optional<shared_tensor> large;
+};
+
+}  // namespace detail
+
+/// A `torch::Tensor` crosses by value. The receiver gets the view's own elements as a contiguous,
+/// writable CPU tensor with no gradient history.
+template <>
+struct codec<torch::Tensor> {
+  static detail::packed_tensor encode(const torch::Tensor& tensor) {
+    detail::packed_tensor packed;
+    if (!tensor.defined()) return packed;
+    detail::require_plain(tensor);
+    packed.type = tensor.scalar_type();
+    packed.sizes = tensor.sizes().vec();
+    if (tensor.nbytes() <= most_in_message) {
+      packed.small.resize(tensor.nbytes());
+      detail::copy_to_host(tensor, packed.small.data());
+    } else {
+      const writable_tensor bytes =
+          arena().allocate<std::uint8_t>({static_cast<std::int64_t>(tensor.nbytes())});
+      detail::copy_to_host(tensor, bytes.data());
+      packed.large = bytes.freeze();
+    }
+    return packed;
+  }
+
+  static torch::Tensor decode(const detail::packed_tensor& packed) {
+    if (packed.type == c10::ScalarType::Undefined) return {};
+    const auto bytes =
+        packed.large ? packed.large->values<std::uint8_t>() : std::span(packed.small);
+    torch::Tensor tensor = torch::empty(packed.sizes, packed.type);
+    if (bytes.size() != tensor.nbytes()) {
+      detail::fail("a tensor of ", tensor.nbytes(), " bytes arrived with ", bytes.size());
+    }
+    if (!bytes.empty()) std::memcpy(tensor.mutable_data_ptr(), bytes.data(), bytes.size());
+    return tensor;
+  }
+
+ private:
+  /// Larger tensors go through shared memory, which spares the supervisor from carrying them.
+  static constexpr std::size_t most_in_message = std::size_t{64} << 10U;
+};
+
+}  // namespace drover

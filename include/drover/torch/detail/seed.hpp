@@ -1,0 +1,37 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+#include <ATen/Context.h>
+
+#include <drover/os/this_process.hpp>
+
+namespace drover::detail {
+
+struct DROVER_VISIBLE torch_process_state {
+  std::atomic<std::uint64_t> seed{0};
+  /// Whether the pool has started CUDA here. Asking LibTorch would start it.
+  std::atomic<bool> uses_gpu{false};
+};
+
+inline void seed_generator(c10::Device device, std::uint64_t seed) {
+  // The CPU's generator reads only the low 32 bits, so stir all 64 into them (SplitMix64).
+  seed += 0x9e3779b97f4a7c15U;
+  seed = (seed ^ (seed >> 30U)) * 0xbf58476d1ce4e5b9U;
+  seed = (seed ^ (seed >> 27U)) * 0x94d049bb133111ebU;
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  const std::scoped_lock lock(generator.mutex());
+  generator.set_current_seed(seed ^ (seed >> 31U));
+}
+
+/// Unlike `torch::manual_seed`, this never counts GPUs, which would start CUDA.
+inline void seed_torch(std::uint64_t seed) {
+  auto& state = process_wide<torch_process_state>();
+  state.seed = seed;
+  seed_generator(c10::kCPU, seed);
+  if (state.uses_gpu) seed_generator({c10::kCUDA, 0}, seed);
+}
+
+}  // namespace drover::detail

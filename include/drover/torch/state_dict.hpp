@@ -1,0 +1,133 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <torch/nn/module.h>
+#include <torch/nn/pimpl.h>
+#include <torch/types.h>
+
+#include <drover/arena/save.hpp>
+#include <drover/io/detail/read_elements.hpp>
+#include <drover/io/detail/tensor_file.hpp>
+#include <drover/io/file_error.hpp>
+#include <drover/io/metadata.hpp>
+#include <drover/io/shape.hpp>
+#include <drover/os/error.hpp>
+#include <drover/torch/codec.hpp>
+#include <drover/torch/dtype.hpp>
+#include <drover/torch/tensor.hpp>
+
+namespace drover {
+
+/// Tensors by name, such as a model's state. A task can take or return one.
+using tensor_dict = std::map<std::string, torch::Tensor>;
+
+namespace detail {
+
+/// A module's own parameters and buffers, not copies.
+inline tensor_dict live_state(const torch::nn::Module& model) {
+  tensor_dict state;
+  for (const auto& item : model.named_parameters()) state.emplace(item.key(), item.value());
+  for (const auto& item : model.named_buffers()) state.emplace(item.key(), item.value());
+  return state;
+}
+
+/// One line for each way in which `given` does not suit `wanted`.
+inline std::vector<std::string> state_mismatches(const tensor_dict& wanted,
+                                                 const tensor_dict& given) {
+  std::vector<std::string> lines;
+  for (const auto& [name, tensor] : wanted) {
+    const auto found = given.find(name);
+    if (found == given.end() || !found->second.defined()) {
+      // Python's safetensors keeps only one name of a weight that two layers share.
+      const auto supplies = [&](const auto& other) {
+        return other.first != name && other.second.is_same(tensor) && given.contains(other.first);
+      };
+      if (found != given.end() || std::ranges::none_of(wanted, supplies)) {
+        lines.push_back(concat(name, " is missing"));
+      }
+    } else if (found->second.sizes() != tensor.sizes()) {
+      lines.push_back(concat(name, " has shape ", shape_text(found->second.sizes().vec()),
+                             ", but the model's is ", shape_text(tensor.sizes().vec())));
+    }
+  }
+  for (const auto& entry : given) {
+    if (!wanted.contains(entry.first)) lines.push_back(concat(entry.first, " is not in the model"));
+  }
+  return lines;
+}
+
+}  // namespace detail
+
+/// A copy on the CPU of a model's parameters and buffers, under the names that Python gives them.
+/// Further training does not change it.
+[[nodiscard]] inline tensor_dict state_dict(const torch::nn::Module& model) {
+  tensor_dict state = detail::live_state(model);
+  for (auto& [name, tensor] : state) {
+    tensor = tensor.detach().to(torch::kCPU, /*non_blocking=*/false, /*copy=*/true);
+  }
+  return state;
+}
+
+template <class Module>
+[[nodiscard]] tensor_dict state_dict(const torch::nn::ModuleHolder<Module>& model) {
+  return state_dict(*model);
+}
+
+/// Copies `state` into a model, converting to its devices and dtypes. If names or shapes differ,
+/// throws an `error` that lists them and leaves the model as it was.
+inline void load_state_dict(torch::nn::Module& model, const tensor_dict& state) {
+  const tensor_dict live = detail::live_state(model);
+  if (const auto lines = detail::state_mismatches(live, state); !lines.empty()) {
+    constexpr std::size_t most = 20;
+    std::string list;
+    for (std::size_t i = 0; i != std::min(lines.size(), most); ++i) list += "\n  " + lines[i];
+    if (lines.size() > most) list += detail::concat("\n  and ", lines.size() - most, " more");
+    detail::fail("the state dict does not fit this ", model.name(),
+                 "; build the model as it was when saved:", list);
+  }
+  for (const auto& [name, tensor] : state) live.at(name).detach().copy_(tensor.detach());
+}
+
+template <class Module>
+void load_state_dict(const torch::nn::ModuleHolder<Module>& model, const tensor_dict& state) {
+  load_state_dict(*model.ptr(), state);
+}
+
+/// Saves as safetensors, which Python reads with `safetensors.torch.load_file`. A failure throws
+/// `file_error` and leaves the old file as it was.
+inline void save_state_dict(const std::filesystem::path& path, const tensor_dict& state,
+                            const metadata& notes = {}) {
+  std::vector<torch::Tensor> on_host;
+  std::vector<detail::named_ref> refs;
+  for (const auto& [name, tensor] : state) {
+    try {
+      detail::require_plain(tensor);
+      on_host.push_back(tensor.detach().cpu().resolve_conj().resolve_neg().contiguous());
+      refs.emplace_back(name, as_ref(on_host.back()));
+    } catch (const error& e) {
+      throw file_error("save", path, detail::concat(name, ": ", e.what()));
+    }
+  }
+  save_safetensors(path, refs, notes);
+}
+
+/// Reads a safetensors file into private, writable CPU tensors. Throws `file_error`.
+[[nodiscard]] inline tensor_dict read_state_dict(const std::filesystem::path& path) {
+  const detail::tensor_file file(path);
+  tensor_dict state;
+  for (const detail::stored_tensor& stored : file.all()) {
+    torch::Tensor tensor = torch::empty(stored.sizes, to_scalar_type(stored.type));
+    detail::read_elements(file, stored, static_cast<std::byte*>(tensor.mutable_data_ptr()));
+    state.emplace(stored.name, std::move(tensor));
+  }
+  return state;
+}
+
+}  // namespace drover
