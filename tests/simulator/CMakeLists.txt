@@ -1,0 +1,34 @@
+# A simulated NVIDIA driver; machine.hpp describes its use. To run a suite on it:
+#
+#   if(TARGET drover::cuda)
+#     drover_add_suite(<name> <source>... LIBRARIES drover::simulator)
+#   endif()
+#
+# CMake resolves the name when it generates, so the order of the folders does not matter.
+if(NOT TARGET drover::cuda)
+  return()
+endif()
+
+set(folder ${CMAKE_CURRENT_BINARY_DIR}/driver)
+
+function(drover_add_simulated_library target file source)
+  add_library(${target} MODULE ${source})
+  target_include_directories(${target} PRIVATE ..)
+  target_link_libraries(${target} PRIVATE drover::cuda drover_warnings)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${file} SUFFIX .so.1 CXX_VISIBILITY_PRESET hidden
+    LIBRARY_OUTPUT_DIRECTORY $<1:${folder}>)
+  target_link_options(${target} PRIVATE LINKER:-soname,lib${file}.so.1)
+endfunction()
+
+drover_add_simulated_library(simulated_cuda cuda cuda.cpp)
+drover_add_simulated_library(simulated_nvml nvidia-ml nvml.cpp)
+
+add_library(drover_simulator INTERFACE)
+add_library(drover::simulator ALIAS drover_simulator)
+add_dependencies(drover_simulator simulated_cuda simulated_nvml)
+target_include_directories(drover_simulator INTERFACE ..)
+target_link_libraries(drover_simulator INTERFACE drover::cuda)
+# DT_RPATH, unlike DT_RUNPATH, comes before LD_LIBRARY_PATH and a real driver, and also applies to
+# the dlopen that a sanitizer makes on the program's behalf.
+target_link_options(drover_simulator INTERFACE LINKER:--disable-new-dtags LINKER:-rpath,${folder})
