@@ -1,5 +1,8 @@
 find_package(Catch2 3.8 REQUIRED) # in earlier ones, four failures exit like a skipped suite
 
+set(DROVER_TEST_FLAGS "" CACHE STRING "Compiler options for the tests alone, as a list")
+add_compile_options(${DROVER_TEST_FLAGS})
+
 add_library(test_support OBJECT support/watchdog.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC drover::drover drover_warnings Catch2::Catch2WithMain)
@@ -28,7 +31,9 @@ function(drover_finish_folder)
   foreach(target IN LISTS targets)
     get_target_property(excluded ${target} EXCLUDE_FROM_ALL)
     if(excluded)
+      # It must not compile, so neither a build nor clang-tidy should try.
       list(REMOVE_ITEM targets ${target})
+      set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     endif()
   endforeach()
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
