@@ -64,14 +64,22 @@ inline void put_in_order(std::vector<card>& cards, const std::vector<std::string
   });
 }
 
-/// A mask that names by UUID what a driver shows as `uuids`.
-inline std::string mask_of(const std::vector<card>& cards, const std::vector<std::string>& uuids) {
-  std::string mask;
-  for (const std::string& uuid : uuids) {
-    const auto owner = std::ranges::find_if(cards, [&](auto& one) { return has_uuid(one, uuid); });
-    if (owner != cards.end()) mask += owner->whole.uuid + ',';
+/// `mask` with its ordinals replaced by UUIDs, from the list of a driver that has applied it.
+inline std::string without_ordinals(std::string_view mask, const std::vector<card>& cards,
+                                    const std::vector<std::string>& shown) {
+  std::string rewritten;
+  auto uuid = shown.begin();
+  for (std::string_view entry : mask_entries(mask)) {
+    if (entry_ordinal(entry)) {
+      if (uuid == shown.end()) break;
+      const auto owner = std::ranges::find_if(cards, [&](auto& c) { return has_uuid(c, *uuid); });
+      if (owner == cards.end()) break;
+      entry = owner->whole.uuid;
+    }
+    rewritten.append(entry).append(",");
+    if (uuid != shown.end()) ++uuid;
   }
-  return mask;
+  return rewritten;
 }
 
 /// CUDA's own list: of this process's devices if it has `started` CUDA, else of the machine's.
@@ -90,8 +98,7 @@ inline masked_devices select_devices(std::vector<card> cards,
   if (needs_cuda_order(cards, mask)) {
     const bool started = cuda_driver_started();
     if (const auto uuids = ask_cuda_for_order(started)) {
-      // A started driver has applied the mask already.
-      if (started && mask) return apply_mask(mask_of(cards, *uuids), cards);
+      if (started && mask) return apply_mask(without_ordinals(*mask, cards, *uuids), cards);
       put_in_order(cards, *uuids);
     } else {
       notice("the CUDA driver did not say how it numbers these unequal GPUs, so they are taken in ",
