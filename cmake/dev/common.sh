@@ -2,7 +2,7 @@
 # What dev, .ci/run and tests/packaging/run share. Source it from a script that has set -euo pipefail.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
-deps=$root/.deps
+deps=$(realpath "$root/.deps") # several checkouts may share one, through a link
 
 say() { printf '== %s\n' "$*" >&2; }
 
@@ -58,7 +58,7 @@ run_pip() {
   elif mkdir -p "$folder" && (cd "$folder" && apt-get download python3-pip-whl &&
     dpkg -x python3-pip-whl*.deb .) &>/dev/null; then
     # Debian and Ubuntu leave out venv too, but anyone may unpack their wheel of pip.
-    python3 "$folder"/usr/share/python-wheels/pip-*.whl/pip "$@"
+    PYTHONPATH=$(echo "$folder"/usr/share/python-wheels/pip-*.whl) python3 -m pip "$@"
   else
     die "python3 has neither pip nor venv. Install one of them, or micromamba."
   fi

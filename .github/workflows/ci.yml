@@ -1,0 +1,26 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  # A job for each group of stages, since a runner's disk does not hold every environment at once.
+  check:
+    strategy:
+      fail-fast: false
+      matrix:
+        stages: [test, format lint headers, asan tsan, cuda, packaging]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/run ${{ matrix.stages }}
