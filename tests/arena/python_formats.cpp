@@ -1,0 +1,77 @@
+// Files go from NumPy and safetensors to drover and back. python_formats.py is the other side.
+
+#include <filesystem>
+#include <string>
+
+#include "helpers.hpp"
+#include "support/python.hpp"
+
+using namespace arena_tests;
+using drover::detail::read_text;
+using drover::detail::split;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// `expected` holds a line such as "float32 [2, 3]", then the elements as memory should have them.
+void check_tensor(const drover::shared_tensor& tensor, const fs::path& expected) {
+  const std::string text = read_text(expected);
+  const std::size_t line = text.find('\n');
+  REQUIRE(line != std::string::npos);
+  CHECK(concat(to_string(tensor.dtype()), ' ', drover::detail::shape_text(tensor.shape())) ==
+        text.substr(0, line));
+  CHECK((bytes_of(tensor) == text.substr(line + 1)));
+}
+
+void exchange_arrays(const support::scratch& dir) {
+  const drover::arena arena;
+  for (const fs::path& path : fs::directory_iterator(dir / "npy")) {
+    const std::string name = path.stem();
+    CAPTURE(name);
+    const auto tensor = arena.load(path);
+    CHECK(tensor.is_contiguous());
+    check_tensor(tensor, dir / "expected" / name);
+    if (name.ends_with("big") && size_of(tensor.dtype()) > 1 && tensor.numel() > 0) {
+      CHECK_THROWS_WITH(arena.map(path), ContainsSubstring("big-endian"));
+    } else {
+      check_tensor(arena.map(path), dir / "expected" / name);
+    }
+    if (name.ends_with("c-little")) drover::save_npy(dir / "back" / path.filename(), tensor);
+  }
+}
+
+void exchange_bundle(const support::scratch& dir) {
+  const drover::arena arena;
+  const auto loaded = arena.load_all(dir / "all.safetensors");
+  for (const auto& bundle : {loaded, arena.map_all(dir / "all.safetensors")}) {
+    for (const auto& [name, tensor] : bundle.tensors) {
+      CAPTURE(name);
+      check_tensor(tensor, dir / "expected" / name);
+    }
+  }
+  drover::save_safetensors(dir / "back/all.safetensors", loaded.tensors, loaded.metadata);
+}
+
+/// The name of each file is what its message must say.
+void refuse_others(const support::scratch& dir) {
+  for (const fs::path& path : fs::directory_iterator(dir / "refused")) {
+    fs::copy_file(path, dir / "x.npy", fs::copy_options::overwrite_existing);
+    for (const std::string name = path.filename(); const auto phrase : split(name, "+")) {
+      CHECK_THROWS_WITH(drover::arena().load(dir / "x.npy"),
+                        ContainsSubstring(std::string(phrase)));
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("drover reads what NumPy and safetensors write, and they read what it writes") {
+  const support::scratch dir;
+  support::run_python({PYTHON_FORMATS_SCRIPT, "write", dir.path()});
+  REQUIRE(support::entries_in(dir / "npy") > 100);
+  REQUIRE(support::entries_in(dir / "refused") > 10);
+  exchange_arrays(dir);
+  exchange_bundle(dir);
+  refuse_others(dir);
+  support::run_python({PYTHON_FORMATS_SCRIPT, "check", dir.path()});
+}

@@ -1,0 +1,1 @@
+drover_add_suite(os limits.cpp memory_file.cpp)
