@@ -4,6 +4,12 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_STANDARD 20) # spelt out, since clang-tidy's default may differ from the compiler's
 set(CMAKE_CXX_EXTENSIONS OFF)
 
+# Conda's GCC searches its prefix unasked, so CMake leaves that folder out of its commands.
+# clang-tidy and clangd need it named.
+if(CMAKE_EXPORT_COMPILE_COMMANDS AND NOT DROVER_BOOST_INCLUDE_DIR STREQUAL "/usr/include")
+  list(APPEND CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES "${DROVER_BOOST_INCLUDE_DIR}")
+endif()
+
 add_library(drover_warnings INTERFACE)
 target_compile_options(drover_warnings INTERFACE -Wall -Wextra -Wpedantic -Wconversion -Wshadow)
 
