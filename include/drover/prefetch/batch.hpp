@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <drover/prefetch/batch_tensor.hpp>
+
+namespace drover {
+
+/// One tensor for each field of the source, samples first: `auto [inputs, targets] = batch`.
+template <std::size_t Fields, class Tensor = batch_tensor>
+class batch {
+ public:
+  batch(std::array<Tensor, Fields> fields, std::shared_ptr<const std::vector<std::int64_t>> samples)
+      : fields_(std::move(fields)), samples_(std::move(samples)) {}
+
+  /// The number of samples. The last batch of an epoch may have fewer than the others.
+  [[nodiscard]] std::int64_t size() const noexcept { return std::ssize(*samples_); }
+
+  /// Which of the source's samples these are.
+  [[nodiscard]] std::span<const std::int64_t> samples() const& noexcept { return *samples_; }
+  void samples() const&& = delete;  // The span would outlive its memory: name the batch first.
+
+  [[nodiscard]] const Tensor& operator[](std::size_t field) const { return fields_.at(field); }
+
+  template <std::size_t I>
+  [[nodiscard]] Tensor& get() & noexcept {
+    return std::get<I>(fields_);
+  }
+  template <std::size_t I>
+  [[nodiscard]] const Tensor& get() const& noexcept {
+    return std::get<I>(fields_);
+  }
+  template <std::size_t I>
+  [[nodiscard]] Tensor get() && {
+    return std::get<I>(std::move(fields_));
+  }
+
+ private:
+  std::array<Tensor, Fields> fields_;
+  std::shared_ptr<const std::vector<std::int64_t>> samples_;
+};
+
+}  // namespace drover
+
+template <std::size_t Fields, class Tensor>
+struct std::tuple_size<drover::batch<Fields, Tensor>>
+    : std::integral_constant<std::size_t, Fields> {};
+
+template <std::size_t I, std::size_t Fields, class Tensor>
+struct std::tuple_element<I, drover::batch<Fields, Tensor>> {
+  using type = Tensor;
+};

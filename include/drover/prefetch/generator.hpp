@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <random>
+
+namespace drover {
+
+/// The random numbers that sources, orders and transforms draw on (SplitMix64). It suits the
+/// standard distributions; `below` and `uniform` give the same values with any standard library.
+class generator {
+ public:
+  using result_type = std::uint64_t;
+
+  constexpr explicit generator(std::uint64_t seed) noexcept : state_(mix(seed)) {}
+
+  static constexpr result_type min() noexcept { return 0; }
+  static constexpr result_type max() noexcept { return std::numeric_limits<result_type>::max(); }
+  constexpr result_type operator()() noexcept { return mix(state_ += step); }
+
+  /// Uniform in [0, bound), to within `bound` parts in 2^64. `bound` is positive.
+  constexpr std::int64_t below(std::int64_t bound) noexcept {
+    __extension__ using wide = unsigned __int128;
+    return static_cast<std::int64_t>((wide{(*this)()} * static_cast<std::uint64_t>(bound)) >> 64U);
+  }
+
+  /// Uniform in [0, 1).
+  constexpr double uniform() noexcept { return static_cast<double>((*this)() >> 11U) * 0x1p-53; }
+
+  /// An unrelated stream for each `key`. This one does not advance.
+  [[nodiscard]] constexpr generator fork(std::int64_t key) const noexcept {
+    return generator(state_ ^ mix(static_cast<std::uint64_t>(key) + step));
+  }
+
+ private:
+  static constexpr std::uint64_t step = 0x9e3779b97f4a7c15U;
+
+  static constexpr std::uint64_t mix(std::uint64_t z) noexcept {
+    z = (z ^ (z >> 30U)) * 0xbf58476d1ce4e5b9U;
+    z = (z ^ (z >> 27U)) * 0x94d049bb133111ebU;
+    return z ^ (z >> 31U);
+  }
+
+  std::uint64_t state_;
+};
+
+static_assert(std::uniform_random_bit_generator<generator>);
+
+}  // namespace drover

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <utility>
+
+#include <drover/prefetch/batch.hpp>
+#include <drover/prefetch/batch_range.hpp>
+#include <drover/prefetch/batch_tensor.hpp>
+#include <drover/prefetch/detail/cursor.hpp>
+#include <drover/prefetch/detail/pipeline.hpp>
+#include <drover/prefetch/detail/recipe.hpp>
+#include <drover/prefetch/order.hpp>
+#include <drover/prefetch/queue_options.hpp>
+#include <drover/prefetch/queue_position.hpp>
+#include <drover/prefetch/queue_stats.hpp>
+#include <drover/prefetch/source.hpp>
+#include <drover/prefetch/transform.hpp>
+
+namespace drover {
+namespace detail {
+
+template <class Part>
+concept order_or_transform = sample_order<Part> || batch_transform<Part>;
+
+template <std::size_t Fields>
+batch<Fields> next_host_batch(cursor& pass) {
+  batch_outcome outcome = pass.take();
+  if (outcome.failure) std::rethrow_exception(outcome.failure);
+  std::array<batch_tensor, Fields> fields;
+  std::ranges::move(outcome.batch.fields, fields.begin());
+  return {std::move(fields), std::move(outcome.batch.samples)};
+}
+
+}  // namespace detail
+
+/// Makes batches from a source on background threads, ahead of the loop that uses them. A batch
+/// depends only on the seed, its epoch and its index.
+///
+/// After the options come at most one order and any number of transforms, which run in turn:
+///
+///     prefetch_queue batches{rows(x, y), {.batch_size = 256, .shuffle = true}, cast<float>{0}};
+///     for (auto [inputs, targets] : batches.epoch(0)) { ... }
+///
+/// It serves one loop at a time, on one thread; `position` and `stats` are for any thread. Its
+/// threads start with the first loop, and are joined when it and its ranges are gone.
+template <sample_source Source, detail::order_or_transform... Parts>
+class prefetch_queue {
+  static_assert((0 + ... + (sample_order<Parts> ? 1 : 0)) <= 1, "a queue takes only one order");
+
+ public:
+  using batch_type = batch<detail::field_count<Source>>;
+
+  /// Throws `error` for bad options, or a transform that does not suit its field.
+  explicit prefetch_queue(Source source, queue_options options = {}, Parts... parts) {
+    detail::recipe steps(std::move(source), options);
+    (steps.add(std::move(parts)), ...);
+    line_ = std::make_shared<detail::pipeline>(std::move(steps));
+  }
+
+  prefetch_queue(prefetch_queue&&) noexcept = default;
+  prefetch_queue& operator=(prefetch_queue&&) noexcept = default;
+  ~prefetch_queue() = default;
+
+  /// The batches of an epoch, from the first unless `seek` says otherwise. Epochs count from 0 and
+  /// may be visited in any order. Starting the range ends any earlier one.
+  [[nodiscard]] batch_range<batch_type> epoch(std::int64_t number) {
+    return detail::range_access::make(std::make_unique<detail::cursor>(line_, number),
+                                      detail::next_host_batch<detail::field_count<Source>>);
+  }
+
+  /// Counts the batch that the loop is working on, and none that is only prefetched.
+  [[nodiscard]] queue_position position() const { return line_->position(); }
+
+  /// Makes the next loop, if it is over `to.epoch`, skip the batches that `to` counts; after an
+  /// epoch's end that is all of them. Ends a loop in progress. Throws `error` if the epoch has no
+  /// such position.
+  void seek(queue_position to) { line_->seek(to); }
+
+  [[nodiscard]] queue_stats stats() const { return line_->stats(); }
+
+ private:
+  std::shared_ptr<detail::pipeline> line_;
+};
+
+}  // namespace drover

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace drover {
+
+struct queue_options {
+  std::int64_t batch_size = 32;
+  /// Short for passing the order `shuffled{}`.
+  bool shuffle = false;
+  /// Leaves out an epoch's last batch if it is short.
+  bool drop_last = false;
+  /// With the epoch and a batch's index, it decides every random choice.
+  std::uint64_t seed = 0;
+  /// Producer threads. At 0 the consumer makes each batch when it asks for it. Unset, it is one
+  /// less than the process's CPU budget or the worker's share of it, and at most 4.
+  std::optional<int> threads{};
+  /// How many batches may be prepared ahead. Unset, it is two for each thread and two more, or
+  /// up to 16 if batches are small.
+  std::optional<int> depth{};
+};
+
+}  // namespace drover

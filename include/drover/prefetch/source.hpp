@@ -1,0 +1,122 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <new>
+#include <span>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include <drover/os/error.hpp>
+#include <drover/prefetch/field.hpp>
+#include <drover/prefetch/generator.hpp>
+#include <drover/prefetch/sample_error.hpp>
+
+namespace drover {
+namespace detail {
+
+template <class Source>
+inline constexpr std::size_t field_count =
+    std::tuple_size_v<std::remove_cvref_t<decltype(std::declval<const Source&>().fields())>>;
+
+struct no_state {};
+
+template <class Source>
+auto make_thread_state(const Source& source) {
+  if constexpr (requires { source.thread_state(); }) {
+    return source.thread_state();
+  } else {
+    return no_state{};
+  }
+}
+
+template <class Source>
+using thread_state_of = decltype(make_thread_state(std::declval<const Source&>()));
+
+template <class Source, class... State>
+concept fills_samples =
+    requires(const Source& source, std::int64_t index, field_refs out, generator& random,
+             State&... state) { source.fill_sample(index, out, random, state...); };
+
+template <class Source, class... State>
+concept fills_batches = requires(const Source& source, std::span<const std::int64_t> indices,
+                                 field_refs out, generator& random, State&... state) {
+  source.fill_batch(indices, out, random, state...);
+};
+
+template <class Source, class... State>
+concept fills = fills_samples<Source, State...> || fills_batches<Source, State...>;
+
+}  // namespace detail
+
+/// Where samples come from. Every member is const, and several threads call them at once:
+///
+///     std::int64_t size();
+///     std::array<field, N> fields();
+///     void fill_sample(std::int64_t index, field_refs out, generator&);             // either this
+///     void fill_batch(std::span<const std::int64_t>, field_refs out, generator&);   // or this
+///
+/// A fill writes every element of `out`. `fill_batch` may first replace a view with a smaller one
+/// over the same memory. If there is a `thread_state()`, each thread calls it once and passes the
+/// result to the fill as a last argument. If there is an `overlap()`, it says with how many of the
+/// following samples each one shares data, and splits keep that many apart.
+template <class Source>
+concept sample_source = std::move_constructible<Source> && requires(const Source& source) {
+  { source.size() } -> std::convertible_to<std::int64_t>;
+  { source.fields() } -> std::convertible_to<std::array<field, detail::field_count<Source>>>;
+} && (detail::fills<Source> || detail::fills<Source, detail::thread_state_of<Source>>);
+
+namespace detail {
+
+template <sample_source Source>
+std::int64_t size_of_source(const Source& source) {
+  const auto size = static_cast<std::int64_t>(source.size());
+  if (size < 0) fail("a source's size() must not be negative, but is ", size);
+  return size;
+}
+
+/// Runs `fill`, and adds the samples to what it throws. A lack of memory keeps its type, by which
+/// a pool knows to retry.
+template <class Fill>
+void naming_samples(std::span<const std::int64_t> samples, Fill fill) {
+  try {
+    fill();
+  } catch (const sample_error&) {
+    throw;
+  } catch (const out_of_memory&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& e) {
+    throw sample_error(samples, e.what());
+  } catch (...) {
+    throw sample_error(samples, "the source threw something that is not a std::exception");
+  }
+}
+
+/// Fills a batch from a source of either kind.
+template <sample_source Source, class... State>
+void fill_from(const Source& source, std::span<const std::int64_t> samples, field_refs out,
+               generator& random, State&... state) {
+  if constexpr (fills_batches<Source, State...>) {
+    naming_samples(samples, [&] { source.fill_batch(samples, out, random, state...); });
+  } else if constexpr (fills_samples<Source, State...>) {
+    std::array<mutable_tensor_ref, field_count<Source>> one;
+    for (std::size_t i = 0; i != samples.size(); ++i) {
+      const auto row = static_cast<std::int64_t>(i);
+      for (std::size_t f = 0; f != one.size(); ++f) one[f] = out[f][row];
+      generator own = random.fork(row);
+      naming_samples(samples.subspan(i, 1),
+                     [&] { source.fill_sample(samples[i], field_refs(one), own, state...); });
+    }
+  } else {
+    fill_from(source, samples, out, random);
+  }
+}
+
+}  // namespace detail
+}  // namespace drover

@@ -1,0 +1,4 @@
+drover_add_suite(prefetch noise.cpp orders.cpp queue.cpp sources.cpp transforms.cpp)
+
+drover_add_suite(prefetch_fused_noise noise.cpp)
+target_compile_options(prefetch_fused_noise_tests PRIVATE -O3 -march=native -ffp-contract=fast)
