@@ -2,9 +2,10 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include <drover/os/descriptor.hpp>
 #include <drover/os/mapping.hpp>
@@ -23,7 +24,7 @@ class segment {
   segment(const segment&) = delete;
   segment& operator=(const segment&) = delete;
   ~segment() {
-    for (const auto& observer : observers_) observer();
+    for (const auto& [key, observer] : observers_) observer();
   }
 
   [[nodiscard]] int fd() const noexcept { return file_.get(); }
@@ -38,9 +39,11 @@ class segment {
   }
 
   /// Calls `observer`, which must not throw, on whichever thread destroys the segment.
-  void when_destroyed(std::function<void()> observer) {
+  /// Each `key` has one observer, which may be dropped once the key has expired.
+  void when_destroyed(std::weak_ptr<void> key, std::function<void()> observer) {
     const std::scoped_lock lock(mutex_);
-    observers_.push_back(std::move(observer));
+    std::erase_if(observers_, [](const auto& entry) { return entry.first.expired(); });
+    observers_.try_emplace(std::move(key), std::move(observer));
   }
 
  private:
@@ -49,7 +52,7 @@ class segment {
   usage use_;
   std::mutex mutex_;
   mapping view_;
-  std::vector<std::function<void()>> observers_;
+  std::map<std::weak_ptr<void>, std::function<void()>, std::owner_less<>> observers_;
 };
 
 }  // namespace drover::detail

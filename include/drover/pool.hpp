@@ -1,0 +1,16 @@
+#pragma once
+
+// Typed tasks in supervised processes.
+
+#include <drover/pool/async.hpp>
+#include <drover/pool/attempt.hpp>
+#include <drover/pool/channel.hpp>
+#include <drover/pool/codec.hpp>
+#include <drover/pool/completion_queue.hpp>
+#include <drover/pool/future.hpp>
+#include <drover/pool/init.hpp>
+#include <drover/pool/options.hpp>
+#include <drover/pool/process_pool.hpp>
+#include <drover/pool/task_error.hpp>
+#include <drover/pool/this_task.hpp>
+#include <drover/pool/worker_setup.hpp>

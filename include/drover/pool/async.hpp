@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include <boost/asio/associated_cancellation_slot.hpp>
+#include <boost/asio/associated_executor.hpp>
+#include <boost/asio/async_result.hpp>
+#include <boost/asio/awaitable.hpp>
+#include <boost/asio/cancellation_type.hpp>
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+#include <drover/pool/future.hpp>
+
+namespace drover {
+
+/// An Asio operation, with signature `void()`, that completes on the handler's executor when the
+/// task has its outcome. Cancelling the operation cancels the task.
+template <class T, boost::asio::completion_token_for<void()> Token>
+auto async_wait(const future<T>& pending, Token&& token) {
+  namespace asio = boost::asio;
+  const auto start = []<class Handler>(Handler handler, const std::shared_ptr<detail::task>& task) {
+    auto slot = asio::get_associated_cancellation_slot(handler);
+    if (slot.is_connected()) {
+      slot.assign([weak = std::weak_ptr(task)](asio::cancellation_type /*kind*/) {
+        if (const auto running = weak.lock()) running->cancel({});
+      });
+    }
+    auto work = asio::make_work_guard(handler);
+    auto state =
+        std::make_shared<std::pair<Handler, decltype(work)>>(std::move(handler), std::move(work));
+    task->when_complete([state] {
+      const auto guard = std::move(state->second);
+      asio::post(guard.get_executor(), std::move(state->first));
+    });
+  };
+  return asio::async_initiate<Token, void()>(start, token, detail::future_access::task_of(pending));
+}
+
+/// `double loss = co_await drover::async_get(pool.submit<train>(x));`
+template <class T>
+boost::asio::awaitable<T> async_get(future<T> pending) {
+  co_await drover::async_wait(pending, boost::asio::use_awaitable);
+  co_return pending.get();
+}
+
+}  // namespace drover

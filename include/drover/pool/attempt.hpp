@@ -1,0 +1,30 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <drover/pool/task_error.hpp>
+
+namespace drover {
+
+/// One run of a task on a worker, as it stood when `future::attempts` was called.
+struct attempt {
+  pid_t pid = 0;
+  /// "cpu", or "gpu:N" for `process_pool::gpus()[N]`.
+  std::string device = "cpu";
+  std::chrono::system_clock::time_point started{};
+  /// Empty while it runs.
+  std::optional<std::chrono::system_clock::time_point> ended{};
+  /// Empty while it runs and if it succeeded.
+  std::optional<failure> failed{};
+  /// The most GPU memory seen in use, context included; zero if none or unknown.
+  std::uint64_t peak_gpu_memory = 0;
+  /// How long it had waited for memory while a worker could otherwise have run it.
+  std::chrono::duration<double> held_back{};
+};
+
+}  // namespace drover

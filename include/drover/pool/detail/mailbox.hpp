@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
+
+namespace drover::detail {
+
+/// Lets any thread, at any time, run something on the supervisor's thread on behalf of an object
+/// that lives there. If the object or the pool has gone by then, nothing runs.
+class mailbox {
+ public:
+  mailbox(const std::shared_ptr<boost::asio::io_context>& io, const std::shared_ptr<void>& life)
+      : io_(io), life_(life) {}
+
+  template <class Action>
+  void post(Action action) const {
+    if (const auto io = io_.lock()) {
+      boost::asio::post(*io, [life = life_, run = std::move(action)] {
+        if (!life.expired()) run();
+      });
+    }
+  }
+
+ private:
+  std::weak_ptr<boost::asio::io_context> io_;
+  std::weak_ptr<void> life_;
+};
+
+}  // namespace drover::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <drover/os/limits.hpp>
+#include <drover/pool/detail/ledger.hpp>
+#include <drover/pool/detail/placement.hpp>
+#include <drover/pool/detail/status_page.hpp>
+
+namespace drover::detail {
+
+/// Measures memory, of the GPUs and of the host, and tells the ledgers.
+class memory_watch {
+ public:
+  struct subject {
+    ledger::holder worker = 0;
+    pid_t pid = 0;
+    std::size_t place = 0;
+    const status_page* page = nullptr;
+  };
+
+  explicit memory_watch(const placement& devices) : devices_(&devices) {}
+
+  [[nodiscard]] ledger make_gpu_ledger(std::size_t workers) const {
+    if (devices_->gpus.empty())
+      return ledger({.totals = {0}, .workers = workers, .learn_always = false});
+    std::vector<std::uint64_t> totals;
+    for (const gpu& each : devices_->gpus) totals.push_back(each.total_bytes);
+    return ledger({.totals = totals, .workers = workers, .overhead = usual_context_cost});
+  }
+
+  [[nodiscard]] ledger make_host_ledger(std::size_t workers) const {
+    return ledger({.totals = {gauge_.read().total}, .workers = workers, .learn_always = false});
+  }
+
+  /// NVML knows a process's whole use, but in a container it may not know our pids. The worker
+  /// knows its allocator's use and true peak, but not what its context costs.
+  void measure_gpus(ledger& books, std::span<const subject> workers) {
+    for (std::size_t place = 0; place < devices_->gpus.size(); ++place) {
+      const std::size_t position = devices_->positions[place];
+      const auto memory = devices_->survey->memory(position);
+      const auto processes = devices_->survey->processes(position);
+      for (const subject& w : workers) {
+        if (w.place != place) continue;
+        const status_page& page = *w.page;
+        const bool reports = page->reports_device_memory;
+        const memory_use own{.now = page->device_memory_now, .peak = page->device_memory_peak};
+        if (const auto listed = processes.find(w.pid); listed != processes.end()) {
+          if (reports && own.now > 0) learn_context_cost(books, w.worker, listed->second, own.now);
+          books.observe(w.worker, {.now = listed->second,
+                                   .peak = own.peak > 0 ? own.peak + books.overhead() : 0});
+        } else if (reports) {
+          const std::uint64_t context = own.peak > 0 ? books.overhead() : 0;
+          books.observe(w.worker, {.now = own.now + context, .peak = own.peak + context});
+        }
+      }
+      if (memory) books.observe_place(place, memory->used);
+    }
+  }
+
+  /// Shared tensors are not a worker's own, so they count as held by others.
+  void measure_host(ledger& books, std::span<const subject> workers) const {
+    for (const subject& w : workers) {
+      const std::string status = read_text(concat("/proc/", w.pid, "/status"));
+      const auto bytes = [&](const char* key) {
+        return table_value(status, key).value_or(0) * 1024;
+      };
+      const std::uint64_t shared = bytes("RssFile") + bytes("RssShmem");
+      books.observe(w.worker, {.now = bytes("RssAnon"),
+                               .peak = bytes("VmHWM") - std::min(bytes("VmHWM"), shared)});
+    }
+    const memory_status host = gauge_.read();
+    books.observe_place(0, host.total - std::min(host.total, host.available));
+  }
+
+  /// Whether the kernel has killed a process for memory that no earlier call has accounted for.
+  bool claim_oom_kill() {
+    if (gauge_.oom_kills() <= oom_kills_seen_) return false;
+    ++oom_kills_seen_;
+    return true;
+  }
+
+ private:
+  static constexpr std::uint64_t usual_context_cost = std::uint64_t{512} << 20U;
+
+  /// The two figures are read at different moments, so only a difference seen twice is believed.
+  void learn_context_cost(ledger& books, ledger::holder worker, std::uint64_t whole,
+                          std::uint64_t allocator) {
+    if (whole <= allocator) return;
+    const std::uint64_t cost = whole - allocator;
+    if (last_costs_.size() > 1024) last_costs_.clear();
+    if (std::exchange(last_costs_[worker], cost) == cost && cost <= 4 * usual_context_cost) {
+      books.set_overhead(cost);
+    }
+  }
+
+  const placement* devices_;
+  memory_gauge gauge_;
+  std::uint64_t oom_kills_seen_ = gauge_.oom_kills();
+  std::map<ledger::holder, std::uint64_t> last_costs_;
+};
+
+}  // namespace drover::detail

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <drover/os/error.hpp>
+
+namespace drover::detail {
+
+enum class resource_kind : std::uint8_t { frozen_block, writable_block, channel };
+
+/// Something that is shared between processes instead of being copied.
+struct resource {
+  resource_kind kind = resource_kind::frozen_block;
+  std::shared_ptr<void> object;  ///< a `block`, or a `channel_port`
+};
+
+/// Values on their way to another process. It keeps what they refer to alive.
+struct parcel {
+  std::string bytes;
+  std::vector<resource> resources;
+};
+
+class parcel_writer {
+ public:
+  void put(const void* data, std::size_t size) {
+    if (size > 0) parcel_.bytes.append(static_cast<const char*>(data), size);
+  }
+
+  /// Adds a resource, once however often it is given, and returns its position.
+  std::uint64_t attach(resource shared) {
+    const auto [at, added] =
+        positions_.try_emplace({shared.object.get(), shared.kind}, parcel_.resources.size());
+    if (added) parcel_.resources.push_back(std::move(shared));
+    return at->second;
+  }
+
+  [[nodiscard]] parcel finish() && { return std::move(parcel_); }
+
+ private:
+  parcel parcel_;
+  std::map<std::pair<const void*, resource_kind>, std::uint64_t> positions_;
+};
+
+/// Reads what a `parcel_writer` wrote. A crashing worker may send anything, so nothing is trusted.
+class parcel_reader {
+ public:
+  explicit parcel_reader(std::string_view bytes, std::span<const resource> resources = {}) noexcept
+      : rest_(bytes), resources_(resources) {}
+
+  static void expect(bool sound) {
+    if (!sound) fail("a message between processes is damaged");
+  }
+
+  void take(void* data, std::size_t size) {
+    expect(size <= rest_.size());
+    if (size > 0) std::memcpy(data, rest_.data(), size);
+    rest_.remove_prefix(size);
+  }
+
+  /// Reads the length of a sequence whose elements take at least `element_size` bytes each.
+  std::size_t take_count(std::size_t element_size) {
+    std::uint64_t count = 0;
+    take(&count, sizeof count);
+    expect(count <= rest_.size() / element_size);
+    return count;
+  }
+
+  template <class T>
+  [[nodiscard]] std::shared_ptr<T> attached(std::uint64_t position, resource_kind kind) const {
+    expect(position < resources_.size() && resources_[position].kind == kind);
+    return std::static_pointer_cast<T>(resources_[position].object);
+  }
+
+  [[nodiscard]] bool done() const noexcept { return rest_.empty(); }
+
+ private:
+  std::string_view rest_;
+  std::span<const resource> resources_;
+};
+
+}  // namespace drover::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include <drover/arena/ragged_tensor.hpp>
+#include <drover/arena/shared_tensor.hpp>
+#include <drover/arena/writable_tensor.hpp>
+#include <drover/pool/detail/serialize.hpp>
+
+// A tensor crosses as its layout and a reference to its block. No element is copied.
+namespace drover::detail {
+
+inline void write_tensor(parcel_writer& out, const layout& where, resource storage) {
+  write_value(out, where);
+  write_value(out, storage.object ? std::optional(out.attach(std::move(storage))) : std::nullopt);
+}
+
+inline std::pair<std::shared_ptr<block>, layout> read_tensor(parcel_reader& in,
+                                                             resource_kind kind) {
+  auto where = read_value<layout>(in);
+  const auto position = read_value<std::optional<std::uint64_t>>(in);
+  // The parcel's own pointer may count as a writer, so the tensor takes a plain one.
+  auto storage = position ? in.attached<block>(*position, kind)->shared_from_this() : nullptr;
+  parcel_reader::expect(checked_reach(where) <= (storage ? storage->size() : 0));
+  return {std::move(storage), std::move(where)};
+}
+
+template <>
+struct wire<shared_tensor> {
+  static void write(parcel_writer& out, const shared_tensor& tensor) {
+    write_tensor(out, tensor_access::layout_of(tensor),
+                 {.kind = resource_kind::frozen_block, .object = tensor_access::owner_of(tensor)});
+  }
+  static shared_tensor read(parcel_reader& in) {
+    auto [storage, where] = read_tensor(in, resource_kind::frozen_block);
+    return tensor_access::make<shared_tensor>(std::move(storage), std::move(where));
+  }
+};
+
+template <>
+struct wire<writable_tensor> {
+  static void write(parcel_writer& out, const writable_tensor& tensor) {
+    const auto& window = tensor_access::owner_of(tensor);
+    write_tensor(out, tensor_access::layout_of(tensor),
+                 {.kind = resource_kind::writable_block,
+                  .object = window ? window->target()->lend_for_writing() : nullptr});
+  }
+  static writable_tensor read(parcel_reader& in) {
+    auto [storage, where] = read_tensor(in, resource_kind::writable_block);
+    return tensor_access::make<writable_tensor>(storage ? storage->open_window() : nullptr,
+                                                std::move(where));
+  }
+};
+
+}  // namespace drover::detail
+
+template <>
+struct drover::codec<drover::ragged_tensor> {
+  using parts = std::pair<shared_tensor, shared_tensor>;
+  static parts encode(const ragged_tensor& rows) { return {rows.values(), rows.offsets()}; }
+  static ragged_tensor decode(parts both) {
+    return {std::move(both.first), std::move(both.second)};
+  }
+};

@@ -1,0 +1,387 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include <drover/pool/detail/crew.hpp>
+#include <drover/pool/detail/execute.hpp>
+#include <drover/pool/detail/memory_watch.hpp>
+#include <drover/pool/detail/scheduler.hpp>
+#include <drover/pool/detail/task_table.hpp>
+
+namespace drover::detail {
+
+/// Joins the scheduler's decisions to the crew's processes. It belongs to one thread, which runs
+/// the `io_context` and calls `step` after each batch of events.
+class supervisor final : crew::listener {
+ public:
+  supervisor(engine& owner, const std::shared_ptr<boost::asio::io_context>& io,
+             const pool_config& config)
+      : owner_(&owner),
+        config_(&config),
+        watch_(config.devices),
+        plan_(config.options.workers, watch_.make_gpu_ledger(config.options.workers),
+              watch_.make_host_ledger(config.options.workers)),
+        tasks_(owner, plan_, config.devices.gpus.size()),
+        crew_(io, config, clock_, *this),
+        timer_(*io) {}
+
+  /// The server loads the program while the caller goes on. A failure shows at the first task.
+  void warm_up() {
+    static_cast<void>(guarded([this] { crew_.prepare(); }));
+  }
+
+  void admit(std::shared_ptr<task> fresh) {
+    watching_host_ = watching_host_ || fresh->spec().options.host_memory > 0;
+    tasks_.add(std::move(fresh));
+  }
+
+  void cancel(task_id id, seconds grace, failure kind = failure::cancelled) {
+    if (!tasks_.contains(id)) return;
+    if (plan_.waiting().contains(id))
+      return tasks_.complete(id, pending_failure{stopped_record(kind)});
+    tasks_.at(id).stopped = tasks_.at(id).stopped.value_or(kind);
+    for (auto& [number, worker] : crew_.members()) {
+      if (std::ranges::count(worker.runs, id, &crew_member::run::task) == 0) continue;
+      recall_unstarted(worker);
+      // Of the runs that it has begun, all but the last have ended.
+      if (worker.runs.empty() || worker.runs.back().task != id) return;
+      worker.process->ask_to_stop(worker.runs.back().ticket);
+      if (worker.runs.size() == 1) crew_.kill_after(worker, grace, stopped_record(kind));
+      if (worker.runs.size() > 1) graces_[id] = grace;
+    }
+  }
+
+  /// Ends every task, and starts none from now on.
+  void stop(failure kind, seconds grace) {
+    if (stopped_) return;
+    stopped_ = kind;
+    std::vector<task_id> running;
+    for (auto& [id, worker] : crew_.members()) {
+      for (const auto& run : worker.runs) running.push_back(run.task);
+    }
+    for (const task_id id : running) cancel(id, grace, kind);
+  }
+
+  [[nodiscard]] bool stopped() const noexcept { return stopped_.has_value(); }
+  [[nodiscard]] bool has_tasks() const noexcept { return !tasks_.empty(); }
+
+  /// After `stop`: true once no task is left and the workers that have state have dropped it.
+  [[nodiscard]] bool wound_down() {
+    return tasks_.empty() &&
+           std::ranges::none_of(crew_.members(), [](const auto& m) { return m.second.dismissed; });
+  }
+
+  /// Ends every process now, and fails every task that is left.
+  void abandon(const failure_record& reason) {
+    crew_.disband();
+    tasks_.fail_all({.record = reason});
+  }
+
+  /// Acts on all that has happened since the last call.
+  void step() {
+    const seconds now = clock_.now();
+    for (const task_id id : plan_.held_back()) {
+      if (tasks_.contains(id)) tasks_.at(id).held_back += now - last_step_;
+    }
+    last_step_ = now;
+    const bool measuring = (has_gpus() || watching_host_) && !tasks_.empty();
+    if (measuring && (stale_ || now - measured_at_ >= run_clock::tick / 2)) measure();
+    if (!measuring) stale_ = true;
+
+    bool sent_ahead = false;
+    for (auto& [id, worker] : crew_.members()) {
+      if (worker.runs.size() > 1 && now - worker.run_started > patience) {
+        quick_.erase(function_of(worker.runs.front().task));
+        recall_unstarted(worker);
+      }
+    }
+    if (stopped_) {
+      wind_down();
+    } else if (!owner_->stop_requested()) {
+      dispatch();
+    }
+    for (auto& [id, worker] : crew_.members()) sent_ahead = sent_ahead || worker.runs.size() > 1;
+
+    std::optional<seconds> wake = crew_.enforce_deadlines(now);
+    if (measuring || sent_ahead)
+      wake = std::min(wake.value_or(run_clock::tick), sent_ahead ? patience : run_clock::tick);
+    if (wake) wake_within(std::min(*wake, run_clock::tick), now);
+  }
+
+ private:
+  /// A function counts as quick after a run shorter than this, and then its tasks are sent ahead,
+  /// so that a worker need not wait for the parent between them.
+  static constexpr seconds quick_run{0.0005};
+  static constexpr std::size_t most_ahead = 64;
+  /// Tasks sent ahead are recalled if the one before them runs for this long.
+  static constexpr seconds patience{0.01};
+  /// Workers stop being started after 3 failures in a row, or 30 kills from outside.
+  static constexpr int start_trouble_limit = 30;
+
+  [[nodiscard]] bool has_gpus() const noexcept { return !config_->devices.gpus.empty(); }
+  std::uintptr_t function_of(task_id id) { return tasks_.at(id).wants.gpu.function; }
+
+  void wake_within(seconds delay, seconds now) {
+    if (wake_at_ && *wake_at_ <= now + delay) return;
+    wake_at_ = now + delay;
+    timer_.expires_after(std::chrono::ceil<std::chrono::microseconds>(delay));
+    timer_.async_wait([this](const boost::system::error_code& replaced) {
+      if (!replaced) wake_at_.reset();
+    });
+  }
+
+  void measure() {
+    std::vector<memory_watch::subject> subjects;
+    for (auto& [id, w] : crew_.members()) {
+      if (w.process)
+        subjects.push_back(
+            {.worker = id, .pid = w.pid, .place = w.place, .page = &w.process->page()});
+    }
+    watch_.measure_gpus(plan_.gpus(), subjects);
+    if (watching_host_) watch_.measure_host(plan_.host(), subjects);
+    for (auto& [id, worker] : crew_.members()) {
+      if (worker.runs.empty()) continue;
+      tasks_.at(worker.runs.front().task).shared->edit_attempts([&, who = id](auto& list) {
+        list.back().peak_gpu_memory = plan_.gpus().peak(who);
+      });
+    }
+    measured_at_ = clock_.now();
+    stale_ = false;
+  }
+
+  void dispatch() {
+    const bool may_start = start_trouble_ < start_trouble_limit;
+    for (const scheduler::action& action : plan_.plan(may_start)) {
+      if (const auto* start = std::get_if<scheduler::start_worker>(&action)) {
+        crew_.start(start->worker, start->place);
+      } else if (const auto* run = std::get_if<scheduler::run_task>(&action)) {
+        send(crew_.members().at(run->worker), run->task);
+      } else if (const auto* retire = std::get_if<scheduler::retire_worker>(&action)) {
+        crew_.dismiss(crew_.members().at(retire->worker));
+      } else {
+        tasks_.refuse(std::get<scheduler::refuse_task>(action));
+      }
+    }
+    if (!may_start && !plan_.active()) tasks_.fail_waiting(start_failure_);
+    if (plan_.waiting().empty()) start_trouble_ = 0;
+    for (auto& [id, worker] : crew_.members()) {
+      send_ahead(worker);
+      if (worker.process) worker.process->link().flush();
+    }
+  }
+
+  void wind_down() {
+    tasks_.fail_waiting({.record = stopped_record(*stopped_)});
+    for (auto& [id, worker] : crew_.members()) {
+      if (worker.steps_to_ready == 0 && worker.runs.empty() && !worker.dismissed) dismiss(worker);
+    }
+  }
+
+  [[nodiscard]] bool is_paused(const task_spec& spec) const {
+    const std::string& wanted = config_->paused_task;
+    return !wanted.empty() && (wanted == spec.options.name || wanted == std::to_string(spec.id));
+  }
+
+  /// Only a task that needs nothing of its own, no booking, log or timer, can follow another.
+  bool can_follow(task_id id) {
+    const task_table::entry& e = tasks_.at(id);
+    const task_spec& spec = e.shared->spec();
+    return quick_.contains(e.wants.gpu.function) && spec.gang == 0 && !spec.options.timeout &&
+           spec.options.log.empty() && !e.stopped && !is_paused(spec) &&
+           !plan_.host().tracks(e.wants.host);
+  }
+
+  void send_ahead(crew_member& worker) {
+    const pool_options& options = config_->options;
+    if (worker.runs.empty() || worker.runs.size() > most_ahead / 2 || worker.killed ||
+        worker.dismissed || has_gpus() || options.fresh_workers ||
+        crew_.members().size() < options.workers || !can_follow(worker.runs.front().task)) {
+      return;
+    }
+    // Leave the other workers their share of what waits.
+    std::size_t count =
+        std::min(most_ahead - worker.runs.size(), plan_.waiting().size() / options.workers);
+    for (; count > 0 && can_follow(plan_.waiting().begin()->first); --count) {
+      const task_id next = plan_.waiting().begin()->first;
+      plan_.withdraw(next);
+      send(worker, next);
+    }
+  }
+
+  void send(crew_member& worker, task_id id) {
+    const task_table::entry& e = tasks_.at(id);
+    const task_spec& spec = e.shared->spec();
+    const std::uint64_t ticket =
+        worker.process->queue_run(spec.work, {.task = id,
+                                              .seed = spec.options.seed.value_or(0),
+                                              .attempt = e.attempts + 1,
+                                              .device_cap = plan_.gpus().cap(worker.id),
+                                              .pause = is_paused(spec)});
+    worker.runs.push_back({.task = id, .ticket = ticket});
+    if (worker.runs.size() > 1) return;
+    worker.process->output().forget();
+    worker.process->output().route(spec.options.log, spec.options.log.empty() || is_paused(spec));
+    begin_first_run(worker);
+    if (spec.options.timeout && !is_paused(spec)) {
+      crew_.kill_after(
+          worker, *spec.options.timeout,
+          {.kind = failure::timeout,
+           .summary = concat("timed out after ", spec.options.timeout->count(), " s")});
+    }
+  }
+
+  void begin_first_run(crew_member& worker) {
+    const task_id id = worker.runs.front().task;
+    worker.run_started = clock_.now();
+    tasks_.begin_attempt(id, worker.pid, worker.place);
+    if (const auto grace = graces_.extract(id)) {
+      crew_.kill_after(worker, grace.mapped(), stopped_record(failure::cancelled));
+    }
+  }
+
+  /// Puts back every run after ticket `started`.
+  void recall_after(crew_member& worker, std::uint64_t started) {
+    while (!worker.runs.empty() && worker.runs.back().ticket > started) {
+      const task_id id = worker.runs.back().task;
+      worker.runs.pop_back();
+      tasks_.recall(id, worker.runs.empty());
+    }
+  }
+
+  void recall_unstarted(crew_member& worker) {
+    recall_after(worker, worker.process->revoke_unstarted());
+    if (worker.runs.empty()) rest(worker, false, true);
+  }
+
+  /// A worker has nothing left to run.
+  void rest(crew_member& worker, bool succeeded, bool reusable) {
+    plan_.gpus().finish(worker.id, succeeded);
+    plan_.host().finish(worker.id, succeeded);
+    worker.process->output().route({}, true);
+    if (worker.killed) return plan_.worker_leaving(worker.id);
+    worker.deadline.reset();
+    if (!reusable || worker.dismissed) return dismiss(worker);
+    plan_.worker_idle(worker.id);
+  }
+
+  void dismiss(crew_member& worker) {
+    plan_.worker_leaving(worker.id);
+    crew_.dismiss(worker);
+  }
+
+  void finished(crew_member& worker, protocol::finished report, parcel result) override {
+    if (worker.steps_to_ready > 0) return finished_starting(worker, report);
+    parcel_reader::expect(!worker.runs.empty());
+    if (has_gpus() || watching_host_) measure();
+    const task_id id = worker.runs.front().task;
+    worker.runs.pop_front();
+    if (report.seconds_taken < quick_run.count()) {
+      quick_.insert(function_of(id));
+    } else {
+      quick_.erase(function_of(id));
+    }
+
+    const fault cause = report.failure ? report.failure->cause : fault::none;
+    if (report.failure) {
+      failure_record record = record_of(*report.failure);
+      record.pid = worker.pid;
+      record.output = worker.process->output().tail();
+      if (report.terminated) tasks_.at(id).stopped = failure::interrupted;
+      tasks_.fail(id, worker.id, worker.place, {.record = std::move(record)}, cause, false);
+    } else {
+      tasks_.succeed(id, worker.place, std::move(result));
+    }
+    if (!worker.runs.empty()) return begin_first_run(worker);
+    const bool sound = cause == fault::none || cause == fault::host_memory;
+    rest(worker, !report.failure, sound && !report.terminated && !config_->options.fresh_workers);
+  }
+
+  void finished_starting(crew_member& worker, const protocol::finished& report) {
+    if (worker.dismissed) return;
+    if (!report.failure) {
+      if (--worker.steps_to_ready > 0) return;
+      start_trouble_ = 0;
+      return rest(worker, false, !report.terminated);
+    }
+    failure_record record = record_of(*report.failure);
+    record.pid = worker.pid;
+    record.output = worker.process->output().tail();
+    // A set-up function that meets a full or broken GPU is treated as the task would have been.
+    const fault cause = report.failure->cause;
+    const task_id meant_for = plan_.booked_task(worker.id);
+    if (has_gpus() && cause != fault::none && cause != fault::host_memory &&
+        plan_.waiting().contains(meant_for) &&
+        tasks_.deserves_another_try(tasks_.at(meant_for), worker.id, worker.place, record, cause,
+                                    false)) {
+      plan_.add(meant_for, tasks_.at(meant_for).wants);
+    } else {
+      note_start_failure({.record = std::move(record)});
+    }
+    rest(worker, false, false);
+  }
+
+  void note_start_failure(pending_failure cause) {
+    start_trouble_ += cause.record.signal == SIGKILL ? 1 : start_trouble_limit / 3;
+    cause.record.kind = failure::setup;
+    cause.record.summary = "could not run: its worker " + cause.record.summary;
+    start_failure_ = std::move(cause);
+  }
+
+  void ended(crew_member& worker, std::uint64_t started, pending_failure cause) override {
+    const bool host_killed =
+        cause.record.signal == SIGKILL && !worker.killed && watch_.claim_oom_kill();
+    recall_after(worker, started);
+    if (!worker.runs.empty()) {
+      if (host_killed) {
+        watching_host_ = true;
+        cause.record.kind = failure::out_of_memory;
+        cause.record.message = "The kernel's OOM killer ended it.";
+      }
+      tasks_.fail(worker.runs.front().task, worker.id, worker.place, std::move(cause), fault::none,
+                  host_killed);
+    } else if (worker.steps_to_ready > 0) {
+      if (!worker.dismissed) note_start_failure(std::move(cause));
+    } else if (worker.dismissed && cause.record.kind != failure::exit &&
+               (cause.record.signal != SIGKILL)) {
+      notice("worker ", worker.pid, ' ', cause.record.summary,
+             " after its last task; its results stand");
+    }
+    plan_.worker_reaped(worker.id);
+    stale_ = true;
+  }
+
+  engine* owner_;
+  const pool_config* config_;
+  run_clock clock_;
+  memory_watch watch_;
+  scheduler plan_;
+  task_table tasks_;
+  crew crew_;
+  boost::asio::steady_timer timer_;
+  std::optional<seconds> wake_at_;
+  seconds last_step_{};
+  seconds measured_at_{};
+  bool stale_ = true;
+  bool watching_host_ = false;
+  std::optional<failure> stopped_;
+  std::set<std::uintptr_t> quick_;
+  std::map<task_id, seconds> graces_;  // of cancelled tasks whose predecessors are yet to report
+  int start_trouble_ = 0;
+  pending_failure start_failure_;
+};
+
+}  // namespace drover::detail

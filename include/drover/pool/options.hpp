@@ -1,0 +1,61 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include <drover/arena/arena.hpp>
+
+namespace drover {
+
+/// Any `std::chrono` duration converts to this.
+using seconds = std::chrono::duration<double>;
+
+struct pool_options {
+  /// The most tasks that run at once. Zero means one for each CPU that this process may use.
+  std::size_t workers = 0;
+  /// Zero divides the CPUs among the workers.
+  std::size_t threads_per_worker = 0;
+  /// Run each task in a process of its own instead of reusing workers.
+  bool fresh_workers = false;
+  /// "auto", "cpu", "gpu" for every visible GPU, or a list of GPUs such as "0,2" or "GPU-8f3a".
+  std::string devices = "auto";
+  /// For tasks that set none of their own.
+  std::optional<seconds> timeout{};
+  unsigned retries = 0;
+  /// Each task's seed derives from this and the task's id.
+  std::uint64_t seed = 0;
+  /// `try_submit` refuses a task that would make more than this many wait for a worker.
+  std::size_t max_waiting = 64;
+  /// If set, each task's output goes to `task-<id>.log` here instead of this process's streams.
+  std::filesystem::path log_dir{};
+  /// The arena that is charged, and whose cap applies, for what tasks allocate.
+  drover::arena arena{};
+  /// Whether SIGINT and SIGTERM call `request_stop()`. A handler of yours is never replaced.
+  bool handle_signals = true;
+  /// How long a task has to end after `request_stop()`, and a worker to exit, before it is killed.
+  seconds stop_grace{5};
+  /// How long a worker may take to start, its set-up function included.
+  seconds start_timeout{300};
+};
+
+struct task_options {
+  /// For messages. The default is the function's name.
+  std::string name{};
+  /// For each attempt, from when it starts to run. Time spent suspended does not count.
+  std::optional<seconds> timeout{};
+  /// How many more times to run the task after it throws, crashes, exits or times out.
+  std::optional<unsigned> retries{};
+  std::optional<std::uint64_t> seed{};
+  /// The bytes of GPU memory that the task's tensors need. Zero lets the pool learn it.
+  std::uint64_t gpu_memory = 0;
+  /// The bytes of RAM that the task needs, apart from shared tensors. Zero books none.
+  std::uint64_t host_memory = 0;
+  /// A file to which the task's output is appended, in place of the pool's choice.
+  std::filesystem::path log{};
+};
+
+}  // namespace drover

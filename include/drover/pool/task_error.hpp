@@ -1,0 +1,94 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <drover/os/error.hpp>
+
+namespace drover {
+
+/// Why a task has no result.
+enum class failure : std::uint8_t {
+  exception,      ///< it threw
+  signal,         ///< it crashed or was killed
+  exit,           ///< it called `exit`
+  timeout,        ///< it ran for too long
+  out_of_memory,  ///< it does not fit
+  cancelled,      ///< by its future, or by the pool's destructor
+  interrupted,    ///< by `request_stop()`, SIGINT or SIGTERM
+  setup,          ///< no worker could be started for it
+};
+
+constexpr std::string_view to_string(failure kind) {
+  constexpr std::array<std::string_view, 8> names{"exception",   "signal",        "exit",
+                                                  "timeout",     "out_of_memory", "cancelled",
+                                                  "interrupted", "setup"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+namespace detail {
+
+struct failure_record {
+  failure kind = failure::exception;
+  std::string summary{};  ///< completes "task 3 (train) ..."
+  std::string message{};
+  std::uint64_t task = 0;
+  std::string name{};
+  pid_t pid = 0;
+  int signal = 0;
+  int exit_code = 0;
+  std::size_t attempts = 0;
+  std::string stack_trace{};
+  std::string output{};
+};
+
+}  // namespace detail
+
+/// What `future::get` throws for a task that failed. `what()` is a report with all of the below.
+class DROVER_VISIBLE task_error : public error {
+ public:
+  explicit task_error(detail::failure_record record)
+      : error(report(record)),
+        record_(std::make_shared<const detail::failure_record>(std::move(record))) {}
+
+  [[nodiscard]] failure kind() const noexcept { return record_->kind; }
+  [[nodiscard]] std::uint64_t task_id() const noexcept { return record_->task; }
+  [[nodiscard]] const std::string& task_name() const noexcept { return record_->name; }
+  /// The worker's; zero if the task never reached one.
+  [[nodiscard]] pid_t pid() const noexcept { return record_->pid; }
+  /// The signal that ended the worker, or zero.
+  [[nodiscard]] int signal() const noexcept { return record_->signal; }
+  [[nodiscard]] int exit_code() const noexcept { return record_->exit_code; }
+  /// The original exception's `what()`, or else whatever more is known about the cause.
+  [[nodiscard]] const std::string& message() const noexcept { return record_->message; }
+  /// One frame a line, innermost first; empty unless the task crashed.
+  [[nodiscard]] const std::string& stack_trace() const noexcept { return record_->stack_trace; }
+  /// The last few kilobytes that the task printed, on either stream.
+  [[nodiscard]] const std::string& output() const noexcept { return record_->output; }
+
+ private:
+  static std::string report(const detail::failure_record& r) {
+    std::string text = detail::concat("task ", r.task, " (", r.name, ") ", r.summary);
+    if (r.pid != 0) text += detail::concat(" in process ", r.pid);
+    if (r.attempts > 1) text += detail::concat(", on attempt ", r.attempts);
+    if (!r.message.empty()) text += ": " + r.message;
+    const auto section = [&](std::string_view title, std::string_view body) {
+      if (!body.empty()) text += detail::concat('\n', title);
+      for (const auto line : detail::split(body, "\n")) text += detail::concat("\n  ", line);
+    };
+    section("stack trace:", r.stack_trace);
+    section("last output:", r.output);
+    return text;
+  }
+
+  std::shared_ptr<const detail::failure_record> record_;
+};
+
+}  // namespace drover
