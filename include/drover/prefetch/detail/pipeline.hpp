@@ -109,7 +109,7 @@ class pipeline {
   void start(const pass& plan) {
     const std::int64_t first = first_batch(*plan);
     const std::int64_t depth = std::clamp<std::int64_t>(plan->batches, 1, depth_for(*plan));
-    const auto slots = static_cast<std::size_t>(std::min(depth + consumer_slots, plan->batches));
+    const auto slots = static_cast<std::size_t>(depth + consumer_slots);
     std::shared_ptr<slot_ring> ring = ring_;
     if (!ring || ring->slots() < slots || ring->slot_bytes() < plan->offsets.back()) {
       attach(nullptr, 0);
