@@ -26,7 +26,7 @@ namespace {
 class any_gpu {
  public:
   any_gpu() {
-    if (shared_library(cuda_library_name).find<void()>("simulatorReset") != nullptr) {
+    if (simulator::in_use()) {
       machine_.emplace(simulator::description{.delay_one_in = 1});
     }
     const gpu_survey survey;

@@ -87,6 +87,12 @@ Function* entry_point(const char* symbol) {
   return reinterpret_cast<Function*>(function);
 }
 
+/// Whether this program gets the simulated driver, rather than a real one or none.
+inline bool in_use() {
+  void* const library = ::dlopen("libcuda.so.1", RTLD_NOW);
+  return library != nullptr && ::dlsym(library, "simulatorReset") != nullptr;
+}
+
 /// Queues a kernel. Only the default stream, null, needs a current context.
 inline void launch(CUstream stream, const kernel& work) {
   const CUresult result = CUDA_DRIVER(simulatorLaunch)(stream, &work);

@@ -19,8 +19,6 @@ namespace drover::detail {
 /// does not throw for a missing driver. Its const members are thread-safe.
 class gpu_survey {
  public:
-  gpu_survey() : found_(discover_gpus()), gpus_(describe_gpus(found_)) {}
-
   [[nodiscard]] const std::vector<gpu>& gpus() const noexcept { return gpus_; }
 
   /// The cause and the remedy, when `gpus()` is empty.
@@ -48,8 +46,8 @@ class gpu_survey {
   }
 
  private:
-  discovery found_;
-  std::vector<gpu> gpus_;
+  discovery found_ = discover_gpus();
+  std::vector<gpu> gpus_ = describe_gpus(found_);
 };
 
 }  // namespace drover::detail
