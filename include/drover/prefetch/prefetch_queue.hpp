@@ -2,22 +2,26 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <typeinfo>
 #include <utility>
 
 #include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/batch_range.hpp>
 #include <drover/prefetch/batch_tensor.hpp>
 #include <drover/prefetch/detail/cursor.hpp>
+#include <drover/prefetch/detail/feed_client.hpp>
 #include <drover/prefetch/detail/pipeline.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
 #include <drover/prefetch/order.hpp>
 #include <drover/prefetch/queue_options.hpp>
 #include <drover/prefetch/queue_position.hpp>
 #include <drover/prefetch/queue_stats.hpp>
+#include <drover/prefetch/shared_feed.hpp>
 #include <drover/prefetch/source.hpp>
 #include <drover/prefetch/transform.hpp>
 
@@ -25,7 +29,7 @@ namespace drover {
 namespace detail {
 
 template <class Part>
-concept order_or_transform = sample_order<Part> || batch_transform<Part>;
+concept queue_part = sample_order<Part> || batch_transform<Part> || std::same_as<Part, shared_feed>;
 
 template <std::size_t Fields>
 batch<Fields> next_host_batch(cursor& pass) {
@@ -41,16 +45,19 @@ batch<Fields> next_host_batch(cursor& pass) {
 /// Makes batches from a source on background threads, ahead of the loop that uses them. A batch
 /// depends only on the seed, its epoch and its index.
 ///
-/// After the options come at most one order and any number of transforms, which run in turn:
+/// After the options come at most one order, at most one `shared_feed`, and any number of
+/// transforms, which run in turn:
 ///
 ///     prefetch_queue batches{rows(x, y), {.batch_size = 256, .shuffle = true}, cast<float>{0}};
 ///     for (auto [inputs, targets] : batches.epoch(0)) { ... }
 ///
 /// It serves one loop at a time, on one thread; `position` and `stats` are for any thread. Its
 /// threads start with the first loop, and are joined when it and its ranges are gone.
-template <sample_source Source, detail::order_or_transform... Parts>
+template <sample_source Source, detail::queue_part... Parts>
 class prefetch_queue {
   static_assert((0 + ... + (sample_order<Parts> ? 1 : 0)) <= 1, "a queue takes only one order");
+  static_assert((0 + ... + (std::same_as<Parts, shared_feed> ? 1 : 0)) <= 1,
+                "a queue takes only one feed");
 
  public:
   using batch_type = batch<detail::field_count<Source>>;
@@ -58,7 +65,7 @@ class prefetch_queue {
   /// Throws `error` for bad options, or a transform that does not suit its field.
   explicit prefetch_queue(Source source, queue_options options = {}, Parts... parts) {
     detail::recipe steps(std::move(source), options);
-    (steps.add(std::move(parts)), ...);
+    (add(steps, std::move(parts)), ...);
     line_ = std::make_shared<detail::pipeline>(std::move(steps));
   }
 
@@ -84,6 +91,15 @@ class prefetch_queue {
   [[nodiscard]] queue_stats stats() const { return line_->stats(); }
 
  private:
+  template <class Part>
+  static void add(detail::recipe& steps, Part part) {
+    if constexpr (std::same_as<Part, shared_feed>) {
+      steps.use_cache(std::make_unique<detail::feed_client>(part, typeid(prefetch_queue).name()));
+    } else {
+      steps.add(std::move(part));
+    }
+  }
+
   std::shared_ptr<detail::pipeline> line_;
 };
 

@@ -38,12 +38,29 @@ struct host_batch {
   std::shared_ptr<const std::vector<std::int64_t>> samples;
 };
 
+class recipe;
+
+/// The source with one thread's state. It starts empty, and the recipe sets it up.
+using source_reader = std::function<void(std::span<const std::int64_t>, field_refs, generator&)>;
+
+/// Stands between a queue and its recipe, and may have a batch already. Thread-safe.
+class batch_cache {
+ public:
+  batch_cache() = default;
+  batch_cache(const batch_cache&) = delete;
+  batch_cache& operator=(const batch_cache&) = delete;
+  virtual ~batch_cache() = default;
+
+  /// Gives what `steps.make_afresh` would.
+  virtual host_batch get(const recipe& steps, const epoch_plan& plan, std::int64_t index,
+                         const std::shared_ptr<std::byte>& slot, source_reader& read) = 0;
+};
+
 /// A source, an order and transforms with their types erased: the function from a seed, an epoch
 /// and an index to a batch. Once it is put together, any number of threads may use it.
 class recipe {
  public:
-  /// The source with one thread's state. It starts empty, and `make` sets it up.
-  using reader = std::function<void(std::span<const std::int64_t>, field_refs, generator&)>;
+  using reader = source_reader;
 
   template <sample_source Source>
   recipe(Source source, const queue_options& options)
@@ -86,6 +103,8 @@ class recipe {
             field_refs batch, generator& random) { (*shared)(batch, random); });
   }
 
+  void use_cache(std::unique_ptr<batch_cache> cache) noexcept { cache_ = std::move(cache); }
+
   [[nodiscard]] const queue_options& options() const noexcept { return options_; }
   /// The fields as the last transform leaves them.
   [[nodiscard]] const std::vector<field>& fields() const noexcept { return fields_; }
@@ -105,12 +124,23 @@ class recipe {
     return result;
   }
 
-  /// Makes a batch in `slot`. Throws what the source, the order or a transform throws.
+  [[nodiscard]] std::vector<std::int64_t> samples_of(const epoch_plan& plan,
+                                                     std::int64_t index) const {
+    const std::int64_t first = index * options_.batch_size;
+    return plan.order.read(first, std::min(options_.batch_size, plan.order.size() - first));
+  }
+
+  /// Puts a batch in `slot`. Throws what the source, the order or a transform throws.
   [[nodiscard]] host_batch make(const epoch_plan& plan, std::int64_t index,
                                 const std::shared_ptr<std::byte>& slot, reader& read) const {
-    const std::int64_t first = index * options_.batch_size;
-    const std::int64_t rows = std::min(options_.batch_size, plan.order.size() - first);
-    auto samples = std::make_shared<const std::vector<std::int64_t>>(plan.order.read(first, rows));
+    return cache_ ? cache_->get(*this, plan, index, slot, read)
+                  : make_afresh(plan, index, slot, read);
+  }
+
+  [[nodiscard]] host_batch make_afresh(const epoch_plan& plan, std::int64_t index,
+                                       const std::shared_ptr<std::byte>& slot, reader& read) const {
+    auto samples = std::make_shared<const std::vector<std::int64_t>>(samples_of(plan, index));
+    const std::int64_t rows = std::ssize(*samples);
 
     std::vector<mutable_tensor_ref> views;
     views.reserve(fields_.size());
@@ -182,6 +212,7 @@ class recipe {
   std::function<reader()> open_;
   std::function<arrangement(std::int64_t epoch)> arrange_;
   std::vector<std::function<void(field_refs, generator&)>> transforms_;
+  std::unique_ptr<batch_cache> cache_;
 };
 
 }  // namespace drover::detail
