@@ -1,0 +1,1 @@
+drover_add_suite(scheduler scheduler.cpp)
