@@ -11,8 +11,8 @@ void give_up() { throw std::runtime_error("on purpose"); }
 
 }  // namespace
 
-float largest(drover::process_pool& pool, const drover::shared_tensor& x) {
+float largest(drover::process_pool<>& pool, const drover::shared_tensor& x) {
   return pool.submit<find_largest>(x).get();
 }
 
-void run_failing_task(drover::process_pool& pool) { pool.submit<give_up>().get(); }
+void run_failing_task(drover::process_pool<>& pool) { pool.submit<give_up>().get(); }

@@ -19,7 +19,7 @@ double total(drover::shared_tensor x) {
   return sum;
 }
 
-bool catches_the_librarys_error(drover::process_pool& pool) {
+bool catches_the_librarys_error(drover::process_pool<>& pool) {
   try {
     run_failing_task(pool);
   } catch (const drover::task_error& e) {
