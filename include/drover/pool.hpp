@@ -8,9 +8,13 @@
 #include <drover/pool/codec.hpp>
 #include <drover/pool/completion_queue.hpp>
 #include <drover/pool/future.hpp>
+#include <drover/pool/gang.hpp>
+#include <drover/pool/gang_future.hpp>
 #include <drover/pool/init.hpp>
+#include <drover/pool/launch.hpp>
 #include <drover/pool/options.hpp>
 #include <drover/pool/process_pool.hpp>
+#include <drover/pool/reduction.hpp>
 #include <drover/pool/task_error.hpp>
 #include <drover/pool/this_task.hpp>
 #include <drover/pool/worker_setup.hpp>

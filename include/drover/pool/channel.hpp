@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -38,14 +39,15 @@ class channel {
   bool send(const T& value,
             std::optional<seconds> timeout = {}) const {  // NOLINT(modernize-use-nodiscard)
     detail::parcel message = detail::pack(value);
-    return went_through(port_->send(message, timeout), "room in");
+    return went_through(port_->send(message, checked(timeout)), "room in");
   }
 
   /// Waits for a message. Returns nothing once the channel is closed and empty.
   /// Throws `channel_timeout` if a timeout is given and passes.
   [[nodiscard]] std::optional<T> receive(std::optional<seconds> timeout = {}) const {
     detail::parcel message;
-    if (!went_through(port_->receive(message, timeout), "a message on")) return std::nullopt;
+    if (!went_through(port_->receive(message, checked(timeout)), "a message on"))
+      return std::nullopt;
     return detail::unpack<T>(message);
   }
 
@@ -56,6 +58,11 @@ class channel {
   friend detail::wire<channel>;
 
   explicit channel(std::shared_ptr<detail::channel_port> port) : port_(std::move(port)) {}
+
+  static std::optional<seconds> checked(std::optional<seconds> timeout) {
+    if (timeout && std::isnan(timeout->count())) detail::fail("a channel's timeout cannot be NaN");
+    return timeout;
+  }
 
   static bool went_through(detail::protocol::answer status, const char* awaited) {
     using enum detail::protocol::answer;

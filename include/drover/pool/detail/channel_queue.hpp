@@ -1,14 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
 #include <functional>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include <drover/pool/detail/parcel.hpp>
 #include <drover/pool/detail/protocol.hpp>
@@ -69,12 +70,17 @@ class channel_queue final : public channel_port {
   channel_queue* queue() noexcept override { return this; }
 
   /// Calls `observer` once, after the next change, in place of any that `key` gave before.
+  /// Observers are called oldest first, so workers that wait are served in turn.
   void on_next_change(const void* key, std::function<void()> observer) {
     const std::scoped_lock lock(mutex_);
-    observers_[key] = std::move(observer);
+    auto place = std::ranges::find(observers_, key, &watcher::first);
+    if (place == observers_.end()) place = observers_.insert(place, {key, nullptr});
+    place->second = std::move(observer);
   }
 
  private:
+  using watcher = std::pair<const void*, std::function<void()>>;
+
   template <class Ready>
   protocol::answer wait(std::unique_lock<std::mutex>& lock, std::optional<seconds> timeout,
                         Ready ready) {
@@ -101,7 +107,7 @@ class channel_queue final : public channel_port {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<parcel> messages_;
-  std::map<const void*, std::function<void()>> observers_;
+  std::vector<watcher> observers_;
   bool closed_ = false;
 };
 

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <drover/pool/detail/gang_watch.hpp>
+#include <drover/pool/gang.hpp>
+#include <drover/pool/gang_future.hpp>
+#include <drover/pool/options.hpp>
+#include <drover/pool/process_pool.hpp>
+
+namespace drover {
+
+struct gang_options {
+  /// How many ranks. Zero means as many as the pool can run at once.
+  std::size_t size = 0;
+  /// If the pool has GPUs, whether each rank needs a different one.
+  bool own_gpu = true;
+  /// For each rank. It may not ask for retries.
+  task_options task{};
+};
+
+namespace detail {
+
+/// The number of ranks to start. Throws `error` if the pool could never run them together.
+inline std::size_t gang_size(const pool_core& pool, const gang_options& options) {
+  const std::size_t workers = pool.config().options.workers;
+  const std::size_t gpus = options.own_gpu ? pool.config().devices.gpus.size() : 0;
+  const std::size_t most = gpus == 0 ? workers : std::min(workers, gpus);
+  const std::size_t size = options.size == 0 ? most : options.size;
+  if (size > workers) {
+    fail("a gang of ", size, " needs as many workers, but the pool has ", workers,
+         "; raise pool_options::workers");
+  }
+  if (size > most) {
+    fail("a gang of ", size, " needs a GPU for each rank, but the pool has ", gpus,
+         "; set own_gpu = false to let ranks share");
+  }
+  if (size > 1 && pool.runs_inline()) {
+    fail("DROVER_INLINE runs one task at a time, so it cannot run a gang of ", size,
+         "; unset it, or debug with a gang of 1 or DROVER_PAUSE");
+  }
+  if (options.task.retries.value_or(0) > 0) {
+    fail("a rank cannot be retried alone; leave retries unset, and launch the gang again");
+  }
+  return size;
+}
+
+}  // namespace detail
+
+/// Queues ranks of `Function(gang, args...)` that start together, when the pool has a worker and
+/// memory for each. If one fails the others are asked to stop, and are killed after the pool's
+/// `stop_grace`. Never blocks. Throws `error` if the pool is too small. Thread-safe.
+template <auto Function, class State, class... Args>
+  requires detail::task_function<Function>
+gang_future<detail::result_t<Function>> launch(process_pool<State>& pool,
+                                               const gang_options& options, const Args&... args) {
+  detail::pool_core& core = detail::pool_access::core_of(pool);
+  const std::size_t size = detail::gang_size(core, options);
+  auto watch = std::make_shared<detail::gang_watch>(pool.options(), size);
+  std::vector<detail::task_spec> ranks;
+  for (std::size_t r = 0; r != size; ++r) {
+    detail::task_spec& rank = ranks.emplace_back(
+        detail::describe_task<Function, State>(options.task, watch->member(r), args...));
+    rank.options.name += detail::concat(", rank ", r);
+    rank.options.retries = 0;
+    rank.own_gpu = options.own_gpu;
+  }
+  watch->follow(core.submit(std::move(ranks), detail::pool_core::admission::as_gang));
+  return gang_future<detail::result_t<Function>>(std::move(watch));
+}
+
+}  // namespace drover
