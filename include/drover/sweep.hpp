@@ -1,0 +1,14 @@
+#pragma once
+
+// Searches over configs that survive any interruption, and the three components under them.
+
+#include <drover/drover.hpp>
+#include <drover/sweep/epoch_range.hpp>
+#include <drover/sweep/grid.hpp>
+#include <drover/sweep/options.hpp>
+#include <drover/sweep/random_search.hpp>
+#include <drover/sweep/results.hpp>
+#include <drover/sweep/search.hpp>
+#include <drover/sweep/sweep.hpp>
+#include <drover/sweep/trial.hpp>
+#include <drover/sweep/trial_result.hpp>

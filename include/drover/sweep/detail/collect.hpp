@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <type_traits>
+#include <vector>
+
+#include <drover/io/file_error.hpp>
+#include <drover/os/descriptor.hpp>
+#include <drover/sweep/detail/history.hpp>
+#include <drover/sweep/trial_result.hpp>
+
+namespace drover::detail::trials {
+
+/// Throws `file_error` if a value that had a file of its own has lost it.
+inline json returned_value(const end_record& end, const std::filesystem::path& dir) {
+  if (!end.value_in_file) return end.value;
+  const std::filesystem::path path = trial_folder(dir, end.trial) / value_file;
+  json value = json::parse(read_text(path), nullptr, false);
+  if (value.is_discarded()) {
+    throw file_error("read", path, "it is missing or damaged. Put it back, or use another folder");
+  }
+  return value;
+}
+
+/// The history in the user's own types, best first.
+template <class Config, class Value>
+std::vector<trial_result<Config, Value>> collect(const history& known,
+                                                 const std::filesystem::path& dir) {
+  std::vector<trial_result<Config, Value>> results;
+  for (const std::size_t number : known.ranking()) {
+    const trial_history& trial = known[number];
+    results.push_back({.number = number,
+                       .config = decode<Config>(trial.definition->config),
+                       .status = known.status(number),
+                       .score = known.score(number),
+                       .epochs = trial.epochs,
+                       .attempts = trial.attempts.size(),
+                       .seconds = trial.seconds(),
+                       .log = log_file(dir, number)});
+    trial_result<Config, Value>& result = results.back();
+    for (const point& each : trial.points) result.metrics[each.metric][each.epoch] = each.value;
+    if (result.status == trial_status::failed) result.error = trial.end->error;
+    if (const auto best = trial_folder(dir, number) / best_file; std::filesystem::exists(best)) {
+      result.best_model = best;
+    }
+    if constexpr (!std::is_void_v<Value>) {
+      if (known.finished(number))
+        result.value.emplace(decode<Value>(returned_value(*trial.end, dir)));
+    }
+  }
+  return results;
+}
+
+}  // namespace drover::detail::trials

@@ -1,0 +1,253 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <complex>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <ranges>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <boost/pfr/core.hpp>
+#include <boost/pfr/core_name.hpp>
+#include <nlohmann/json.hpp>
+
+#include <drover/arena/arena.hpp>
+#include <drover/arena/tensor_ref.hpp>
+#include <drover/pool/detail/serialize.hpp>
+#include <drover/pool/detail/serialize_tensors.hpp>
+#include <drover/sweep/detail/digest.hpp>
+
+// Values as JSON, exactly and under their fields' names. It covers the types that can cross
+// between processes, but unlike their wire format it outlives the binary.
+namespace drover::detail::trials {
+
+using json = nlohmann::ordered_json;
+
+/// A fingerprint only tells values apart, so it has a hash in place of a tensor's elements.
+enum class purpose : bool { record, fingerprint };
+
+template <class T, template <class...> class Template>
+inline constexpr bool instance_of = false;
+template <template <class...> class Template, class... Ts>
+inline constexpr bool instance_of<Template<Ts...>, Template> = true;
+
+template <class T>
+using coded_t = std::remove_cvref_t<decltype(codec<T>::encode(std::declval<const T&>()))>;
+
+template <class T, std::size_t I>
+using field_t = std::remove_const_t<boost::pfr::tuple_element_t<I, T>>;
+
+template <class T, std::size_t I>
+std::string field_name() {
+  return std::string(boost::pfr::get_name<I, T>());
+}
+
+/// Calls `visit` with the indices 0 to `N` - 1 as template arguments.
+template <std::size_t N, class Visit>
+decltype(auto) with_indices(Visit visit) {
+  return [&]<std::size_t... I>(std::index_sequence<I...>) -> decltype(auto) {
+    return visit.template operator()<I...>();
+  }(std::make_index_sequence<N>{});
+}
+
+/// `text` with U+FFFD in place of whatever is not UTF-8.
+inline std::string as_utf8(const std::string& text) {
+  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return text;
+  return json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace));
+}
+
+template <std::floating_point T>
+json encode_real(T value) {
+  if (std::isnan(value)) return "nan";
+  if (std::isinf(value)) return value > 0 ? "inf" : "-inf";
+  if constexpr (std::same_as<T, float>) {  // 0.1, not 0.10000000149011612
+    std::array<char, 32> text{};
+    double shortest = 0;
+    std::from_chars(text.data(), std::to_chars(text.data(), &text.back(), value).ptr, shortest);
+    if (static_cast<float>(shortest) == value) return shortest;
+  }
+  return static_cast<double>(value);
+}
+
+inline double decode_real(const json& stored) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  if (stored == "nan") return std::numeric_limits<double>::quiet_NaN();
+  if (stored == "inf") return infinity;
+  return stored == "-inf" ? -infinity : stored.get<double>();
+}
+
+inline json encode_tensor(const tensor_ref& tensor, purpose why) {
+  digest hash;
+  std::string hex;
+  for_each_run(tensor, [&](const std::byte* run, std::size_t size) {
+    const std::string_view bytes(reinterpret_cast<const char*>(run), size);
+    if (why == purpose::fingerprint) hash.add(bytes);
+    if (why == purpose::record) hex += to_hex(bytes);
+  });
+  return {{"dtype", static_cast<int>(tensor.dtype())},
+          {"shape", tensor.shape()},
+          {"data", why == purpose::record ? hex : to_hex(hash.value(), 8)}};
+}
+
+inline shared_tensor decode_tensor(const json& stored) {
+  const std::string bytes = from_hex(stored.at("data").get_ref<const std::string&>());
+  const writable_tensor tensor = arena().allocate(static_cast<dtype>(stored.at("dtype").get<int>()),
+                                                  stored.at("shape").get<shape>());
+  if (tensor.nbytes() != bytes.size()) fail("a recorded tensor is damaged");
+  bytes.copy(reinterpret_cast<char*>(tensor.data()), bytes.size());
+  return tensor.freeze();
+}
+
+template <purpose Why = purpose::record, class T>
+json encode(const T& value) {
+  if constexpr (has_codec<T>) {
+    return trials::encode<Why>(codec<T>::encode(value));
+  } else if constexpr (std::same_as<T, json> || std::integral<T>) {
+    return value;
+  } else if constexpr (std::is_enum_v<T>) {
+    return +static_cast<std::underlying_type_t<T>>(value);
+  } else if constexpr (std::floating_point<T>) {
+    return encode_real(value);
+  } else if constexpr (instance_of<T, std::complex>) {
+    return json::array({encode_real(value.real()), encode_real(value.imag())});
+  } else if constexpr (std::same_as<T, std::string>) {
+    return as_utf8(value) == value ? json(value) : json::object({{"hex", to_hex(value)}});
+  } else if constexpr (std::same_as<T, shared_tensor>) {
+    return encode_tensor(value, Why);
+  } else if constexpr (instance_of<T, std::optional>) {
+    return value ? trials::encode<Why>(*value) : json();
+  } else if constexpr (instance_of<T, std::variant>) {
+    const auto held = [](const auto& each) { return trials::encode<Why>(each); };
+    return json::array({value.index(), std::visit(held, value)});
+  } else if constexpr (owning_container<T> || tuple_like<T>) {
+    json items = json::array();
+    if constexpr (std::ranges::range<T>) {
+      for (const typename T::value_type& each : value) items.push_back(trials::encode<Why>(each));
+    } else {
+      std::apply([&](const auto&... each) { (items.push_back(trials::encode<Why>(each)), ...); },
+                 value);
+    }
+    return items;
+  } else if constexpr (plain_struct<T>) {
+    json fields = json::object();
+    with_indices<boost::pfr::tuple_size_v<T>>([&]<std::size_t... I>() {
+      ((fields[field_name<T, I>()] = trials::encode<Why>(boost::pfr::get<I>(value))), ...);
+    });
+    return fields;
+  } else {
+    // A channel or a writable tensor is no part of a sweep's identity.
+    static_assert(Why == purpose::fingerprint,
+                  "drover: this type cannot be kept in a sweep's folder. Use numbers, strings, "
+                  "containers and plain structs, or specialise drover::codec for it.");
+    return {};
+  }
+}
+
+/// Throws `json::exception` or `error` if `stored` is not a `T`.
+template <class T>
+T decode(const json& stored) {
+  if constexpr (has_codec<T>) {
+    return codec<T>::decode(decode<coded_t<T>>(stored));
+  } else if constexpr (std::same_as<T, json> || std::integral<T>) {
+    return stored.get<T>();
+  } else if constexpr (std::is_enum_v<T>) {
+    return static_cast<T>(stored.get<decltype(+std::underlying_type_t<T>{})>());
+  } else if constexpr (std::floating_point<T>) {
+    return static_cast<T>(decode_real(stored));
+  } else if constexpr (instance_of<T, std::complex>) {
+    using part = typename T::value_type;
+    return {decode<part>(stored.at(0)), decode<part>(stored.at(1))};
+  } else if constexpr (std::same_as<T, std::string>) {
+    return stored.is_object() ? from_hex(stored.at("hex").get<T>()) : stored.get<T>();
+  } else if constexpr (std::same_as<T, shared_tensor>) {
+    return decode_tensor(stored);
+  } else if constexpr (instance_of<T, std::optional>) {
+    return stored.is_null() ? T() : T(decode<typename T::value_type>(stored));
+  } else if constexpr (instance_of<T, std::variant>) {
+    return with_indices<std::variant_size_v<T>>([&]<std::size_t... I>() {
+      constexpr std::array<T (*)(const json&), sizeof...(I)> readers{+[](const json& held) {
+        return T(std::in_place_index<I>, decode<std::variant_alternative_t<I, T>>(held));
+      }...};
+      return readers.at(stored.at(0).get<std::size_t>())(stored.at(1));
+    });
+  } else if constexpr (owning_container<T>) {
+    std::vector<typename T::value_type> items;
+    for (const json& each : stored.get_ref<const json::array_t&>()) {
+      items.push_back(decode<typename T::value_type>(each));
+    }
+    return T(std::make_move_iterator(items.begin()), std::make_move_iterator(items.end()));
+  } else if constexpr (tuple_like<T>) {
+    return with_indices<std::tuple_size_v<T>>([&]<std::size_t... I>() {
+      return T{decode<std::remove_const_t<std::tuple_element_t<I, T>>>(stored.at(I))...};
+    });
+  } else {
+    return with_indices<boost::pfr::tuple_size_v<T>>([&]<std::size_t... I>() {
+      return T{decode<field_t<T, I>>(stored.at(field_name<T, I>()))...};
+    });
+  }
+}
+
+/// The structure of a type, the same from any compiler: "{lr: float64, widths: [int32]}".
+template <class T>
+std::string type_text([[maybe_unused]] int depth = 0) {
+  if constexpr (std::is_void_v<T>) {
+    return "nothing";
+  } else if constexpr (has_codec<T>) {
+    return type_text<coded_t<T>>(depth);
+  } else if constexpr (std::same_as<T, bool>) {
+    return "bool";
+  } else if constexpr (std::is_enum_v<T>) {
+    return "enum";
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    return concat(std::integral<T> ? "int" : "float", 8 * sizeof(T));
+  } else if constexpr (std::same_as<T, std::string>) {
+    return "string";
+  } else if constexpr (instance_of<T, std::optional>) {
+    return type_text<typename T::value_type>(depth) + '?';
+  } else if constexpr (std::ranges::range<T>) {
+    // A type may hold a vector of itself.
+    return depth > 4 ? "[]" : concat('[', type_text<typename T::value_type>(depth + 1), ']');
+  } else if constexpr (tuple_like<T>) {
+    return with_indices<std::tuple_size_v<T>>([&]<std::size_t... I>() {
+      return concat('(',
+                    concat(I == 0 ? "" : ", ",
+                           type_text<std::remove_const_t<std::tuple_element_t<I, T>>>(depth))...,
+                    ')');
+    });
+  } else if constexpr (plain_struct<T>) {
+    return with_indices<boost::pfr::tuple_size_v<T>>([&]<std::size_t... I>() {
+      return concat(
+          '{',
+          concat(I == 0 ? "" : ", ", field_name<T, I>(), ": ", type_text<field_t<T, I>>(depth))...,
+          '}');
+    });
+  } else {
+    return std::same_as<T, shared_tensor> ? "tensor" : "other";
+  }
+}
+
+/// Text that differs if the value does: the value itself where that is short, and else a hash.
+template <class T>
+std::string fingerprint(const T& value) {
+  const std::string text = trials::encode<purpose::fingerprint>(value).dump();
+  const std::string hash = "hash " + to_hex(digest().add(text).value(), 8);
+  if constexpr (std::same_as<T, shared_tensor>) {
+    return concat(to_string(value.dtype()), ' ', shape_text(value.shape()), " with ", hash);
+  } else {
+    return text.size() <= 60 ? text : "data with " + hash;
+  }
+}
+
+}  // namespace drover::detail::trials

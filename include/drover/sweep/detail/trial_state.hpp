@@ -1,0 +1,220 @@
+#pragma once
+
+#include <chrono>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <drover/io/detail/tensor_file.hpp>
+#include <drover/os/error.hpp>
+#include <drover/os/this_process.hpp>
+#include <drover/pool/this_task.hpp>
+#include <drover/prefetch/detail/data_waits.hpp>
+#include <drover/sweep/detail/pruning.hpp>
+#include <drover/sweep/detail/records.hpp>
+#include <drover/sweep/detail/trial_order.hpp>
+
+namespace drover::detail::trials {
+
+inline constexpr const char* checkpoint_version = "1";
+
+/// A trial's own part of a checkpoint. It has every report so far, so a checkpoint needs nothing
+/// from the journal and the two need not be written in step.
+struct bookmark {
+  std::string owner{};
+  int epochs = 0;
+  int planned = 0;
+  bool mid_epoch = false;
+  std::vector<point> points{};
+};
+
+/// One attempt at a trial, inside its worker: where it is, when it saves and when it must end.
+class trial_state {
+ public:
+  trial_state(trial_order order, std::size_t attempt, news_line send)
+      : order_(std::move(order)), attempt_(attempt), send_(std::move(send)) {
+    at_.owner = order_.owner;
+    send_(news());
+  }
+
+  [[nodiscard]] const trial_order& order() const noexcept { return order_; }
+  [[nodiscard]] int epoch() const noexcept { return at_.epochs; }
+  [[nodiscard]] bool in_epoch() const noexcept { return in_epoch_; }
+  [[nodiscard]] bool pruned() const noexcept { return pruned_; }
+  /// Whether a loop over epochs came to its own end.
+  [[nodiscard]] bool ran_out() const noexcept { return ran_out_; }
+  [[nodiscard]] bool has_score() const noexcept { return order_.goal.latest(at_.points); }
+
+  /// Makes `write` the way to save. If there is a checkpoint, gives it to `restore` and goes to
+  /// its place. Returns whether there was.
+  template <class Restore>
+  bool attach(checkpoint_writer write, Restore restore) {
+    if (std::exchange(attached_, true)) {
+      fail(
+          "a trial has one checkpoint: give all that it must keep to one call of keep(), or to "
+          "one drover::checkpoint");
+    }
+    if (at_.planned > 0) fail("create a trial's checkpoint before its loop over epochs");
+    make_folder(order_.folder);
+    for (const auto& entry : std::filesystem::directory_iterator(order_.folder)) {
+      // A kill can leave the stage of a save behind.
+      if (entry.path().filename().native().starts_with(".drover-")) std::filesystem::remove(entry);
+    }
+    const std::filesystem::path path = order_.folder / latest_file;
+    const bool found = std::filesystem::exists(path);
+    if (found) about_file("resume from", path, [&] { resume(tensor_file(path), restore); });
+    write_ = std::move(write);
+    return found;
+  }
+
+  void detach() noexcept { write_ = nullptr; }
+
+  void begin_epochs(int planned) {
+    if (planned < 0) fail("a trial cannot run for ", planned, " epochs");
+    if (in_epoch_) fail("a trial's loops over epochs cannot be nested");
+    at_.planned = planned;
+    enter_epoch();
+  }
+
+  void next_epoch() {
+    unsaved_ = !closed_;
+    leave_epoch(true);
+    enter_epoch();
+  }
+
+  void leave_epoch(bool done) noexcept {
+    if (std::exchange(in_epoch_, false) && (done || closed_)) ++at_.epochs;
+    closed_ = at_.mid_epoch = false;
+  }
+
+  void report(std::string metric, double value) {
+    if (metric.empty()) fail("a metric needs a name");
+    require_open("report");
+    const point fresh{.metric = std::move(metric),
+                      .epoch = at_.epochs + (in_epoch_ ? 1 : 0),
+                      .value = value,
+                      .time = wall_time()};
+    add_point(at_.points, fresh);
+    if (write_ && fresh.metric == order_.goal.metric && std::isfinite(value) &&
+        order_.goal.best(at_.points)->epoch == fresh.epoch) {
+      save_best(fresh.epoch);
+    }
+    send_(news({fresh}));
+  }
+
+  void save(save_kind kind) {
+    if (!write_) fail("there is nothing to save: call keep(), or make a drover::checkpoint");
+    require_open("save");
+    bookmark mark = at_;
+    if (in_epoch_) mark.mid_epoch = kind == save_kind::mid_epoch;
+    if (in_epoch_ && !mark.mid_epoch) ++mark.epochs;
+    write_(order_.folder / latest_file, kind,
+           {{"drover.version", checkpoint_version}, {"drover.trial", encode(mark).dump()}});
+    closed_ = in_epoch_ && !mark.mid_epoch;
+    unsaved_ = false;
+  }
+
+  void interruption_point() {
+    if (!this_task::stop_requested()) return;
+    if (write_ && !closed_) save(save_kind::mid_epoch);
+    throw interruption{};
+  }
+
+  [[nodiscard]] progress_record news(std::vector<point> points = {}) const {
+    const auto waited = std::chrono::nanoseconds(waits_so_far() - waits_before_);
+    return {.trial = order_.number,
+            .attempt = attempt_,
+            .epochs = at_.epochs,
+            .planned = at_.planned,
+            .points = std::move(points),
+            .seconds = seconds(std::chrono::steady_clock::now() - start_).count(),
+            .waited = seconds(waited).count()};
+  }
+
+ private:
+  static std::int64_t waits_so_far() { return process_wide<data_waits>().consumer_nanoseconds; }
+
+  template <class Restore>
+  void resume(const tensor_file& file, Restore& restore) {
+    metadata notes = file.metadata();
+    if (notes["drover.version"] != checkpoint_version) {
+      fail("it has checkpoint version ", excerpt(notes["drover.version"]),
+           ", and this drover reads ", checkpoint_version,
+           ". Use a newer drover, or delete it to start the trial again");
+    }
+    try {
+      auto mark = decode<bookmark>(json::parse(notes["drover.trial"]));
+      if (mark.owner != order_.owner) {
+        fail("it belongs to another config or dataset. Delete it to start the trial again");
+      }
+      restore(file);
+      at_ = std::move(mark);
+    } catch (const json::exception& e) {
+      fail("it does not hold what this trial keeps (", e.what(),
+           "). Delete it to start the trial again");
+    }
+    send_(news(at_.points));
+  }
+
+  void require_open(const char* action) const {
+    if (!closed_) return;
+    fail("cannot ", action, " after save() in the same epoch, since a resumed trial starts at the ",
+         "next. Call save() last, and save_mid_epoch() between batches");
+  }
+
+  void save_best(int epochs) {
+    write_(order_.folder / best_file, save_kind::best_model,
+           {{"drover.version", checkpoint_version},
+            {"drover.config", order_.config},
+            {"drover.epochs", std::to_string(epochs)}});
+  }
+
+  void enter_epoch() {
+    const bool more = at_.epochs < at_.planned && !pruned_;
+    if (more) {
+      pruned_ = !at_.mid_epoch && !goes_on();
+    } else {
+      send_(news());
+    }
+    ran_out_ = !more || pruned_;
+    const bool stopping = !ran_out_ && this_task::stop_requested();
+    if (write_ && unsaved_ && (ran_out_ || stopping)) save(save_kind::between_epochs);
+    if (write_ && ran_out_ && order_.goal.metric.empty()) save_best(at_.epochs);
+    if (stopping) throw interruption{};
+    in_epoch_ = !ran_out_;
+  }
+
+  /// Tells the sweep of the epochs done, and has them judged if it is time.
+  bool goes_on() {
+    const objective& goal = order_.goal;
+    progress_record update = news();
+    const point* last = goal.latest(at_.points);
+    if (last != nullptr && order_.halving && is_rung(*order_.halving, at_.epochs)) {
+      update.rung = last->value;
+    }
+    const bool pruning = order_.halving || order_.patience > 0;
+    return send_(update) && !(pruning && goal.diverged(at_.points)) &&
+           !out_of_patience(order_.patience, goal, at_.points);
+  }
+
+  trial_order order_;
+  std::size_t attempt_;
+  news_line send_;
+  checkpoint_writer write_;
+  bookmark at_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::int64_t waits_before_ = waits_so_far();
+  bool attached_ = false;
+  bool in_epoch_ = false;
+  bool closed_ = false;   // the epoch in hand is saved as done
+  bool unsaved_ = false;  // the last epoch ended with no save
+  bool pruned_ = false;
+  bool ran_out_ = false;
+};
+
+}  // namespace drover::detail::trials

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include <drover/pool/options.hpp>
+
+namespace drover {
+
+/// Asynchronous successive halving. A trial is judged after `first_rung` epochs, and again each
+/// time that it has run `reduction` times as many. It goes on if it is among the best one in
+/// `reduction` of the trials that have come that far.
+struct asha {
+  int first_rung = 1;
+  int reduction = 3;
+};
+
+/// One of `count` processes that divide a sweep's trials among them.
+struct shard {
+  std::size_t index = 0;
+  std::size_t count = 1;
+
+  friend bool operator==(const shard&, const shard&) = default;
+};
+
+struct sweep_options {
+  /// Holds all that the sweep writes. A sweep that is already there is continued.
+  std::filesystem::path dir{};
+  /// The metric that ranks the trials. Set at most one; pruning needs one.
+  std::string minimize{};
+  std::string maximize{};
+  std::optional<drover::asha> asha{};
+  /// Ends a trial whose metric has not improved for this many epochs. Zero never does.
+  int patience = 0;
+  /// Each trial's seed derives from this and its config.
+  std::uint64_t seed = 0;
+  /// Every trial's timeout, retries and memory. The sweep chooses the name, seed and log.
+  task_options task{};
+  /// Unset, it comes from DROVER_SHARD ("2/8") or from Slurm, and is otherwise the whole sweep.
+  std::optional<drover::shard> shard{};
+  /// Leaves out the progress and the summary, which go to standard error.
+  bool quiet = false;
+};
+
+}  // namespace drover

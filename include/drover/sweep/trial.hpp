@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <drover/arena/save.hpp>
+#include <drover/io/detail/tensor_file.hpp>
+#include <drover/sweep/detail/encode.hpp>
+#include <drover/sweep/detail/trial_state.hpp>
+#include <drover/sweep/epoch_range.hpp>
+
+namespace drover {
+
+namespace detail::trials {
+
+struct trial_access;
+
+/// The tensor of a checkpoint that holds, as JSON text, whatever is not a tensor.
+inline constexpr const char* values_tensor = "drover/values";
+
+inline json read_values(const tensor_file& file, std::size_t expected) {
+  const stored_tensor& stored = file.named(values_tensor);
+  std::string text(stored.bytes, '\0');
+  file.read(stored.offset, std::as_writable_bytes(std::span(text)));
+  json values = json::parse(text);
+  if (values.size() != expected) {
+    fail("it holds ", values.size(), " parts, and the trial now keeps ", expected,
+         ". Keep the same ones, or delete it to start the trial again");
+  }
+  return values;
+}
+
+}  // namespace detail::trials
+
+/// What a sweep gives its training function. It is for that function's own thread.
+class trial {
+ public:
+  trial(const trial&) = delete;
+  trial& operator=(const trial&) = delete;
+  ~trial() = default;
+
+  [[nodiscard]] std::size_t number() const noexcept { return state_.order().number; }
+  /// Depends only on the sweep's seed and the config. LibTorch is already seeded with it.
+  [[nodiscard]] std::uint64_t seed() const noexcept { return state_.order().seed; }
+  /// A folder for files of the trial's own. Throws `file_error` if it cannot be created.
+  [[nodiscard]] const std::filesystem::path& dir() const {
+    detail::trials::make_folder(state_.order().folder);
+    return state_.order().folder;
+  }
+
+  /// The epochs from the checkpoint's, or 0, to `total` - 1. They end early if the trial is pruned,
+  /// and each boundary is an interruption point. A second loop counts on from the first.
+  [[nodiscard]] epoch_range epochs(int total) { return {&state_, total}; }
+  [[nodiscard]] bool pruned() const noexcept { return state_.pruned(); }
+
+  /// Records a metric for the epoch in hand, in place of any earlier value. A new best value of
+  /// the sweep's metric saves the best model, and throws `file_error` if that fails.
+  void report(std::string metric, double value) { state_.report(std::move(metric), value); }
+
+  /// Makes these variables the trial's checkpoint, and restores them if it has run before. Returns
+  /// whether it has. Call it once, before the epochs; the variables must outlive every later use
+  /// of the trial. With LibTorch, use `checkpoint` instead.
+  template <class... Values>
+  bool keep(Values&... values) {
+    using namespace detail::trials;
+    const auto write = [&values...](const std::filesystem::path& path, save_kind /*kind*/,
+                                    const metadata& notes) {
+      const std::string text = json(json::array_t{encode(values)...}).dump();
+      const tensor_ref bytes(text.data(), dtype::uint8, {std::ssize(text)});
+      save_safetensors(path, {{values_tensor, bytes}}, notes);
+    };
+    return state_.attach(write, [&](const detail::tensor_file& file) {
+      [[maybe_unused]] const json stored = read_values(file, sizeof...(Values));
+      [[maybe_unused]] std::size_t i = 0;
+      ((values = decode<Values>(stored.at(i++))), ...);
+    });
+  }
+
+  /// Saves the epoch in hand as done, so call it last in the epoch. A failure throws `file_error`
+  /// and leaves the previous checkpoint as it was.
+  void save() { state_.save(detail::trials::save_kind::between_epochs); }
+  /// Saves between two steps. A trial that resumes from here enters the same epoch again.
+  void save_mid_epoch() { state_.save(detail::trials::save_kind::mid_epoch); }
+
+  /// Call this between two steps. If the trial has been asked to stop, it saves and leaves the
+  /// training function by an exception, which a `catch (...)` must throw again.
+  void interruption_point() { state_.interruption_point(); }
+
+ private:
+  friend detail::trials::trial_access;
+
+  trial(detail::trials::trial_order order, std::size_t attempt, detail::trials::news_line send)
+      : state_(std::move(order), attempt, std::move(send)) {}
+
+  detail::trials::trial_state state_;
+};
+
+struct detail::trials::trial_access {
+  static trial make(trial_order order, std::size_t attempt, news_line send) {
+    return {std::move(order), attempt, std::move(send)};
+  }
+  static trial_state& state_of(trial& running) noexcept { return running.state_; }
+};
+
+}  // namespace drover
