@@ -43,9 +43,7 @@ def arrays():
 
 def tensors():
     result = {k: torch.from_numpy(a) for k, a in arrays() if a.dtype != "complex128"}
-    result['layer "é".weight'] = torch.linspace(-3, 3, 6, dtype=torch.bfloat16).reshape(
-        2, 3
-    )
+    result['layer "é".weight'] = torch.linspace(-3, 3, 6, dtype=torch.bfloat16).reshape(2, 3)
     return result
 
 
@@ -58,11 +56,7 @@ def describe_array(array):
 
 
 def describe_tensor(tensor):
-    data = (
-        tensor.reshape(-1).view(torch.uint8).numpy().tobytes()
-        if tensor.numel()
-        else b""
-    )
+    data = tensor.reshape(-1).view(torch.uint8).numpy().tobytes() if tensor.numel() else b""
     return describe(str(tensor.dtype).removeprefix("torch."), tensor.shape, data)
 
 
@@ -95,9 +89,7 @@ def refused_files():
         "ZIP archive": written(write_zip),
         "tar archive": written(write_tar),
         "torch.save+save_file": written(lambda f: torch.save({"t": t}, f)),
-        "PyTorch file": written(
-            lambda f: torch.save(t, f, _use_new_zipfile_serialization=False)
-        ),
+        "PyTorch file": written(lambda f: torch.save(t, f, _use_new_zipfile_serialization=False)),
         "Python pickle": pickle.dumps(a),
         "gzip+gunzip": gzip.compress(npy(a)),
         "bzip2": bz2.compress(npy(a)),
@@ -118,9 +110,7 @@ def write(folder):
     for name in ("npy", "expected", "refused", "back"):
         (folder / name).mkdir()
     versions = itertools.cycle([(1, 0), (2, 0), (3, 0)])
-    for (stem, array), order, endian in itertools.product(
-        arrays(), "CF", ["little", "big"]
-    ):
+    for (stem, array), order, endian in itertools.product(arrays(), "CF", ["little", "big"]):
         name = f"{stem}-{order.lower()}-{endian}"
         stored = array.astype(array.dtype.newbyteorder(endian), order=order)
         with (folder / "npy" / f"{name}.npy").open("wb") as file:
@@ -141,9 +131,7 @@ def check(folder):
         assert file.metadata() == METADATA
         assert set(file.keys()) == set(tensors())
         for name, tensor in tensors().items():
-            assert describe_tensor(file.get_tensor(name)) == describe_tensor(tensor), (
-                name
-            )
+            assert describe_tensor(file.get_tensor(name)) == describe_tensor(tensor), name
 
 
 if __name__ == "__main__":

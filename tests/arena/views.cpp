@@ -159,7 +159,8 @@ TEST_CASE("ragged rows may have features, and there may be none") {
   CHECK(ragged.values().shape() == shape{3, 2});
   CHECK(elements(ragged[1]) == ints{0, 2, 1, 3});
   CHECK(drover::ragged_tensor::from_rows(arena, std::vector<ints>{}).size() == 0);
-  CHECK(drover::ragged_tensor().size() == 0);
+  const drover::ragged_tensor none;
+  CHECK(drover::ragged_tensor(none.values(), none.offsets()).size() == 0);
 }
 
 TEST_CASE("a ragged tensor refuses rows that do not tile its values") {

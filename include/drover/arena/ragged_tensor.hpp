@@ -29,6 +29,7 @@ class ragged_tensor {
   /// `values` is [total, ...]. `offsets` is int64 [rows + 1] and climbs from 0 to `total`.
   ragged_tensor(shared_tensor values, shared_tensor offsets)
       : values_(std::move(values)), offsets_(std::move(offsets)) {
+    if (offsets_.numel() == 0 && values_.size(0) == 0) return;  // the parts of a default one
     if (offsets_.dtype() != dtype::int64 || offsets_.rank() != 1 || offsets_.numel() == 0 ||
         !offsets_.is_contiguous()) {
       detail::fail("a ragged tensor's offsets must be contiguous int64 [rows + 1], not ",

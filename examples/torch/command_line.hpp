@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+#include <vector>
+
+namespace example {
+
+/// A mistake in the arguments.
+class usage_error : public std::runtime_error {
+ public:
+  explicit usage_error(const std::string& what) : std::runtime_error(what + "; see --help") {}
+};
+
+/// Hands out `--flag`, `--name value` and `--name=value` arguments, each at most once.
+class command_line {
+ public:
+  command_line(int argc, const char* const* argv) : words_(argv + 1, argv + argc) {}
+
+  bool flag(const std::string& name) { return std::erase(words_, name) > 0; }
+
+  std::optional<std::string> text(const std::string& name) {
+    auto at = std::ranges::find_if(words_, [&](const std::string& word) {
+      return word == name || word.starts_with(name + '=');
+    });
+    if (at == words_.end()) return std::nullopt;
+    std::string value = at->substr(std::min(name.size() + 1, at->size()));
+    if (*at == name && at + 1 != words_.end() && !at[1].starts_with("--")) {
+      at = words_.erase(at);
+      value = *at;
+    }
+    if (value.empty()) throw usage_error(name + " needs a value");
+    words_.erase(at);
+    return value;
+  }
+
+  std::optional<int> number(const std::string& name, int least = 1) {
+    const std::optional<std::string> digits = text(name);
+    if (!digits) return std::nullopt;
+    int value = 0;
+    const char* const end = digits->data() + digits->size();
+    const auto parsed = std::from_chars(digits->data(), end, value);
+    if (parsed.ec != std::errc{} || parsed.ptr != end || value < least) {
+      throw usage_error(name + " needs a whole number, " + std::to_string(least) +
+                        " or more, not \"" + *digits + '"');
+    }
+    return value;
+  }
+
+  /// Call this last.
+  void reject_the_rest() const {
+    if (!words_.empty()) throw usage_error("\"" + words_.front() + "\" is unknown or repeated");
+  }
+
+ private:
+  std::vector<std::string> words_;
+};
+
+}  // namespace example

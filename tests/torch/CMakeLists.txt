@@ -1,0 +1,12 @@
+if(TARGET drover::torch)
+  drover_add_suite(torch tasks.cpp tensors.cpp LIBRARIES drover::torch)
+  target_compile_definitions(torch_tests
+    PRIVATE "PYTHON_MODEL_SCRIPT=\"${CMAKE_CURRENT_SOURCE_DIR}/python_model.py\"")
+endif()
+
+if(TARGET example_lstm)
+  drover_add_suite(lstm_example lstm_example.cpp)
+  target_compile_definitions(lstm_example_tests
+    PRIVATE "LSTM_PROGRAM=\"$<TARGET_FILE:example_lstm>\"")
+  add_dependencies(lstm_example_tests example_lstm)
+endif()
