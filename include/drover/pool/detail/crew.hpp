@@ -79,7 +79,7 @@ class crew {
         [this](const protocol::from_server& message) {
           std::visit([this](const auto& news) { hear(news); }, message);
         },
-        [this](const std::string& /*problem*/) { mail_.post([this] { lose_server(); }); });
+        [this](const std::string& /*problem*/) { give_up_server(); });
   }
 
   /// Any failure is reported later, through `ended`.
@@ -182,7 +182,7 @@ class crew {
     worker.deadline.reset();
     worker.killed = true;
     if (!server_) return;
-    if (!server_->listening()) return mail_.post([this] { lose_server(); });
+    if (!server_->listening()) return give_up_server();
     server_->link().queue(protocol::kill{worker.id});
     server_->link().flush();
   }
@@ -204,9 +204,16 @@ class crew {
                        .exit_code = signalled ? 0 : WEXITSTATUS(news.status)});
   }
 
+  /// Not at once, since the server's own callback may be running; and not its successor.
+  void give_up_server() {
+    mail_.post([this, which = servers_lost_] {
+      if (server_ && which == servers_lost_) lose_server();
+    });
+  }
+
   /// Workers die with their server.
   void lose_server() {
-    if (!server_) return;
+    ++servers_lost_;
     const bool was_ready = server_->listening();
     const std::string fate = server_->end();
     failure_record cause{.kind = failure::signal,
@@ -267,6 +274,7 @@ class crew {
   const pool_config* config_;
   run_clock* clock_;
   listener* events_;
+  std::uint64_t servers_lost_ = 0;
   std::map<worker_id, crew_member> members_;
   std::optional<server_process> server_;  // after the members, so that they die before their loans
 };

@@ -81,7 +81,7 @@ class inline_engine final : public engine {
       }
       running_ = next->spec().id;
       current_task().inline_stop_ticket = 0;
-      outcome result;
+      task_outcome result;
       std::uint64_t attempt = 0;
       do {
         lock.unlock();
@@ -97,13 +97,13 @@ class inline_engine final : public engine {
     state_.reset();
   }
 
-  outcome run(task& current, std::uint64_t number) {
+  task_outcome run(task& current, std::uint64_t number) {
     const task_spec& spec = current.spec();
     current.edit_attempts([](std::vector<attempt>& list) {
       list.push_back({.pid = ::getpid(), .started = std::chrono::system_clock::now()});
     });
     if (config_->options.fresh_workers) state_.reset();
-    outcome result;
+    task_outcome result;
     if (config_->setup && !state_)
       result = invoke(*config_->setup, 0, 1, derive_seed(config_->options.seed, 0));
     auto* failed = std::get_if<pending_failure>(&result);
@@ -120,7 +120,7 @@ class inline_engine final : public engine {
     return result;
   }
 
-  outcome invoke(const call& work, task_id id, std::uint64_t number, std::uint64_t seed) {
+  task_outcome invoke(const call& work, task_id id, std::uint64_t number, std::uint64_t seed) {
     task_context& context = current_task();
     context.stop_ticket = &context.inline_stop_ticket;
     context.ticket = id != 0 ? id : UINT64_MAX;

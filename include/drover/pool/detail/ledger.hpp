@@ -76,6 +76,9 @@ class ledger {
     }
     places_[place].foreign = used;
     if (population(place) == 0) places_[place].foreign_when_empty = used;
+    for (auto& [who, e] : entries_) {
+      if (e.place == place) e.best_room = std::max(e.best_room, room(place));
+    }
   }
 
   // Questions.
@@ -90,12 +93,21 @@ class ledger {
     return std::max(expected, c.alone ? room(place) : std::min(most, c.floor));
   }
 
-  /// Whether `c` fits now, or would if the workers in `gone` were.
-  [[nodiscard]] bool fits(const claim& c, std::size_t place, const holders& gone) const {
-    for (const auto& [who, e] : entries_) {
-      if (e.place == place && (e.wanted.alone || c.alone) && !gone.contains(who)) return false;
+  /// The same on a worker that exists. What it kept from earlier tasks comes on top of a declared
+  /// need, and is part of a learned one.
+  [[nodiscard]] std::uint64_t need(const claim& c, std::size_t place, holder who) const {
+    const auto known = entries_.find(who);
+    const std::uint64_t kept = known != entries_.end() && c.declared > 0 ? known->second.kept : 0;
+    return std::max(need(c, place), kept > 0 ? c.declared + kept : 0);
+  }
+
+  /// Whether `c` fits now, or would if the workers in `gone` were; on `who`, or on a new worker.
+  [[nodiscard]] bool fits(const claim& c, std::size_t place, const holders& gone,
+                          holder who = 0) const {
+    for (const auto& [other, e] : entries_) {
+      if (e.place == place && (e.wanted.alone || c.alone) && !gone.contains(other)) return false;
     }
-    return could_fit(c, place) && need(c, place) <= free(place, gone);
+    return could_fit(c, place) && need(c, place, who) <= free(place, gone);
   }
 
   /// Whether `c` would fit if all our workers left.
@@ -104,14 +116,18 @@ class ledger {
            (!c.alone || room(place) >= nearly(largest_room()));
   }
 
-  /// True if no place could hold what `c` declares. The share of other programs is only an
-  /// estimate while our workers run, so it counts only as far as it was also seen without them.
-  [[nodiscard]] bool hopeless(const claim& c) const {
-    return c.declared > 0 && std::ranges::none_of(places_, [&](const place_state& p) {
-             return p.usable &&
-                    declared_need(c) <= room(p, std::min(p.foreign, p.foreign_when_empty));
-           });
+  /// A place that might hold what `c` declares. The share of other programs is only an estimate
+  /// while our workers are there, so it counts only as far as it was also seen without them.
+  [[nodiscard]] std::optional<std::size_t> last_hope(const claim& c) const {
+    for (std::size_t place = 0; place < places(); ++place) {
+      const place_state& p = places_[place];
+      if (p.usable && declared_need(c) <= room(p, std::min(p.foreign, p.foreign_when_empty)))
+        return place;
+    }
+    return std::nullopt;
   }
+
+  [[nodiscard]] bool hopeless(const claim& c) const { return c.declared > 0 && !last_hope(c); }
 
   [[nodiscard]] std::uint64_t free(std::size_t place, const holders& gone) const {
     std::uint64_t left = room(place);
@@ -137,7 +153,7 @@ class ledger {
   }
 
   [[nodiscard]] std::uint64_t declared_need(const claim& c) const {
-    return std::min(c.declared, 2 * boundless) + overhead_;
+    return std::min(c.declared, 2 * boundless) + std::max(overhead_, set_up_cost_);
   }
 
   /// The figures of the roomiest place, for an error message.
@@ -155,9 +171,14 @@ class ledger {
 
   /// Replaces what `who` had booked.
   void book(holder who, std::size_t place, const claim& c) {
-    const std::uint64_t bytes = need(c, place);
+    const std::uint64_t bytes = need(c, place, who);
     entry& e = entries_[who];
-    e = {.place = place, .wanted = c, .booked = bytes, .now = e.now};
+    e = {.place = place,
+         .wanted = c,
+         .booked = bytes,
+         .now = e.now,
+         .kept = e.kept,
+         .best_room = room(place)};
     const std::size_t crowd = population(place);
     for (auto& [other, each] : entries_) {
       if (each.place == place) each.crowd = std::max(each.crowd, crowd);
@@ -175,8 +196,15 @@ class ledger {
       if (peaks.size() > remembered_peaks) peaks.pop_front();
     }
     e.booked = held(e);
+    e.kept = e.now.value_or(0);
+
     e.running = false;
     e.wanted.alone = false;
+  }
+
+  /// A new worker is ready. Every other will need what it uses now, a loaded model say.
+  void note_set_up(holder who) {
+    set_up_cost_ = std::max(set_up_cost_, entries_.at(who).now.value_or(0));
   }
 
   void release(holder who) { entries_.erase(who); }
@@ -188,13 +216,16 @@ class ledger {
     claim next = e.wanted;
     if (next.alone) return std::nullopt;
     history_.try_emplace(next.function);
-    const std::uint64_t space = room(e.place);
+    // A neighbour that has just grown looks like another program until it has reported, and that is
+    // exactly when tasks run out. So this goes by the most room seen during the attempt.
+    const std::uint64_t space = e.best_room;
     std::uint64_t sharers = space / std::max<std::uint64_t>(e.booked, 1);
-    if (cap(who) == 0) sharers = std::min<std::uint64_t>(sharers, e.crowd);
+    if (cap(who) == 0 || places_[e.place].total == boundless)
+      sharers = std::min<std::uint64_t>(sharers, e.crowd);
     const std::uint64_t step = sharers > 1 ? nearly(space / ((sharers + 1) / 2))
                                            : std::max(space + (space / 2), 2 * e.booked);
     next.floor = std::max({step, next.floor + (next.floor / 4), padded(e.peak.value_or(0))});
-    next.alone = straight_to_alone || next.floor >= nearly(largest_room());
+    next.alone = straight_to_alone || next.floor >= nearly(std::max(space, largest_room()));
     return next;
   }
 
@@ -215,6 +246,8 @@ class ledger {
     claim wanted{};
     std::uint64_t booked = 0;
     std::optional<std::uint64_t> now{};
+    std::uint64_t kept = 0;  // what it used when it last came to rest
+    std::uint64_t best_room = 0;
     std::optional<std::uint64_t> peak{};
     std::size_t crowd = 0;  // the most workers in its place since it booked
     bool running = false;
@@ -275,6 +308,7 @@ class ledger {
 
   std::size_t workers_;
   std::uint64_t overhead_;
+  std::uint64_t set_up_cost_ = 0;  // what a worker uses before its first task
   bool learn_always_;
   std::vector<place_state> places_;
   std::map<holder, entry> entries_;

@@ -182,9 +182,9 @@ class scheduler {
     return places;
   }
 
-  [[nodiscard]] bool fits(const demand& wants, std::size_t place,
-                          const ledger::holders& gone) const {
-    return gpus_.fits(wants.gpu, place, gone) && host_.fits(wants.host, 0, gone);
+  [[nodiscard]] bool fits(const demand& wants, std::size_t place, const ledger::holders& gone,
+                          id worker = 0) const {
+    return gpus_.fits(wants.gpu, place, gone, worker) && host_.fits(wants.host, 0, gone, worker);
   }
 
   /// Whether `worker` could take the task, its own booking being replaced, if `gone` were gone.
@@ -192,7 +192,7 @@ class scheduler {
     const worker_state& w = workers_.at(worker);
     if (w.used && (wants.gpu.alone || wants.host.alone)) return false;  // it may have leftovers
     gone.insert(worker);
-    return fits(wants, w.place, gone);
+    return fits(wants, w.place, gone, worker);
   }
 
   std::optional<id> find_seat(const demand& wants, std::vector<std::size_t> places, round& r) {
@@ -231,7 +231,10 @@ class scheduler {
     dispensable.insert(spare.begin(), spare.end());
     const bool host_suffices = host_.fits(wants.host, 0, dispensable);
     if (!host_suffices) r.passed_over = look_ahead;  // all places share the host
-    if (places.empty()) return held_back_.push_back(task);
+    if (places.empty() || !host_.could_fit(wants.host, 0)) {
+      held_back_.push_back(task);
+      return vacate_for(wants, spare, r);
+    }
 
     const std::size_t target = *std::ranges::max_element(places, {}, [&](std::size_t p) {
       return std::pair(gpus_.fits(wants.gpu, p, dispensable), gpus_.free(p, dispensable));
@@ -251,9 +254,23 @@ class scheduler {
       });
       if (as_new || reusing) return;
       leaving.insert(worker);
-      worker_leaving(worker);
-      r.actions.emplace_back(retire_worker{worker});
+      retire(worker, r);
     }
+  }
+
+  /// If other programs seem to have taken what a task declares, only an empty place can tell.
+  void vacate_for(const demand& wants, const std::vector<id>& spare, round& r) {
+    const bool host = !host_.could_fit(wants.host, 0);
+    const std::optional<std::size_t> hope = gpus_.last_hope(wants.gpu);
+    const bool gpu = hope && !gpus_.could_fit(wants.gpu, *hope) && r.reserved.insert(*hope).second;
+    for (const id worker : spare) {
+      if (host || (gpu && workers_.at(worker).place == *hope)) retire(worker, r);
+    }
+  }
+
+  void retire(id worker, round& r) {
+    worker_leaving(worker);
+    r.actions.emplace_back(retire_worker{worker});
   }
 
   std::size_t limit_;

@@ -4,8 +4,6 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +14,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
+#include <drover/pool/detail/courier.hpp>
 #include <drover/pool/detail/crew.hpp>
 #include <drover/pool/detail/execute.hpp>
 #include <drover/pool/detail/memory_watch.hpp>
@@ -37,6 +36,7 @@ class supervisor final : crew::listener {
               watch_.make_host_ledger(config.options.workers)),
         tasks_(owner, plan_, config.devices.gpus.size()),
         crew_(io, config, clock_, *this),
+        courier_(config, clock_, plan_, tasks_, crew_),
         timer_(*io) {}
 
   /// The server loads the program while the caller goes on. A failure shows at the first task.
@@ -51,17 +51,16 @@ class supervisor final : crew::listener {
 
   void cancel(task_id id, seconds grace, failure kind = failure::cancelled) {
     if (!tasks_.contains(id)) return;
-    if (plan_.waiting().contains(id))
+    if (plan_.waiting().contains(id)) {
       return tasks_.complete(id, pending_failure{stopped_record(kind)});
-    tasks_.at(id).stopped = tasks_.at(id).stopped.value_or(kind);
+    }
+    task_table::entry& e = tasks_.at(id);
+    e.grace = e.stopped ? std::min(e.grace, grace) : grace;
+    e.stopped = e.stopped.value_or(kind);
     for (auto& [number, worker] : crew_.members()) {
       if (std::ranges::count(worker.runs, id, &crew_member::run::task) == 0) continue;
       recall_unstarted(worker);
-      // Of the runs that it has begun, all but the last have ended.
-      if (worker.runs.empty() || worker.runs.back().task != id) return;
-      worker.process->ask_to_stop(worker.runs.back().ticket);
-      if (worker.runs.size() == 1) crew_.kill_after(worker, grace, stopped_record(kind));
-      if (worker.runs.size() > 1) graces_[id] = grace;
+      if (!worker.runs.empty()) courier_.pass_on_stop(worker);
     }
   }
 
@@ -102,10 +101,9 @@ class supervisor final : crew::listener {
     if (measuring && (stale_ || now - measured_at_ >= run_clock::tick / 2)) measure();
     if (!measuring) stale_ = true;
 
-    bool sent_ahead = false;
     for (auto& [id, worker] : crew_.members()) {
-      if (worker.runs.size() > 1 && now - worker.run_started > patience) {
-        quick_.erase(function_of(worker.runs.front().task));
+      if (worker.runs.size() > 1 && now - worker.run_started > courier::patience) {
+        courier_.note_duration(worker.runs.front().task, now - worker.run_started);
         recall_unstarted(worker);
       }
     }
@@ -114,26 +112,21 @@ class supervisor final : crew::listener {
     } else if (!owner_->stop_requested()) {
       dispatch();
     }
-    for (auto& [id, worker] : crew_.members()) sent_ahead = sent_ahead || worker.runs.size() > 1;
 
-    std::optional<seconds> wake = crew_.enforce_deadlines(now);
-    if (measuring || sent_ahead)
-      wake = std::min(wake.value_or(run_clock::tick), sent_ahead ? patience : run_clock::tick);
-    if (wake) wake_within(std::min(*wake, run_clock::tick), now);
+    if (const auto next = crew_.enforce_deadlines(now))
+      wake_within(std::min(*next, run_clock::tick), now);
+    if (measuring) wake_within(run_clock::tick, now);
+    if (std::ranges::any_of(crew_.members(),
+                            [](const auto& m) { return m.second.runs.size() > 1; })) {
+      wake_within(courier::patience, now);
+    }
   }
 
  private:
-  /// A function counts as quick after a run shorter than this, and then its tasks are sent ahead,
-  /// so that a worker need not wait for the parent between them.
-  static constexpr seconds quick_run{0.0005};
-  static constexpr std::size_t most_ahead = 64;
-  /// Tasks sent ahead are recalled if the one before them runs for this long.
-  static constexpr seconds patience{0.01};
   /// Workers stop being started after 3 failures in a row, or 30 kills from outside.
   static constexpr int start_trouble_limit = 30;
 
   [[nodiscard]] bool has_gpus() const noexcept { return !config_->devices.gpus.empty(); }
-  std::uintptr_t function_of(task_id id) { return tasks_.at(id).wants.gpu.function; }
 
   void wake_within(seconds delay, seconds now) {
     if (wake_at_ && *wake_at_ <= now + delay) return;
@@ -169,7 +162,7 @@ class supervisor final : crew::listener {
       if (const auto* start = std::get_if<scheduler::start_worker>(&action)) {
         crew_.start(start->worker, start->place);
       } else if (const auto* run = std::get_if<scheduler::run_task>(&action)) {
-        send(crew_.members().at(run->worker), run->task);
+        courier_.send(crew_.members().at(run->worker), run->task);
       } else if (const auto* retire = std::get_if<scheduler::retire_worker>(&action)) {
         crew_.dismiss(crew_.members().at(retire->worker));
       } else {
@@ -179,7 +172,7 @@ class supervisor final : crew::listener {
     if (!may_start && !plan_.active()) tasks_.fail_waiting(start_failure_);
     if (plan_.waiting().empty()) start_trouble_ = 0;
     for (auto& [id, worker] : crew_.members()) {
-      send_ahead(worker);
+      courier_.send_ahead(worker);
       if (worker.process) worker.process->link().flush();
     }
   }
@@ -191,79 +184,8 @@ class supervisor final : crew::listener {
     }
   }
 
-  [[nodiscard]] bool is_paused(const task_spec& spec) const {
-    const std::string& wanted = config_->paused_task;
-    return !wanted.empty() && (wanted == spec.options.name || wanted == std::to_string(spec.id));
-  }
-
-  /// Only a task that needs nothing of its own, no booking, log or timer, can follow another.
-  bool can_follow(task_id id) {
-    const task_table::entry& e = tasks_.at(id);
-    const task_spec& spec = e.shared->spec();
-    return quick_.contains(e.wants.gpu.function) && spec.gang == 0 && !spec.options.timeout &&
-           spec.options.log.empty() && !e.stopped && !is_paused(spec) &&
-           !plan_.host().tracks(e.wants.host);
-  }
-
-  void send_ahead(crew_member& worker) {
-    const pool_options& options = config_->options;
-    if (worker.runs.empty() || worker.runs.size() > most_ahead / 2 || worker.killed ||
-        worker.dismissed || has_gpus() || options.fresh_workers ||
-        crew_.members().size() < options.workers || !can_follow(worker.runs.front().task)) {
-      return;
-    }
-    // Leave the other workers their share of what waits.
-    std::size_t count =
-        std::min(most_ahead - worker.runs.size(), plan_.waiting().size() / options.workers);
-    for (; count > 0 && can_follow(plan_.waiting().begin()->first); --count) {
-      const task_id next = plan_.waiting().begin()->first;
-      plan_.withdraw(next);
-      send(worker, next);
-    }
-  }
-
-  void send(crew_member& worker, task_id id) {
-    const task_table::entry& e = tasks_.at(id);
-    const task_spec& spec = e.shared->spec();
-    const std::uint64_t ticket =
-        worker.process->queue_run(spec.work, {.task = id,
-                                              .seed = spec.options.seed.value_or(0),
-                                              .attempt = e.attempts + 1,
-                                              .device_cap = plan_.gpus().cap(worker.id),
-                                              .pause = is_paused(spec)});
-    worker.runs.push_back({.task = id, .ticket = ticket});
-    if (worker.runs.size() > 1) return;
-    worker.process->output().forget();
-    worker.process->output().route(spec.options.log, spec.options.log.empty() || is_paused(spec));
-    begin_first_run(worker);
-    if (spec.options.timeout && !is_paused(spec)) {
-      crew_.kill_after(
-          worker, *spec.options.timeout,
-          {.kind = failure::timeout,
-           .summary = concat("timed out after ", spec.options.timeout->count(), " s")});
-    }
-  }
-
-  void begin_first_run(crew_member& worker) {
-    const task_id id = worker.runs.front().task;
-    worker.run_started = clock_.now();
-    tasks_.begin_attempt(id, worker.pid, worker.place);
-    if (const auto grace = graces_.extract(id)) {
-      crew_.kill_after(worker, grace.mapped(), stopped_record(failure::cancelled));
-    }
-  }
-
-  /// Puts back every run after ticket `started`.
-  void recall_after(crew_member& worker, std::uint64_t started) {
-    while (!worker.runs.empty() && worker.runs.back().ticket > started) {
-      const task_id id = worker.runs.back().task;
-      worker.runs.pop_back();
-      tasks_.recall(id, worker.runs.empty());
-    }
-  }
-
   void recall_unstarted(crew_member& worker) {
-    recall_after(worker, worker.process->revoke_unstarted());
+    courier_.recall_after(worker, worker.process->revoke_unstarted());
     if (worker.runs.empty()) rest(worker, false, true);
   }
 
@@ -289,11 +211,7 @@ class supervisor final : crew::listener {
     if (has_gpus() || watching_host_) measure();
     const task_id id = worker.runs.front().task;
     worker.runs.pop_front();
-    if (report.seconds_taken < quick_run.count()) {
-      quick_.insert(function_of(id));
-    } else {
-      quick_.erase(function_of(id));
-    }
+    courier_.note_duration(id, seconds(report.seconds_taken));
 
     const fault cause = report.failure ? report.failure->cause : fault::none;
     if (report.failure) {
@@ -305,7 +223,7 @@ class supervisor final : crew::listener {
     } else {
       tasks_.succeed(id, worker.place, std::move(result));
     }
-    if (!worker.runs.empty()) return begin_first_run(worker);
+    if (!worker.runs.empty()) return courier_.begin_first_run(worker);
     const bool sound = cause == fault::none || cause == fault::host_memory;
     rest(worker, !report.failure, sound && !report.terminated && !config_->options.fresh_workers);
   }
@@ -315,6 +233,9 @@ class supervisor final : crew::listener {
     if (!report.failure) {
       if (--worker.steps_to_ready > 0) return;
       start_trouble_ = 0;
+      if (has_gpus() || watching_host_) measure();
+      plan_.gpus().note_set_up(worker.id);
+      plan_.host().note_set_up(worker.id);
       return rest(worker, false, !report.terminated);
     }
     failure_record record = record_of(*report.failure);
@@ -344,7 +265,8 @@ class supervisor final : crew::listener {
   void ended(crew_member& worker, std::uint64_t started, pending_failure cause) override {
     const bool host_killed =
         cause.record.signal == SIGKILL && !worker.killed && watch_.claim_oom_kill();
-    recall_after(worker, started);
+    courier_.recall_after(worker,
+                          worker.runs.empty() ? 0 : std::min(started, worker.runs.front().ticket));
     if (!worker.runs.empty()) {
       if (host_killed) {
         watching_host_ = true;
@@ -371,6 +293,7 @@ class supervisor final : crew::listener {
   scheduler plan_;
   task_table tasks_;
   crew crew_;
+  courier courier_;
   boost::asio::steady_timer timer_;
   std::optional<seconds> wake_at_;
   seconds last_step_{};
@@ -378,8 +301,6 @@ class supervisor final : crew::listener {
   bool stale_ = true;
   bool watching_host_ = false;
   std::optional<failure> stopped_;
-  std::set<std::uintptr_t> quick_;
-  std::map<task_id, seconds> graces_;  // of cancelled tasks whose predecessors are yet to report
   int start_trouble_ = 0;
   pending_failure start_failure_;
 };

@@ -53,7 +53,7 @@ struct pending_failure {
   std::vector<stack_frame> frames{};
 };
 
-using outcome = std::variant<parcel, pending_failure>;
+using task_outcome = std::variant<parcel, pending_failure>;
 
 /// What is fixed when a task is submitted. Every option has been given its value.
 struct task_spec {
@@ -73,7 +73,7 @@ class task {
   [[nodiscard]] const task_spec& spec() const noexcept { return spec_; }
 
   /// For the engine, exactly once.
-  void complete(engine& runner, outcome result) {
+  void complete(engine& runner, task_outcome result) {
     spec_.work.arguments = {};
     std::unique_lock lock(mutex_);
     if (auto* failed = std::get_if<pending_failure>(&result)) {
@@ -146,7 +146,7 @@ class task {
   std::weak_ptr<engine> runner_;
   mutable std::mutex mutex_;
   mutable std::condition_variable completed_;
-  std::optional<outcome> outcome_;
+  std::optional<task_outcome> outcome_;
   std::vector<attempt> attempts_;
   std::vector<std::function<void()>> observers_;
 };

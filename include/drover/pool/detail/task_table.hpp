@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -29,6 +30,7 @@ class task_table {
     seconds held_back{};
     /// Set once it has been told to stop; any failure from then on is put down to that.
     std::optional<failure> stopped{};
+    seconds grace{};
   };
 
   task_table(engine& owner, scheduler& plan, std::size_t gpus)
@@ -77,6 +79,11 @@ class task_table {
   void succeed(task_id id, std::size_t place, parcel result) {
     end_attempt(id, std::nullopt);
     if (has_gpus_) health_.succeeded(place);
+    for (const std::size_t failed_on : at(id).wants.avoid) {
+      if (health_.set_aside(failed_on) && announced_.insert(failed_on).second) {
+        notice("GPU ", failed_on, " keeps failing tasks that succeed elsewhere, and is set aside");
+      }
+    }
     complete(id, std::move(result));
   }
 
@@ -134,7 +141,7 @@ class task_table {
     while (!empty()) complete(entries_.begin()->first, failed);
   }
 
-  void complete(task_id id, outcome result) {
+  void complete(task_id id, task_outcome result) {
     plan_->withdraw(id);
     entries_.extract(id).mapped().shared->complete(*owner_, std::move(result));
   }
@@ -163,9 +170,6 @@ class task_table {
   bool blame_device(std::size_t place, std::set<std::size_t>& tried) {
     const bool retry = health_.failed(place, tried);
     for (std::size_t p = 0; p < plan_->gpus().places(); ++p) {
-      if (health_.set_aside(p) && plan_->gpus().usable(p)) {
-        notice("GPU ", p, " keeps failing and is set aside; its tasks move to the others");
-      }
       plan_->gpus().set_usable(p, !health_.set_aside(p));
     }
     return retry;
@@ -174,6 +178,7 @@ class task_table {
   engine* owner_;
   scheduler* plan_;
   device_health health_;
+  std::set<std::size_t> announced_;
   bool has_gpus_;
   std::unordered_map<task_id, entry> entries_;
 };

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <set>
+#include <string>
+
+#include <drover/pool/detail/crew.hpp>
+#include <drover/pool/detail/scheduler.hpp>
+#include <drover/pool/detail/task_table.hpp>
+
+namespace drover::detail {
+
+/// Hands tasks to workers, and takes back those that were not begun.
+///
+/// When a function proves quick, its tasks are sent ahead, so that a worker need not wait for the
+/// parent between them. Each still has its own message and outcome.
+class courier {
+ public:
+  /// Tasks sent ahead are recalled if the one before them runs for this long.
+  static constexpr seconds patience{0.01};
+
+  courier(const pool_config& config, run_clock& clock, scheduler& plan, task_table& tasks,
+          crew& workers)
+      : config_(&config), clock_(&clock), plan_(&plan), tasks_(&tasks), crew_(&workers) {}
+
+  void send(crew_member& worker, task_id id) {
+    const task_table::entry& e = tasks_->at(id);
+    const task_spec& spec = e.shared->spec();
+    const std::uint64_t ticket =
+        worker.process->queue_run(spec.work, {.task = id,
+                                              .seed = spec.options.seed.value_or(0),
+                                              .attempt = e.attempts + 1,
+                                              .device_cap = plan_->gpus().cap(worker.id),
+                                              .pause = is_paused(spec)});
+    worker.runs.push_back({.task = id, .ticket = ticket});
+    if (worker.runs.size() > 1) return;
+    worker.process->output().forget();
+    worker.process->output().route(spec.options.log, spec.options.log.empty() || is_paused(spec));
+    begin_first_run(worker);
+    if (spec.options.timeout && !is_paused(spec)) {
+      crew_->kill_after(
+          worker, *spec.options.timeout,
+          {.kind = failure::timeout,
+           .summary = concat("timed out after ", spec.options.timeout->count(), " s")});
+    }
+  }
+
+  void send_ahead(crew_member& worker) {
+    const pool_options& options = config_->options;
+    if (worker.runs.empty() || worker.runs.size() > most_ahead / 2 || worker.killed ||
+        !config_->devices.gpus.empty() || options.fresh_workers ||
+        crew_->members().size() < options.workers || !can_follow(worker.runs.back().task)) {
+      return;
+    }
+    // Leave the other workers their share of what waits.
+    std::size_t count =
+        std::min(most_ahead - worker.runs.size(), plan_->waiting().size() / options.workers);
+    for (; count > 0 && can_follow(plan_->waiting().begin()->first); --count) {
+      const task_id next = plan_->waiting().begin()->first;
+      plan_->withdraw(next);
+      send(worker, next);
+    }
+  }
+
+  /// Starts the clock for the run that has come to the front.
+  void begin_first_run(crew_member& worker) {
+    worker.run_started = clock_->now();
+    tasks_->begin_attempt(worker.runs.front().task, worker.pid, worker.place);
+    pass_on_stop(worker);
+  }
+
+  /// If the run at the front has been stopped, tells the worker and starts its grace.
+  void pass_on_stop(crew_member& worker) {
+    const crew_member::run first = worker.runs.front();
+    const task_table::entry& e = tasks_->at(first.task);
+    if (!e.stopped) return;
+    worker.process->ask_to_stop(first.ticket);
+    // A run with another behind it has ended already, and its result is on the way.
+    if (worker.runs.size() == 1) crew_->kill_after(worker, e.grace, stopped_record(*e.stopped));
+  }
+
+  /// Puts back every run after ticket `started`.
+  void recall_after(crew_member& worker, std::uint64_t started) {
+    while (!worker.runs.empty() && worker.runs.back().ticket > started) {
+      const task_id id = worker.runs.back().task;
+      worker.runs.pop_back();
+      tasks_->recall(id, worker.runs.empty());
+    }
+  }
+
+  void note_duration(task_id id, seconds taken) {
+    const std::uintptr_t function = tasks_->at(id).wants.gpu.function;
+    if (taken < quick_run) {
+      quick_.insert(function);
+    } else {
+      quick_.erase(function);
+    }
+  }
+
+ private:
+  static constexpr seconds quick_run{0.0005};
+  static constexpr std::size_t most_ahead = 64;
+
+  [[nodiscard]] bool is_paused(const task_spec& spec) const {
+    const std::string& wanted = config_->paused_task;
+    return !wanted.empty() && (wanted == spec.options.name || wanted == std::to_string(spec.id));
+  }
+
+  /// Only tasks that need nothing of their own, no booking, log or timer, go one behind another.
+  bool can_follow(task_id id) {
+    const task_table::entry& e = tasks_->at(id);
+    const task_spec& spec = e.shared->spec();
+    return quick_.contains(e.wants.gpu.function) && spec.gang == 0 && !spec.options.timeout &&
+           spec.options.log.empty() && !e.stopped && !is_paused(spec) &&
+           !plan_->host().tracks(e.wants.host);
+  }
+
+  const pool_config* config_;
+  run_clock* clock_;
+  scheduler* plan_;
+  task_table* tasks_;
+  crew* crew_;
+  std::set<std::uintptr_t> quick_;
+};
+
+}  // namespace drover::detail
