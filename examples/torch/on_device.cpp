@@ -44,7 +44,7 @@ float streamed(const torch::Tensor& x, const torch::Tensor& y) {
   drover::prefetch_queue batches{drover::rows(drover::as_ref(x), drover::as_ref(y)),
                                  {.batch_size = batch_size, .shuffle = true}};
   for (int epoch = 0; epoch != epochs; ++epoch) {
-    for (auto [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
+    for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
       model.step(inputs, targets);
     }
   }

@@ -1,7 +1,11 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
+#include <fstream>
 #include <iterator>
 #include <latch>
 #include <limits>
@@ -51,6 +55,24 @@ struct tally {
     for (std::int64_t seen = read; seen < wanted; seen = read) read.wait(seen);
   }
 };
+
+enum class side { consumer, producers };
+
+/// Returns once the kernel has steadily shown these states, a letter for each of one side's
+/// threads. If it never does, the watchdog fails the test.
+void await_states(side whose, const std::string& wanted) {
+  for (int in_a_row = 0; in_a_row != 20; std::this_thread::yield()) {
+    std::string states;
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      pid_t id = 0;
+      std::string name;
+      std::string state;
+      std::ifstream(task.path() / "stat") >> id >> name >> state;
+      if (whose == side::consumer ? id == ::getpid() : name == "(drover-prefetch)") states += state;
+    }
+    in_a_row = states == wanted ? in_a_row + 1 : 0;
+  }
+}
 
 }  // namespace
 
@@ -166,7 +188,7 @@ TEST_CASE("a kept view outlives the queue and the data, and is never overwritten
   {
     prefetch_queue queue{drover::rows(counting<std::int64_t>({80, 2})),
                          {.batch_size = 2, .threads = GENERATE(0, 2), .depth = 2}};
-    for (auto [values] : queue.epoch(0)) kept.push_back(values[1].slice(0, 1, 2));
+    for (const auto& [values] : queue.epoch(0)) kept.push_back(values[1].slice(0, 1, 2));
     CHECK(queue.stats().extra_batches >= 34);
   }
   REQUIRE(kept.size() == 40);
@@ -177,7 +199,8 @@ TEST_CASE("a loop that keeps only its previous batch stays inside the ring") {
   prefetch_queue queue{numbers{500}, {.batch_size = 1, .threads = 3, .depth = 4}};
   drover::batch_tensor previous;
   for (int pass = 0; pass != 20; ++pass) {
-    for (auto [values] : queue.epoch(pass) | std::views::take(1 + 25 * pass)) previous = values;
+    for (const auto& [values] : queue.epoch(pass) | std::views::take(1 + 25 * pass))
+      previous = values;
   }
   CHECK(queue.stats().extra_batches == 0);
 }
@@ -185,7 +208,7 @@ TEST_CASE("a loop that keeps only its previous batch stays inside the ring") {
 TEST_CASE("writing to a batch leaves the data alone") {
   const auto data = counting<std::int64_t>({12});
   prefetch_queue queue{drover::rows(data), {.batch_size = 12}};
-  for (auto [values] : queue.epoch(0)) std::ranges::fill(values.values<std::int64_t>(), -1);
+  for (const auto& [values] : queue.epoch(0)) std::ranges::fill(values.values<std::int64_t>(), -1);
   CHECK(column<std::int64_t>(queue.epoch(1)) == count_up(0, 12));
 }
 
@@ -227,7 +250,8 @@ TEST_CASE("a batch of an abandoned pass never turns up in the next") {
   static_cast<void>(fresh.begin());
   released.count_down();
   CHECK_THROWS_WITH(*stale, ContainsSubstring("its own queue"));
-  CHECK(column<std::int64_t>(std::move(fresh)) == count_up(0, 40));
+  const indices seen = column<std::int64_t>(std::move(fresh));
+  CHECK(seen == count_up(0, 40));
 }
 
 TEST_CASE("a source's exception arrives in its turn, names the sample and holds the original") {
@@ -292,17 +316,34 @@ TEST_CASE("the consumer and its producers together fit a worker's share") {
   CHECK(producers(64) == 4);
 }
 
+TEST_CASE("producers sleep while the ring is full and between epochs, and end with the queue") {
+  {
+    prefetch_queue queue{numbers{100}, {.batch_size = 1, .threads = 3, .depth = 4}};
+    auto batches = queue.epoch(0);
+    static_cast<void>(batches.begin());
+    await_states(side::producers, "SSS");
+    const indices seen = column<std::int64_t>(std::move(batches));
+    CHECK(seen == count_up(0, 100));
+    await_states(side::producers, "SSS");
+  }
+  await_states(side::producers, "");
+}
+
 TEST_CASE("each side's wait is counted, for the queue and for the process") {
   using namespace std::chrono_literals;
   const auto& process = drover::detail::process_wide<drover::detail::data_waits>();
   const std::int64_t consumer_before = process.consumer_nanoseconds;
   const std::int64_t producer_before = process.producer_nanoseconds;
 
-  // At depth 1 the two sides take turns, so over many batches each waits for the other.
-  prefetch_queue queue{numbers{2000}, {.batch_size = 1, .threads = 1, .depth = 1}};
-  static_cast<void>(contents(queue.epoch(0)));
+  const numbers source{3, [](std::int64_t index) {
+                         if (index == 2) await_states(side::consumer, "S");
+                       }};
+  prefetch_queue queue{source, {.batch_size = 1, .threads = 1, .depth = 1}};
+  for (const auto& batch : queue.epoch(0)) {
+    if (batch.samples()[0] == 0) await_states(side::producers, "S");
+  }
   const drover::queue_stats stats = queue.stats();
-  CHECK(stats.batches == 2000);
+  CHECK(stats.batches == 3);
   CHECK(stats.consumer_wait > 0ns);
   CHECK(stats.producer_wait > 0ns);
   CHECK(process.consumer_nanoseconds - consumer_before == stats.consumer_wait.count());
@@ -311,7 +352,8 @@ TEST_CASE("each side's wait is counted, for the queue and for the process") {
 
 TEST_CASE("a range keeps its queue's threads, and a queue may move") {
   auto batches = prefetch_queue{numbers{9}, {.batch_size = 2, .threads = 1}}.epoch(0);
-  CHECK(column<std::int64_t>(std::move(batches)) == count_up(0, 9));
+  const indices seen = column<std::int64_t>(std::move(batches));
+  CHECK(seen == count_up(0, 9));
 
   prefetch_queue first{numbers{9}, {.batch_size = 2, .threads = 1}};
   first.seek({0, 3});

@@ -168,7 +168,7 @@ TEST_CASE("ragged rows are padded to their batch's longest, with their lengths")
   CHECK(column<std::int64_t>(queue.epoch(0), 1) == indices{3, 1, 0, 2, 0});
   CHECK(column<std::int64_t>(queue.epoch(0), 2) == count_up(10, 15));
   std::vector<shape> shapes;
-  for (auto [tokens, lengths, labels] : queue.epoch(0)) shapes.push_back(tokens.shape());
+  for (const auto& [tokens, lengths, labels] : queue.epoch(0)) shapes.push_back(tokens.shape());
   CHECK(shapes == std::vector<shape>{{2, 3}, {2, 2}, {1, 0}});
 }
 

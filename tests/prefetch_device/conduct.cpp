@@ -32,7 +32,7 @@ namespace {
 simulator::description slow_copies() { return {.copy_delay = 1ms, .delay_one_in = 1}; }
 
 void read_epoch(rig::framework& gpu, auto& queue, std::int64_t epoch = 0) {
-  for (auto [values] : gpu.receive(queue.epoch(epoch))) gpu.read(values);
+  for (const auto& [values] : gpu.receive(queue.epoch(epoch))) gpu.read(values);
 }
 
 /// What `action` writes to the standard error stream, up to a pipe's capacity.

@@ -50,7 +50,7 @@ std::int64_t damage(std::int64_t batches, std::int64_t width, std::int64_t stall
   prefetch_queue queue{drover::rows(counting<std::int64_t>({batches * 2, width})),
                        {.batch_size = 2, .threads = 2, .depth = 3}};
   drover::generator random(1);
-  for (auto [rows] : gpu.receive(queue.epoch(0))) {
+  for (const auto& [rows] : gpu.receive(queue.epoch(0))) {
     if (random.below(stall_one_in) == 0) gpu.stall(1us * random.below(500));
     if (random.below(stall_one_in * 4) == 0) std::this_thread::sleep_for(1us * random.below(200));
     gpu.read(rows);
@@ -79,7 +79,7 @@ TEST_CASE_METHOD(some_gpu, "the device gets the host's batches, across epochs an
   prefetch_queue twin{numbers{30}, options};
   indices expected;
   for (std::int64_t epoch = 0; epoch != 10; ++epoch) {
-    for (auto [values] : gpu.receive(queue.epoch(epoch)) | std::views::take(epoch)) {
+    for (const auto& [values] : gpu.receive(queue.epoch(epoch)) | std::views::take(epoch)) {
       gpu.stall(100us);
       gpu.read(values);
     }
@@ -97,7 +97,7 @@ TEST_CASE_METHOD(some_gpu, "kept device tensors outlive the queue") {
   std::vector<rig::framework::tensor> kept;
   {
     prefetch_queue queue{numbers{40}, {.batch_size = 2, .threads = 1, .depth = 2}};
-    for (auto [values] : gpu.receive(queue.epoch(0))) kept.push_back(values);
+    for (const auto& [values] : gpu.receive(queue.epoch(0))) kept.push_back(values);
     CHECK(queue.stats().extra_batches == 0);
   }
   for (const auto& values : kept) gpu.read(values);
@@ -111,7 +111,7 @@ TEST_CASE_METHOD(some_gpu, "lengths, and fields that ask to, stay on the host") 
   prefetch_queue queue{
       drover::rows(ragged, count_up(0, 3)), {.batch_size = 2}, drover::keep_on_host{2}};
   indices first_lengths;
-  for (auto [tokens, lengths, labels] : gpu.receive(queue.epoch(0))) {
+  for (const auto& [tokens, lengths, labels] : gpu.receive(queue.epoch(0))) {
     REQUIRE((!tokens.on_host && lengths.on_host && labels.on_host));
     gpu.read(tokens);
     first_lengths.push_back(*static_cast<const std::int64_t*>(lengths.memory.get()));
@@ -127,7 +127,7 @@ TEST_CASE_METHOD(some_gpu, "sending ahead does not bring a producer's exception 
                        }};
   prefetch_queue queue{source, {.batch_size = 1, .threads = 0}};
   const auto train = [&] {
-    for (auto [values] : gpu.receive(queue.epoch(0))) gpu.read(values);
+    for (const auto& [values] : gpu.receive(queue.epoch(0))) gpu.read(values);
   };
   CHECK_THROWS_WITH(train(), "cannot read sample 3: bad row");
   CHECK(gpu.seen() == count_up(0, 3));

@@ -43,7 +43,7 @@ TEST_CASE("one loop trains a model on whatever device there is") {
                          {.batch_size = 16, .shuffle = true}};
   const torch::Tensor weight = torch::zeros({1}, torch::device(device).requires_grad(true));
   for (int epoch = 0; epoch != 5; ++epoch) {
-    for (auto [inputs, targets] : as_torch(batches.epoch(epoch))) {
+    for (const auto& [inputs, targets] : as_torch(batches.epoch(epoch))) {
       torch::mse_loss(inputs * weight, targets).backward();
       weight.data().sub_(0.5 * weight.grad());
       weight.grad().zero_();
@@ -56,7 +56,7 @@ TEST_CASE("one loop trains a model on whatever device there is") {
 TEST_CASE("kept slices outlive the queue, and writing to a batch spares the data") {
   const auto data = counting<std::int64_t>({40, 2});
   std::vector<torch::Tensor> kept;
-  for (auto [rows] : as_torch(
+  for (const auto& [rows] : as_torch(
            prefetch_queue{drover::rows(data), {.batch_size = 2, .threads = 1, .depth = 2}}.epoch(
                0))) {
     kept.push_back(rows.mul_(2).select(1, 0));
@@ -114,7 +114,7 @@ TEST_CASE("batches reach a GPU intact behind slow kernels, on any stream", "[gpu
   for (const c10::Stream stream : {cuda.getDefaultStream(device), cuda.getNewStream(device)}) {
     const c10::StreamGuard guard(stream);
     std::vector<torch::Tensor> copies;
-    for (auto [values] : as_torch(queue.epoch(0))) {
+    for (const auto& [values] : as_torch(queue.epoch(0))) {
       if (copies.size() % 3 == 0) static_cast<void>(load.mm(load));
       copies.push_back(values.clone());
     }

@@ -49,6 +49,7 @@ class batch {
 
 }  // namespace drover
 
+// NOLINTBEGIN(bugprone-std-namespace-modification): structured bindings ask for these
 template <std::size_t Fields, class Tensor>
 struct std::tuple_size<drover::batch<Fields, Tensor>>
     : std::integral_constant<std::size_t, Fields> {};
@@ -57,3 +58,4 @@ template <std::size_t I, std::size_t Fields, class Tensor>
 struct std::tuple_element<I, drover::batch<Fields, Tensor>> {
   using type = Tensor;
 };
+// NOLINTEND(bugprone-std-namespace-modification)

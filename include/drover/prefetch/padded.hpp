@@ -48,7 +48,7 @@ class padded {
                        ": choose a value that the type can hold");
         }
       } else {
-        value.real(static_cast<typename T::value_type>(options.value));
+        value.real(static_cast<decltype(value.real())>(options.value));
       }
       const auto bytes = std::as_bytes(std::span(&value, 1));
       filler_.assign(bytes.begin(), bytes.end());

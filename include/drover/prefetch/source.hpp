@@ -19,8 +19,17 @@
 namespace drover {
 namespace detail {
 
+template <class>
+inline constexpr bool is_field_array = false;
+template <std::size_t N>
+inline constexpr bool is_field_array<std::array<field, N>> = true;
+
+template <class T>
+concept field_array = is_field_array<std::remove_cvref_t<T>>;
+
 template <class Source>
 inline constexpr std::size_t field_count =
+    // NOLINTNEXTLINE(readability-static-accessed-through-instance): it need not be static
     std::tuple_size_v<std::remove_cvref_t<decltype(std::declval<const Source&>().fields())>>;
 
 struct no_state {};
@@ -67,7 +76,7 @@ concept fills = fills_samples<Source, State...> || fills_batches<Source, State..
 template <class Source>
 concept sample_source = std::move_constructible<Source> && requires(const Source& source) {
   { source.size() } -> std::convertible_to<std::int64_t>;
-  { source.fields() } -> std::convertible_to<std::array<field, detail::field_count<Source>>>;
+  { source.fields() } -> detail::field_array;
 } && (detail::fills<Source> || detail::fills<Source, detail::thread_state_of<Source>>);
 
 namespace detail {
