@@ -94,6 +94,7 @@ class feed_client final : public batch_cache {
         absorb(std::span(values.data(), values.nbytes()));
       }
       stream_ = name;
+      tensor_access::owner_of(cache_.storage())->pages().populate();
     } catch (...) {
       // The queue shares nothing, and its loop meets the failure if it reaches that batch.
     }
