@@ -58,7 +58,7 @@ class DroverRecipe(ConanFile):
         self.requires("boost/[>=1.84 <2]")
         self.requires("nlohmann_json/[>=3.11 <4]")
         if self.options.libtorch == "conan":
-            self.requires("libtorch/[>=2.9 <3]")
+            self.requires("libtorch/[>=2.8 <3]")
 
     def validate(self) -> None:
         if self.settings.os != "Linux":

@@ -7,7 +7,7 @@ if(TARGET drover::dependencies)
   return()
 endif()
 
-set(drover_OLDEST_BOOST 1.84)
+set(drover_OLDEST_BOOST 1.84) # the first whose PFR knows the names of fields
 
 find_package(Threads QUIET)
 if(NOT TARGET nlohmann_json::nlohmann_json)

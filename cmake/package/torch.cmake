@@ -6,7 +6,7 @@ if(TARGET drover::torch)
   return()
 endif()
 
-set(drover_OLDEST_TORCH 2.9)
+set(drover_OLDEST_TORCH 2.8) # the first with c10::AcceleratorError
 
 if(NOT TARGET torch)
   find_package(Torch QUIET)

@@ -5,6 +5,7 @@
 #include <torch/torch.h>
 
 #include <drover/drover.hpp>
+#include <drover/sweep.hpp>  // so that every header is in one program
 #include <drover/torch.hpp>
 
 namespace {
