@@ -51,7 +51,7 @@ if(DROVER_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()
 if(DROVER_BUILD_BENCHMARKS)
-  add_subdirectory(benchmarks)
+  add_subdirectory(benchmarks EXCLUDE_FROM_ALL) # built by name, when they are to be run
 endif()
 if(DROVER_BUILD_TESTS)
   enable_testing()
