@@ -111,7 +111,7 @@ TEST_CASE("a file cut at any byte is refused") {
 TEST_CASE("a mutated header is refused, or describes exactly the bytes that follow it") {
   const std::string whole = sound_file(GENERATE(true, false));
   constexpr std::string_view tokens = "0123456789-,:()[]{}'\" <>|fiuFIU";
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): repeatable
   int accepted = 0;
   for (int round = 0; round != 10'000; ++round) {
     std::string bytes = whole;

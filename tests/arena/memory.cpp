@@ -157,17 +157,20 @@ TEST_CASE("tensors outlive their arena, and the last closes its descriptors") {
 }
 
 TEST_CASE("10,000 tensors share one descriptor") {
-  CHECK(support::forked([] {
-          support::lower_limit(RLIMIT_NOFILE, 64);
-          const auto before = support::entries_in("/proc/self/fd");
-          const drover::arena arena;
-          std::vector<drover::shared_tensor> kept;
-          kept.reserve(10'000);
-          for (int i = 0; i != 10'000; ++i) kept.push_back(arena.copy(ints{i}));
-          int intact = 0;
-          for (const auto& tensor : kept) intact += tensor.item<int>() == intact ? 1 : 0;
-          return concat(intact, " in ", support::entries_in("/proc/self/fd") - before);
-        }) == "10000 in 1");
+  const std::string outcome = support::forked([] {
+    support::lower_limit(RLIMIT_NOFILE, 64);
+    const auto before = support::entries_in("/proc/self/fd");
+    const drover::arena arena;
+    std::vector<drover::shared_tensor> kept;
+    kept.reserve(10'000);
+    for (int i = 0; i != 10'000; ++i) kept.push_back(arena.copy(ints{i}));
+    int intact = 0;
+    for (int i = 0; const auto& tensor : kept) {
+      if (tensor.item<int>() == i++) ++intact;
+    }
+    return concat(intact, " in ", support::entries_in("/proc/self/fd") - before);
+  });
+  CHECK(outcome == "10000 in 1");
 }
 
 TEST_CASE("a forked copy of the process cannot free its parent's tensors") {

@@ -47,7 +47,8 @@ void check_format(int fraction_bits, int bias) {
       wrong.push_back(bits);
     }
   }
-  CHECK(wrong == ints{});
+  CAPTURE(wrong);
+  CHECK(wrong.empty());
   CHECK(widen(infinite) == infinity);
   CHECK(narrow(infinity) == infinite);
   CHECK(std::isnan(widen(narrow(std::bit_cast<float>(0x7f800001U)))));
@@ -103,7 +104,7 @@ TEST_CASE("as_strided cannot leave the tensor that it is given") {
 }
 
 TEST_CASE("copying any chain of views gives what indexing it gives") {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): repeatable
   const auto below = [&](std::int64_t n) { return static_cast<std::int64_t>(random()) % n; };
   const auto whole = counting({5, 6, 7});
   for (int round = 0; round != 300; ++round) {

@@ -69,24 +69,25 @@ TEST_CASE("a reservation keeps its progress when signals undo every large piece"
 }
 
 TEST_CASE("a reservation finishes under a 1 ms interval timer") {
-  CHECK(support::forked([] {
-          struct sigaction action{};  // without SA_RESTART
-          action.sa_handler = [](int /*signal*/) { ++ticks; };
-          ::sigaction(SIGUSR1, &action, nullptr);
-          sigevent event{};
-          event.sigev_notify = SIGEV_SIGNAL;
-          event.sigev_signo = SIGUSR1;
-          timer_t timer{};
-          const timespec period{.tv_sec = 0, .tv_nsec = 1'000'000};
-          const itimerspec repeating{.it_interval = period, .it_value = period};
-          ::timer_create(CLOCK_MONOTONIC, &event, &timer);
-          ::timer_settime(timer, 0, &repeating, nullptr);
+  const std::string outcome = support::forked([] {
+    struct sigaction action{};  // without SA_RESTART
+    action.sa_handler = [](int /*signal*/) { ++ticks; };
+    ::sigaction(SIGUSR1, &action, nullptr);
+    sigevent event{};
+    event.sigev_notify = SIGEV_SIGNAL;
+    event.sigev_signo = SIGUSR1;
+    timer_t timer{};
+    const timespec period{.tv_sec = 0, .tv_nsec = 1'000'000};
+    const itimerspec repeating{.it_interval = period, .it_value = period};
+    ::timer_create(CLOCK_MONOTONIC, &event, &timer);
+    ::timer_settime(timer, 0, &repeating, nullptr);
 
-          const unique_fd file = make_memory_file("test", 512 * mib);
-          reserve_pages(file.get(), 0, 512 * mib);
-          ::timer_delete(timer);
-          return concat(resident(file) / mib, " MiB, ", ticks > 0 ? "signalled" : "undisturbed");
-        }) == "512 MiB, signalled");
+    const unique_fd file = make_memory_file("test", 512 * mib);
+    reserve_pages(file.get(), 0, 512 * mib);
+    ::timer_delete(timer);
+    return concat(resident(file) / mib, " MiB, ", ticks > 0 ? "signalled" : "undisturbed");
+  });
+  CHECK(outcome == "512 MiB, signalled");
 }
 
 TEST_CASE("a reservation says how far it got when the kernel runs out") {

@@ -71,8 +71,18 @@ TEST_CASE("the generated series is learned, and the models are ranked") {
   CHECK(drover::arena().load(dir / "best.safetensors", "lstm.weight_ih_l0").size(1) == 3);
 }
 
+TEST_CASE("a run in a named folder can be extended, but not with other options") {
+  const support::scratch dir;
+  CHECK(run(dir, "--models 1 --epochs 1 --dir here").exit_code == 0);
+  const run extended(dir, "--models 2 --epochs 1 --dir here");
+  CHECK_THAT(extended.output, ContainsSubstring("1 finished before"));
+  CHECK(extended.column(5).size() == 2);
+  CHECK_THAT(run(dir, "--models 2 --epochs 2 --dir here").output,
+             ContainsSubstring("holds a different sweep"));
+}
+
 TEST_CASE("integer samples with a constant feature are regressed and classified") {
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): repeatable
   std::vector<std::int16_t> x;
   std::vector<double> y;
   std::vector<std::uint8_t> sorted_labels;

@@ -71,6 +71,7 @@ template <std::ranges::input_range Named = std::initializer_list<detail::named_r
 void save_safetensors(const std::filesystem::path& path, const Named& tensors,
                       const metadata& notes = {}) {
   std::vector<detail::named_ref> refs;
+  if constexpr (std::ranges::sized_range<const Named>) refs.reserve(std::ranges::size(tensors));
   for (const auto& [name, tensor] : tensors) refs.emplace_back(name, tensor);
   detail::write_safetensors(path, std::move(refs), notes);
 }

@@ -38,18 +38,18 @@ inline tensor_dict live_state(const torch::nn::Module& model) {
   return state;
 }
 
-/// One line for each way in which `given` does not suit `wanted`.
-inline std::vector<std::string> state_mismatches(const tensor_dict& wanted,
-                                                 const tensor_dict& given) {
+/// One line for each way in which `state` does not suit `live`.
+inline std::vector<std::string> state_mismatches(const tensor_dict& live,
+                                                 const tensor_dict& state) {
   std::vector<std::string> lines;
-  for (const auto& [name, tensor] : wanted) {
-    const auto found = given.find(name);
-    if (found == given.end() || !found->second.defined()) {
+  for (const auto& [name, tensor] : live) {
+    const auto found = state.find(name);
+    if (found == state.end() || !found->second.defined()) {
       // Python's safetensors keeps only one name of a weight that two layers share.
-      const auto supplies = [&](const auto& other) {
-        return other.first != name && other.second.is_same(tensor) && given.contains(other.first);
+      const auto supplies = [&](const tensor_dict::value_type& other) {
+        return other.first != name && other.second.is_same(tensor) && state.contains(other.first);
       };
-      if (found != given.end() || std::ranges::none_of(wanted, supplies)) {
+      if (found != state.end() || std::ranges::none_of(live, supplies)) {
         lines.push_back(concat(name, " is missing"));
       }
     } else if (found->second.sizes() != tensor.sizes()) {
@@ -57,8 +57,8 @@ inline std::vector<std::string> state_mismatches(const tensor_dict& wanted,
                              ", but the model's is ", shape_text(tensor.sizes().vec())));
     }
   }
-  for (const auto& entry : given) {
-    if (!wanted.contains(entry.first)) lines.push_back(concat(entry.first, " is not in the model"));
+  for (const auto& entry : state) {
+    if (!live.contains(entry.first)) lines.push_back(concat(entry.first, " is not in the model"));
   }
   return lines;
 }

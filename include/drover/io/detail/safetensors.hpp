@@ -24,7 +24,7 @@
 // The header of a safetensors file: a length, then a JSON object with one member for each tensor.
 namespace drover::detail::safetensors {
 
-inline constexpr std::size_t length_bytes = 8;
+inline constexpr std::size_t prefix_size = 8;
 inline constexpr std::size_t max_header_bytes = 100'000'000;  // the format's own limit
 inline constexpr std::size_t max_nesting = 16;
 inline constexpr std::string_view metadata_key = "__metadata__";
@@ -36,9 +36,9 @@ inline constexpr std::array<std::string_view, dtype_count> type_codes{
 
 /// The format has no magic number, so this looks for a plausible length and then an object.
 inline bool matches(std::string_view start) {
-  const std::size_t first = start.find_first_not_of(" \t\r\n", length_bytes);
-  return first != std::string_view::npos && start[first] == '{' &&
-         start[length_bytes - 1] == '\0' && start[length_bytes - 2] == '\0';
+  const std::size_t first = start.find_first_not_of(" \t\r\n", prefix_size);
+  return first != std::string_view::npos && start[first] == '{' && start[prefix_size - 1] == '\0' &&
+         start[prefix_size - 2] == '\0';
 }
 
 /// Builds the index from the JSON parser's events. With no document tree in between, a repeated
@@ -160,21 +160,21 @@ class index_builder {
 
 /// The bytes before the data, going by the file's first eight. Throws `error`.
 inline std::size_t header_size(std::string_view start, std::size_t file_size) {
-  require_bytes(0, length_bytes, start.size(), "the header");
-  const std::size_t length = read_little_endian(start.substr(0, length_bytes));
-  require_bytes(length_bytes, length, file_size, "the header");
+  require_bytes(0, prefix_size, start.size(), "the header");
+  const std::size_t length = read_little_endian(start.substr(0, prefix_size));
+  require_bytes(prefix_size, length, file_size, "the header");
   if (length > max_header_bytes) {
     fail_damaged("its header claims ", exact_bytes(length), ", over the limit of ",
                  max_header_bytes);
   }
-  return length_bytes + length;
+  return prefix_size + length;
 }
 
 /// Reads a header, given at least the first `header_size` bytes of the file. Throws `error`.
 inline file_index parse(std::string_view start, std::size_t file_size) {
   std::size_t next = header_size(start, file_size);
   const std::size_t data = next;
-  const std::string_view text = start.substr(0, data).substr(length_bytes);
+  const std::string_view text = start.substr(0, data).substr(prefix_size);
   index_builder builder;
   nlohmann::json::sax_parse(text.begin(), text.end(), &builder);
   file_index index = builder.take();
@@ -238,12 +238,12 @@ inline std::string make_header(std::span<const stored_tensor> tensors, const met
                    R"(,"data_offsets":[)", begin, ',', offset, "]}");
   }
   text += '}';
-  text.append((64 - ((length_bytes + text.size()) % 64)) % 64, ' ');
+  text.append((64 - ((prefix_size + text.size()) % 64)) % 64, ' ');
   if (text.size() > max_header_bytes) {
     fail("the names and metadata take ", exact_bytes(text.size()), ", over the format's limit of ",
          max_header_bytes, "; save them in several files");
   }
-  return little_endian_bytes(text.size(), length_bytes) + text;
+  return little_endian_bytes(text.size(), prefix_size) + text;
 }
 
 }  // namespace drover::detail::safetensors
