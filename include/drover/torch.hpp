@@ -4,6 +4,7 @@
 // threads, seed it for each task and recognise its out-of-memory errors.
 
 #include <drover/torch/batches.hpp>
+#include <drover/torch/checkpoint.hpp>
 #include <drover/torch/codec.hpp>
 #include <drover/torch/detail/hooks.hpp>
 #include <drover/torch/device.hpp>

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <typeinfo>
 #include <utility>
@@ -87,6 +88,12 @@ class prefetch_queue {
   /// epoch's end that is all of them. Ends a loop in progress. Throws `error` if the epoch has no
   /// such position.
   void seek(queue_position to) { line_->seek(to); }
+
+  /// Calls `action` on the loop's thread each time that it has finished with a batch. What it
+  /// throws leaves the loop. It replaces any earlier action, and may be empty.
+  void between_batches(std::function<void()> action) {
+    line_->between_batches() = std::move(action);
+  }
 
   [[nodiscard]] queue_stats stats() const { return line_->stats(); }
 

@@ -40,7 +40,10 @@ class cursor {
 
   /// Counts the current batch as consumed.
   void hand_over() const { line_->hand_over(plan_, index_); }
-  void advance() noexcept { ++index_; }
+  void advance() {
+    ++index_;
+    if (const auto& action = line_->between_batches()) action();
+  }
 
  private:
   std::shared_ptr<pipeline> line_;

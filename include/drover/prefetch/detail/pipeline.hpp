@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -82,6 +83,9 @@ class pipeline {
     const std::scoped_lock lock(mutex_);
     return stats_;
   }
+
+  /// For the consumer's thread.
+  [[nodiscard]] std::function<void()>& between_batches() noexcept { return between_batches_; }
 
   [[nodiscard]] queue_position position() const {
     const std::scoped_lock lock(mutex_);
@@ -275,6 +279,7 @@ class pipeline {
   recipe::reader own_reader_;
   std::shared_ptr<void> attachment_;
   bool resuming_ = false;
+  std::function<void()> between_batches_;
 
   mutable std::mutex mutex_;
   std::condition_variable room_;     // for producers

@@ -31,19 +31,19 @@ class charts {
     std::vector<std::vector<std::pair<double, double>>> lines(rows());
     std::vector<double> epochs;
     std::vector<double> values;
+    std::vector<double> firsts;
     for (std::size_t row = 0; row != rows(); ++row) {
       for (const point& each : trial(row).points) {
         if (each.metric != metric || !std::isfinite(each.value)) continue;
         lines[row].emplace_back(each.epoch, each.value);
-        // A trial on its way to infinity would flatten all the others.
-        if (row > 0 && known_->goal().diverged(trial(row).points) && !values.empty()) continue;
         values.push_back(each.value);
       }
       if (!lines[row].empty()) {
+        firsts.push_back(lines[row].front().second);
         epochs.insert(epochs.end(), {lines[row].front().first, lines[row].back().first});
       }
     }
-    plot chart(axis::of_numbers(epochs, false, 1), axis::of_numbers(values, true));
+    plot chart(axis::of_numbers(epochs, false, 1), axis::of_metric(values, firsts));
     for (std::size_t row = rows(); row-- > 0;) chart.add_line(lines[row], tag(row), tip(row));
     return chart.figure(metric, "epoch");
   }
@@ -73,7 +73,7 @@ class charts {
     }
     if (distinct.size() < 2 || scored.empty()) return "";
     plot chart(numeric ? axis::of_numbers(xs, true, whole ? 1 : 0) : axis::of_names(names),
-               axis::of_numbers(ys, true));
+               axis::of_metric(ys, ys));
     for (std::size_t i = 0; i != scored.size(); ++i) {
       chart.add_dot(xs[i], ys[i], tag(scored[i]), tip(scored[i]));
     }

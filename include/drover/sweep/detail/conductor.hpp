@@ -88,7 +88,7 @@ class conductor {
     journal_.read_news();
     std::string summary = summarise(known_, options_.dir);
     write_outputs(known_, dir_, summary);
-    display_.say(summary);
+    display_.say(concat(summary, "The report is ", one_line(options_.dir / "report.html"), '\n'));
     return summary;
   }
 

@@ -26,13 +26,13 @@ body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(
 h1 { font-size: 1.6em } h2 { font-size: 1.15em; margin-top: 2em } p { margin: .3em 0 }
 .scroll { max-height: 27em; overflow: auto; border: 1px solid var(--line) }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { padding: .25em .7em; text-align: left; white-space: nowrap; max-width: 22em;
+th, td { padding: .25em .7em; text-align: left; white-space: nowrap; max-width: 15em;
   overflow: hidden; text-overflow: ellipsis; border-bottom: 1px solid var(--line) }
 th { position: sticky; top: 0; background: var(--page); cursor: pointer }
 .n { text-align: right } tr.on { background: var(--line) }
 tr.top td:first-child { box-shadow: inset 5px 0 var(--c) }
-.charts { display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)) }
-figure { margin: 0 } svg { width: 100%; display: block } figcaption, .key { color: var(--soft) }
+.charts { display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)) }
+figure { margin: 0; max-width: 700px } svg { width: 100%; display: block } figcaption, .key { color: var(--soft) }
 text { font-size: 12px; fill: var(--soft) } .x { text-anchor: middle }
 .y { text-anchor: end; dominant-baseline: middle } .grid { stroke: var(--line) }
 .pause { stroke: var(--ink); stroke-dasharray: 3 }

@@ -111,8 +111,7 @@ inline std::string summarise(const history& known, const std::filesystem::path& 
     text += shared ? "Unless other shards are still at work, run" : "Run";
     text += " the same command again to continue.\n";
   }
-  return concat(text, describe_obstacles(known), "The report is ", (dir / "report.html").native(),
-                '\n');
+  return text + describe_obstacles(known);
 }
 
 }  // namespace drover::detail::trials

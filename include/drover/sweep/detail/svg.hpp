@@ -53,6 +53,18 @@ class axis {
     return result;
   }
 
+  /// Leaves out values a thousand times the median of `typical`, since a trial that has exploded
+  /// would flatten all the others. They are drawn at the edge.
+  static axis of_metric(std::vector<double> values, std::vector<double> typical) {
+    std::ranges::sort(typical, {}, [](double value) { return std::abs(value); });
+    const double limit = typical.empty() ? 0 : 1000 * std::abs(typical[(typical.size() - 1) / 2]);
+    const auto cut =
+        std::erase_if(values, [&](double v) { return limit > 0 && std::abs(v) > limit; });
+    axis result = of_numbers(values, true);
+    result.cut_ = cut > 0;
+    return result;
+  }
+
   /// The positions 0, 1, 2 and so on, with these names.
   static axis of_names(const std::vector<std::string>& names) {
     axis result;
@@ -67,10 +79,13 @@ class axis {
   }
 
   [[nodiscard]] double operator()(double value) const {
-    return std::clamp((scaled(value) - low_) / (high_ - low_), 0.0, 1.0);
+    return log_ && value <= 0 ? 0 : std::clamp((scaled(value) - low_) / (high_ - low_), 0.0, 1.0);
   }
   [[nodiscard]] const std::vector<tick>& ticks() const noexcept { return ticks_; }
-  [[nodiscard]] const char* note() const noexcept { return log_ ? " (log scale)" : ""; }
+  [[nodiscard]] std::string note() const {
+    if (cut_) return log_ ? " (log scale, outliers at the edge)" : " (outliers at the edge)";
+    return log_ ? " (log scale)" : "";
+  }
 
  private:
   [[nodiscard]] double scaled(double value) const { return log_ ? std::log10(value) : value; }
@@ -99,6 +114,7 @@ class axis {
   double low_ = 0;
   double high_ = 1;
   bool log_ = false;
+  bool cut_ = false;
   std::vector<tick> ticks_;
 };
 

@@ -1,0 +1,261 @@
+// Real models in real sweeps: exact resume, and files that PyTorch can use.
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <torch/torch.h>
+
+#include <drover/sweep.hpp>
+#include <drover/torch.hpp>
+
+// LibTorch must come first.
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/catch_after_torch.hpp"
+#include "support/forked.hpp"
+#include "support/python.hpp"
+#include "support/scratch.hpp"
+#include "sweep/subject.hpp"
+
+namespace {
+
+namespace fs = std::filesystem;
+namespace trials = drover::detail::trials;
+using Catch::Matchers::ContainsSubstring;
+
+struct config {
+  std::string optimiser;
+};
+
+const std::vector<config> configs{{"sgd"}, {"adam"}, {"adamw"}, {"rmsprop"}};
+constexpr int epochs = 12;
+
+torch::nn::Sequential make_net(std::int64_t width = 8) {
+  using namespace torch::nn;
+  return Sequential(Linear(4, width), BatchNorm1d(width), ReLU(), Dropout(0.3), Linear(width, 1));
+}
+
+std::unique_ptr<torch::optim::Optimizer> make_optimiser(const std::string& name,
+                                                        const std::vector<torch::Tensor>& weights) {
+  using namespace torch::optim;
+  if (name == "sgd") return std::make_unique<SGD>(weights, SGDOptions(0.01).momentum(0.9));
+  if (name == "adam") return std::make_unique<Adam>(weights, AdamOptions(0.01).amsgrad(true));
+  if (name == "adamw") return std::make_unique<AdamW>(weights, AdamWOptions(0.01));
+  return std::make_unique<RMSprop>(weights, RMSpropOptions(0.01).momentum(0.5).centered(true));
+}
+
+struct outcome {
+  drover::tensor_dict weights;
+  std::vector<std::int64_t> samples;  ///< in the order in which they were trained on
+  double last_rate = 0;
+};
+
+/// With STOP_AT set, the worker sends itself SIGTERM twice within epoch 2 and once after epoch 3.
+void maybe_stop(int epoch, std::size_t samples) {
+  const bool now = epoch < 0 ? samples == 192 : samples == 96 + 8 || samples == 96 + 32;
+  if (now && std::getenv("STOP_AT") != nullptr) std::raise(SIGTERM);
+}
+
+outcome train(drover::trial& trial, const config& c, drover::shared_tensor x,
+              drover::shared_tensor index) {
+  torch::nn::Sequential net = make_net();
+  const auto optimiser = make_optimiser(c.optimiser, net->parameters());
+  torch::optim::StepLR schedule(*optimiser, 5, 0.5);
+  drover::prefetch_queue batches{drover::rows(x, index),
+                                 {.batch_size = 8, .shuffle = true, .seed = trial.seed()}};
+  at::Generator noise = at::detail::createCPUGenerator(7);
+  torch::Tensor loss_sum = torch::zeros({});
+  std::vector<std::int64_t> samples;
+  drover::checkpoint state{trial, net, *optimiser, schedule, batches, noise, loss_sum, samples};
+  for (const int epoch : trial.epochs(epochs)) {
+    for (const auto& [inputs, numbers] : drover::as_torch(batches.epoch(epoch))) {
+      const torch::Tensor noisy = inputs + (0.1 * torch::randn(inputs.sizes(), noise));
+      const torch::Tensor loss = torch::mse_loss(net->forward(noisy), inputs.sum(1, true));
+      loss.backward();
+      loss_sum += loss.detach();
+      for (int i = 0; i != 8; ++i) samples.push_back(numbers[i].item<std::int64_t>());
+      if (samples.size() % 16 == 0) {  // gradients accumulate over two batches
+        optimiser->step();
+        optimiser->zero_grad();
+      }
+      maybe_stop(epoch, samples.size());
+    }
+    schedule.step();
+    trial.report("loss", loss_sum.item<double>());
+    loss_sum.zero_();
+    maybe_stop(-1, samples.size());
+    state.save();
+  }
+  return {.weights = drover::state_dict(net),
+          .samples = samples,
+          .last_rate = optimiser->param_groups().front().options().get_lr()};
+}
+
+auto run_sweep(const fs::path& dir) {
+  const drover::arena arena;
+  const torch::Tensor numbers = torch::arange(48);
+  const torch::Tensor waves = torch::arange(48 * 4, torch::kFloat32).sin().view({48, 4});
+  const auto x = arena.copy(drover::as_ref(waves));
+  const auto index = arena.copy(drover::as_ref(numbers));
+  drover::process_pool pool{{.workers = 2, .threads_per_worker = 1, .devices = "cpu"}};
+  return drover::sweep<train>(pool, configs, {.dir = dir, .minimize = "loss", .quiet = true}, x,
+                              index);
+}
+
+using results = drover::sweep_results<config, outcome>;
+
+const results& unbroken() {
+  static const support::scratch dir;
+  static const results all = run_sweep(dir.path());
+  return all;
+}
+
+void require_same(const drover::tensor_dict& a, const drover::tensor_dict& b) {
+  REQUIRE(a.size() == b.size());
+  for (const auto& [name, tensor] : a) REQUIRE(torch::equal(tensor, b.at(name)));
+}
+
+void require_as_unbroken(const results& got) {
+  INFO(got.summary());
+  REQUIRE(got.finished());
+  REQUIRE(got.size() == configs.size());
+  for (std::size_t rank = 0; rank != got.size(); ++rank) {
+    const auto& wanted = unbroken()[rank];
+    REQUIRE(got[rank].config.optimiser == wanted.config.optimiser);
+    REQUIRE(got[rank].value->samples == wanted.value->samples);
+    REQUIRE(got[rank].value->last_rate == 0.01 / 4);
+    REQUIRE(got[rank].metrics == wanted.metrics);
+    require_same(got[rank].value->weights, wanted.value->weights);
+    require_same(drover::read_state_dict(got[rank].best_model),
+                 drover::read_state_dict(wanted.best_model));
+  }
+}
+
+/// A trial with no sweep around it.
+drover::trial lone_trial(const fs::path& folder) {
+  return trials::trial_access::make({.folder = folder, .goal = {.metric = "loss"}}, 1,
+                                    [](const trials::progress_record&) { return true; });
+}
+
+}  // namespace
+
+TEST_CASE("a trial stopped twice in an epoch and once after one equals an unbroken trial") {
+  REQUIRE(unbroken().finished());
+  const support::scratch dir;
+  ::setenv("STOP_AT", "1", 1);
+  const results got = run_sweep(dir.path());
+  ::unsetenv("STOP_AT");
+  require_as_unbroken(got);
+  for (const auto& each : got) CHECK(each.attempts == 4);
+}
+
+TEST_CASE("a sweep of models with dropout that is killed at random ends with the same weights") {
+  const char* const setting = std::getenv("DROVER_TEST_KILLS");
+  drover::generator random(5);
+  std::size_t restarts = 0;
+  for (int left = setting != nullptr ? std::stoi(setting) : 6; left > 0;) {
+    ::alarm(240);  // the watchdog's limit is for each sweep
+    const support::scratch dir;
+    left -= support::finish_despite_kills(dir.path(), left, random);
+    const results got = run_sweep(dir.path());
+    require_as_unbroken(got);
+    CHECK(support::occurrences(support::journal_of(dir.path()), "{\"end\"") == configs.size());
+    for (const auto& each : got) restarts += each.attempts - 1;
+  }
+  CHECK(restarts > 0);
+}
+
+TEST_CASE("the best model is the one at the best report, and PyTorch loads it") {
+  const support::scratch dir;
+  {
+    drover::trial trial = lone_trial(dir.path());
+    torch::nn::Sequential net = make_net();
+    torch::optim::Adam adam(net->parameters());
+    drover::checkpoint state{trial, net, adam};
+    const torch::Tensor x = torch::randn({16, 4});
+    for (const int epoch : trial.epochs(3)) {
+      net->train();
+      net->forward(x).square().mean().backward();
+      adam.step();
+      net->eval();
+      if (epoch == 1)
+        drover::save_state_dict(dir / "run.safetensors", {{"x", x}, {"y", net->forward(x)}});
+      trial.report("loss", epoch == 1 ? 0.5 : 1.0);
+      state.save();
+    }
+  }
+  support::run_python({BEST_MODEL_SCRIPT, dir.path()});
+
+  const torch::nn::Sequential net = make_net();
+  drover::load_state_dict(net, drover::read_state_dict(dir / "python.safetensors"));
+  net.ptr()->eval();
+  const drover::tensor_dict run = drover::read_state_dict(dir / "python_run.safetensors");
+  CHECK(torch::allclose(net.ptr()->forward(run.at("x")), run.at("y"), 1e-4, 1e-5));
+}
+
+TEST_CASE("a checkpoint that does not fit names what is wrong") {
+  const support::scratch dir;
+  const auto open = [&](torch::nn::Sequential net, const std::string& kind) {
+    drover::trial trial = lone_trial(dir.path());
+    const auto optimiser = make_optimiser(kind, net->parameters());
+    drover::checkpoint state{trial, net, *optimiser};
+    state.save();
+    return state.resumed();
+  };
+  CHECK_FALSE(open(make_net(), "adam"));
+  CHECK_THROWS_WITH(open(make_net(9), "adam"), ContainsSubstring("0.weight has shape [8, 4]"));
+  torch::nn::Sequential longer = make_net();
+  longer->push_back(torch::nn::Linear(1, 1));
+  CHECK_THROWS_WITH(open(longer, "adam"), ContainsSubstring("5.weight is missing"));
+  CHECK_THROWS_WITH(open(make_net(), "sgd"), ContainsSubstring("it holds Adam with 6"));
+  CHECK(open(make_net(), "adam"));
+}
+
+TEST_CASE("several models, and whether each is training, are restored") {
+  const support::scratch dir;
+  std::vector<drover::tensor_dict> states;
+  for (const bool first : {true, false}) {
+    drover::trial trial = lone_trial(dir.path());
+    torch::nn::Sequential teacher = make_net(3);
+    const auto student = make_net(5).ptr();
+    if (first) teacher->eval();
+    drover::checkpoint state{trial, teacher, student};
+    state.save();
+    CHECK((!teacher->is_training() && student->is_training()));
+    states.insert(states.end(), {drover::state_dict(teacher), drover::state_dict(*student)});
+  }
+  require_same(states[0], states[2]);
+  require_same(states[1], states[3]);
+}
+
+TEST_CASE("a save that finds no room is a file_error, and the last checkpoint still loads") {
+  const support::scratch dir;
+  torch::Tensor kept = torch::ones({1000});
+  drover::trial trial = lone_trial(dir.path());
+  drover::checkpoint state{trial, kept};
+  state.save();
+  kept.zero_();
+  CHECK(support::forked([&] {
+          support::lower_limit(RLIMIT_FSIZE, 2000);
+          try {
+            state.save();
+          } catch (const drover::file_error& e) {
+            return e.code().message();
+          }
+          return std::string("saved");
+        }) == std::generic_category().message(EFBIG));
+  drover::trial again = lone_trial(dir.path());
+  const drover::checkpoint restored{again, kept};
+  CHECK(kept.sum().item<float>() == 1000);
+}
+
+int main(int argc, char** argv) {
+  drover::init(argc, argv);
+  if (argc == 3 && std::string_view(argv[1]) == "subject")
+    return run_sweep(argv[2]).finished() ? 0 : 1;
+  return Catch::Session().run(argc, argv);
+}
