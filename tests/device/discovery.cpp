@@ -149,7 +149,7 @@ TEST_CASE("a process that has started CUDA asks its own driver for the order") {
 }
 
 TEST_CASE("discovery agrees with the driver on random machines and masks") {
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): repeatable
   for (int round = 0; round < 40; ++round) {
     simulator::description wanted{.cards = std::vector<simulator::card>(1 + random() % 5)};
     for (std::size_t index = 0; index < wanted.cards.size(); ++index) {

@@ -210,7 +210,7 @@ TEST_CASE("simulated memory is shared between processes and freed at death") {
 
 TEST_CASE("the simulated machine survives kills at any moment") {
   const simulator::machine machine;
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): repeatable
   for (int round = 0; round < 60; ++round) {
     {
       const child busy([](auto say) {
