@@ -29,6 +29,9 @@ function(drover_finish_folder)
   get_directory_property(tests TESTS)
   get_directory_property(targets BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
+    if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
+      set_target_properties(${target} PROPERTIES UNITY_BUILD OFF) # whatever the suite prefers
+    endif()
     get_target_property(excluded ${target} EXCLUDE_FROM_ALL)
     if(excluded)
       # It must not compile, so neither a build nor clang-tidy should try.
