@@ -122,6 +122,17 @@ TEST_CASE("queues that differ in anything get their own batches from one feed") 
   check(data.slice(0, 0, 364), {}, 1, gaussian_noise{});  // alike but for the last batch
 }
 
+TEST_CASE("folds that start alike get their own batches from one feed") {
+  const shared_feed feed(drover::arena{}, {.bytes = 1U << 20U});
+  for (const int fold : {1, 2, 3}) {
+    const auto [train, held_out] = drover::k_fold(helpers::numbers{40}, {.folds = 4, .fold = fold});
+    prefetch_queue fed{train, {.batch_size = 5}, feed};
+    prefetch_queue alone{train, {.batch_size = 5}};
+    CHECK(helpers::column<std::int64_t>(fed.epoch(0)) ==
+          helpers::column<std::int64_t>(alone.epoch(0)));
+  }
+}
+
 TEST_CASE("labels keep apart queues that their first batch cannot tell apart") {
   const shared_feed feed(drover::arena{}, {.bytes = 1U << 20U});
   for (const std::int64_t marked : {20, 21}) {

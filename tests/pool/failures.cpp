@@ -46,7 +46,7 @@ int meet(fate end) {
     case fate::aborts:
       std::abort();
     case fate::exits:
-      std::quick_exit(3);
+      std::exit(3);  // NOLINT(concurrency-mt-unsafe)
     case fate::exits_quietly:
       ::_exit(0);
     case fate::overflows:
@@ -120,6 +120,13 @@ TEST_CASE("one task of ten is killed: nine finish and the tenth says why") {
   int finished = 0;
   for (auto& result : results) finished += result.valid() ? result.get() : 0;
   CHECK(finished == 9);
+}
+
+TEST_CASE("a timeout that passes while the arguments are still arriving fails the task") {
+  process_pool pool{{.workers = 1}};
+  const std::string large(std::size_t{32} << 20U, 'x');
+  constexpr auto never = [](const std::string& /*unused*/) { block_forever(); };
+  CHECK(error_of(pool.submit<never>({.timeout = 1us}, large)).kind() == failure::timeout);
 }
 
 TEST_CASE("a timeout kills its task, and the next one runs") {

@@ -195,7 +195,10 @@ TEST_CASE("a second Ctrl-C kills at once") {
   run.expect("started");
   ::kill(-run.pid(), SIGINT);
   run.expect("signal again");
-  ::kill(-run.pid(), SIGINT);
+  await([&] {  // a repeat within a moment counts as the first
+    ::kill(-run.pid(), SIGINT);
+    return !drover::detail::is_running(run.pid());
+  });
   CHECK_THAT(run.finish(), ContainsSubstring("killed by SIGINT") && !ContainsSubstring("finished"));
 }
 

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <set>
 
+#include <boost/asio/bind_executor.hpp>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
 
@@ -97,6 +98,20 @@ TEST_CASE("a coroutine can await results and errors") {
                         [&](const std::exception_ptr&, int value) { sum = value; });
   io.run();
   CHECK(sum == 21);
+}
+
+TEST_CASE("an Asio context may be destroyed while it waits for a task") {
+  process_pool pool{{.workers = 1}};
+  auto endless = pool.submit<block_forever>();
+  auto held = std::make_shared<int>();
+  const std::weak_ptr<int> handler = held;
+  {
+    boost::asio::io_context io;
+    drover::async_wait(endless, boost::asio::bind_executor(io, [own = std::move(held)] {}));
+  }
+  CHECK(handler.expired());
+  endless.cancel();
+  CHECK(error_of(std::move(endless)).kind() == failure::cancelled);
 }
 
 TEST_CASE("threads that submit, or make the pool, may end at once") {

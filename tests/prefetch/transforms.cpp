@@ -121,6 +121,21 @@ TEST_CASE("noise is added to every floating-point type, independently for each f
   }
 }
 
+TEST_CASE("a transform may point one field into another") {
+  const auto next_token = [](drover::field_refs batch, drover::generator& /*random*/) {
+    batch[1] = batch[0].slice(1, 1, 3);
+    batch[0] = batch[0].slice(1, 0, 2);
+  };
+  const auto tokens = counting<float>({2, 3});
+  drover::prefetch_queue batches{rows(tokens, tokens), {.batch_size = 2}, next_token};
+  std::vector<float> seen;
+  for (auto [inputs, targets] : batches.epoch(0)) {
+    std::ranges::copy(inputs.values<float>(), std::back_inserter(seen));
+    std::ranges::copy(targets.values<float>(), std::back_inserter(seen));
+  }
+  CHECK(seen == std::vector<float>{0, 1, 3, 4, 1, 2, 4, 5});
+}
+
 TEST_CASE("a transform that does not suit its field is refused when the queue is made") {
   const auto make = [](const auto& transform) {
     return drover::prefetch_queue{

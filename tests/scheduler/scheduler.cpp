@@ -194,6 +194,20 @@ TEST_CASE("a gang starts whole, each rank on its own GPU, and is not overtaken")
   CHECK(s.place_of.at(s.worker_of.at(2)) != s.place_of.at(s.worker_of.at(3)));
 }
 
+TEST_CASE("a gang that cannot fit together is refused, and later tasks run") {
+  for (const bool own_gpu : {false, true}) {
+    stage s(3, {40 * gib, 16 * gib});
+    for (const id rank : {1U, 2U}) {
+      s.plan.add(rank, {.gpu = {.declared = 30 * gib}, .gang = 1, .own_gpu = own_gpu});
+    }
+    s.plan.add(3, declares(1));
+    s.settle();
+    s.reap();
+    CHECK(s.running() == ids{3});
+    CHECK(s.refused == ids{1, 2});
+  }
+}
+
 TEST_CASE("any mix of tasks ends, within the workers and the memory") {
   for (unsigned seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
@@ -235,6 +249,26 @@ TEST_CASE("any mix of tasks ends, within the workers and the memory") {
     REQUIRE(within_limits);
     REQUIRE(open.size() == s.refused.size());
   }
+}
+
+TEST_CASE("a task for which its own worker's set-up leaves no room is refused in the end") {
+  stage s(1, {10 * gib});
+  s.plan.add(1, declares(8));
+  int starts = 0;
+  while (!s.plan.waiting().empty() && starts < 10) {
+    for (const auto& action : s.plan.plan()) {
+      if (const auto* start = std::get_if<scheduler::start_worker>(&action)) {
+        ++starts;
+        s.plan.gpus().observe(start->worker, {});
+        s.plan.gpus().observe_place(0, 4 * gib);  // memory that is not seen to be the worker's
+        s.plan.worker_idle(start->worker);
+      } else if (const auto* retire = std::get_if<scheduler::retire_worker>(&action)) {
+        s.plan.worker_reaped(retire->worker);
+        s.plan.gpus().observe_place(0, 0);
+      }
+    }
+  }
+  CHECK(starts == 2);
 }
 
 TEST_CASE("a GPU is blamed for device errors only if the task is not") {

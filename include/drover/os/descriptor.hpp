@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <array>
@@ -59,6 +60,11 @@ inline pipe_ends make_pipe() {
 inline bool write_all(int fd, std::string_view bytes) noexcept {
   while (!bytes.empty()) {
     const ssize_t n = uninterrupted([&] { return ::write(fd, bytes.data(), bytes.size()); });
+    if (n < 0 && errno == EAGAIN) {  // another program has made a shared stream non-blocking
+      pollfd room{.fd = fd, .events = POLLOUT, .revents = 0};
+      ::poll(&room, 1, -1);
+      continue;
+    }
     if (n < 0) return false;
     bytes.remove_prefix(static_cast<std::size_t>(n));
   }

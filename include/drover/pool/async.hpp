@@ -8,10 +8,13 @@
 #include <boost/asio/async_result.hpp>
 #include <boost/asio/awaitable.hpp>
 #include <boost/asio/cancellation_type.hpp>
+#include <boost/asio/execution/context.hpp>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/query.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#include <drover/pool/detail/async_waits.hpp>
 #include <drover/pool/future.hpp>
 
 namespace drover {
@@ -29,21 +32,30 @@ auto async_wait(const future<T>& pending, Token&& token) {
       });
     }
     auto work = asio::make_work_guard(handler);
+    auto& waits = asio::use_service<detail::async_waits>(static_cast<asio::execution_context&>(
+        asio::query(work.get_executor(), asio::execution::context)));
     auto state =
         std::make_shared<std::pair<Handler, decltype(work)>>(std::move(handler), std::move(work));
-    task->when_complete([state] {
-      const auto guard = std::move(state->second);
-      asio::post(guard.get_executor(), std::move(state->first));
-    });
+    task->when_complete(waits.hold([held = std::move(state)] {
+      const auto guard = std::move(held->second);
+      asio::post(guard.get_executor(), std::move(held->first));
+    }));
   };
   return asio::async_initiate<Token, void()>(start, token, detail::future_access::task_of(pending));
 }
 
 /// `double loss = co_await drover::async_get(pool.submit<train>(x));`
 template <class T>
-boost::asio::awaitable<T> async_get(future<T> pending) {
+boost::asio::awaitable<T> async_get(future<T>& pending) {
   co_await drover::async_wait(pending, boost::asio::use_awaitable);
   co_return pending.get();
+}
+
+template <class T>
+boost::asio::awaitable<T> async_get(future<T>&& pending) {
+  return [](future<T> own) -> boost::asio::awaitable<T> {
+    co_return co_await drover::async_get(own);
+  }(std::move(pending));
 }
 
 }  // namespace drover

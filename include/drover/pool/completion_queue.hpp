@@ -88,7 +88,7 @@ static_assert(std::input_iterator<completion_queue<int>::iterator>);
 
 /// `for (auto& done : as_completed(pool.map<train>(configs))) use(done.get());`
 template <class T>
-[[nodiscard]] completion_queue<T> as_completed(std::vector<future<T>> futures) {
+[[nodiscard]] completion_queue<T> as_completed(std::vector<future<T>>&& futures) {
   // Those that have ended already go in the order in which they did.
   using moment = std::chrono::system_clock::time_point;
   std::vector<std::pair<moment, std::size_t>> order;
@@ -101,5 +101,8 @@ template <class T>
   for (const auto& [ended, i] : order) queue.push(std::move(futures[i]));
   return queue;
 }
+
+template <class T>
+void as_completed(std::vector<future<T>>&) = delete;  // It takes the futures: std::move them.
 
 }  // namespace drover

@@ -43,6 +43,11 @@ class gang {
         .broadcast(detail::collective_bytes(values));
   }
 
+  template <element T>
+  void broadcast(T& value, std::size_t root = 0) const {
+    broadcast(std::span(&value, 1), root);
+  }
+
   /// Overwrites a contiguous tensor, vector or span with the ranks' values combined in rank order,
   /// so every rank, in every run, gets the same bits. No two ranks may pass the same memory.
   template <std::convertible_to<mutable_tensor_ref> Values>

@@ -45,7 +45,7 @@ struct pool_options {
 struct task_options {
   /// For messages. The default is the function's name.
   std::string name{};
-  /// For each attempt, from when it starts to run. Time spent suspended does not count.
+  /// For each attempt, from when a worker is handed it. Time spent suspended does not count.
   std::optional<seconds> timeout{};
   /// How many more times to run the task after it throws, crashes, exits or times out.
   std::optional<unsigned> retries{};

@@ -88,6 +88,16 @@ std::int64_t size_of_source(const Source& source) {
   return size;
 }
 
+/// Tells apart subsets of one source, whose samples have the same numbers and may start alike.
+template <class Source>
+std::uint64_t selection_of(const Source& source) {
+  if constexpr (requires { source.selection(); }) {
+    return source.selection();
+  } else {
+    return static_cast<std::uint64_t>(size_of_source(source));
+  }
+}
+
 /// Runs `fill`, and adds the samples to what it throws. A lack of memory keeps its type, by which
 /// a pool knows to retry.
 template <class Fill>

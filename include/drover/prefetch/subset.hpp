@@ -64,6 +64,14 @@ class subset {
   [[nodiscard]] std::int64_t size() const noexcept { return size_; }
   [[nodiscard]] auto fields() const { return source_.fields(); }
   [[nodiscard]] std::int64_t overlap() const { return detail::overlap_of(source_); }
+  /// A digest of which samples these are, by which a shared feed tells folds apart.
+  [[nodiscard]] std::uint64_t selection() const {
+    generator digest = generator(detail::selection_of(source_)).fork(first_).fork(size_);
+    if (listed_) {
+      for (const std::int64_t sample : *listed_) digest = digest.fork(sample);
+    }
+    return digest();
+  }
   [[nodiscard]] auto thread_state() const { return detail::make_thread_state(source_); }
 
   void fill_batch(std::span<const std::int64_t> samples, field_refs out, generator& random,

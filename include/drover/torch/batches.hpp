@@ -10,6 +10,10 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/types.h>
 
+#ifdef DROVER_TORCH_CUDA
+#include <c10/cuda/CUDAStream.h>
+#endif
+
 #include <drover/os/error.hpp>
 #include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/batch_range.hpp>
@@ -58,14 +62,14 @@ class torch_cuda_device {
   }
 
   [[nodiscard]] int ordinal() const noexcept { return device_.index(); }
-  [[nodiscard]] CUstream stream() const {
-    return static_cast<CUstream>(current_stream().native_handle());
-  }
+  [[nodiscard]] CUstream stream() const { return c10::cuda::CUDAStream(current_stream()).stream(); }
   [[nodiscard]] tensor allocate(dtype type, const shape& sizes) const {
     return torch::empty(sizes, torch::TensorOptions(device_).dtype(to_scalar_type(type)));
   }
   [[nodiscard]] static void* address(const tensor& allocated) { return allocated.data_ptr(); }
-  [[nodiscard]] static tensor wrap(const batch_tensor& host) { return as_torch(host); }
+  /// A copy, because LibTorch would read the pinned ring late in `to(device,
+  /// /*non_blocking=*/true)`.
+  [[nodiscard]] static tensor wrap(const batch_tensor& host) { return as_torch(host).clone(); }
 
  private:
   torch::Device device_;

@@ -7,6 +7,7 @@
 
 #include <drover/os/this_process.hpp>
 #include <drover/pool/this_task.hpp>
+#include <drover/torch/detail/hooks.hpp>
 
 namespace drover {
 
@@ -16,6 +17,11 @@ namespace drover {
 [[nodiscard]] inline torch::Device torch_device() {
   if (this_task::gpu()) return {torch::kCUDA, 0};
   const bool in_worker = detail::process_wide<detail::cpu_share>().threads != 0;
+  if (const auto& task = detail::current_task(); !in_worker && task.running) {  // DROVER_INLINE
+    const int ordinal = task.inline_gpu;
+    return ordinal < 0 ? torch::kCPU
+                       : torch::Device(torch::kCUDA, static_cast<c10::DeviceIndex>(ordinal));
+  }
   if (in_worker || !at::hasCUDA()) return torch::kCPU;
   return c10::impl::VirtualGuardImpl(torch::kCUDA).getDevice();
 }

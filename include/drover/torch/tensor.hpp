@@ -10,6 +10,7 @@
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/arena/writable_tensor.hpp>
 #include <drover/os/error.hpp>
+#include <drover/torch/detail/hooks.hpp>
 #include <drover/torch/dtype.hpp>
 
 namespace drover {

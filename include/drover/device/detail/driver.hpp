@@ -6,23 +6,13 @@
 
 #include <cuda.h>
 
+#include <drover/device/detail/cuda_error.hpp>
 #include <drover/device/detail/shared_library.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/text.hpp>
 #include <drover/os/this_process.hpp>
 
 namespace drover::detail {
-
-/// A call to the CUDA driver failed.
-class DROVER_VISIBLE cuda_error : public error {
- public:
-  cuda_error(CUresult code, const std::string& message) : error(message), code_(code) {}
-
-  [[nodiscard]] CUresult code() const noexcept { return code_; }
-
- private:
-  CUresult code_;
-};
 
 /// "<call> failed with CUDA_ERROR_<NAME> (<code>)", with the remedy where one is known.
 inline std::string describe_failure(const char* call, CUresult code) {

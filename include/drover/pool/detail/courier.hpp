@@ -51,7 +51,8 @@ class courier {
     const pool_options& options = config_->options;
     if (worker.runs.empty() || worker.runs.size() > most_ahead / 2 || worker.killed ||
         !config_->devices.gpus.empty() || options.fresh_workers ||
-        crew_->members().size() < options.workers || !can_follow(worker.runs.back().task)) {
+        crew_->members().size() < options.workers || !can_follow(worker.runs.back().task) ||
+        clock_->now() - worker.run_started > patience) {
       return;
     }
     // Leave the other workers their share of what waits.

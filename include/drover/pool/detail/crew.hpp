@@ -35,6 +35,7 @@ struct crew_member {
   worker_id id = 0;
   std::size_t place = 0;
   pid_t pid = 0;
+  std::uint64_t oom_kills_before = 0;  ///< the kernel's count when it started
   std::unique_ptr<worker_process> process{};
   /// How many start-up messages it has yet to answer.
   int steps_to_ready = 1;

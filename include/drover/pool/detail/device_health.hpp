@@ -21,7 +21,8 @@ class device_health {
   /// A task that had already failed on `tried` has failed on `device`, which is added to it.
   /// Returns whether another device deserves a try.
   bool failed(std::size_t device, std::set<std::size_t>& tried) {
-    const bool good_witness = !tried.empty() && devices_[device].proven;
+    // It comes back to a device only if it fits on no other.
+    const bool good_witness = tried.contains(device) || (!tried.empty() && devices_[device].proven);
     bool elsewhere = false;
     for (std::size_t d = 0; d < devices_.size(); ++d) {
       elsewhere = elsewhere || (d != device && !tried.contains(d) && !set_aside(d));

@@ -12,6 +12,7 @@
 #include <string>
 #include <typeinfo>
 
+#include <drover/device/detail/cuda_error.hpp>
 #include <drover/pool/detail/framework.hpp>
 #include <drover/pool/detail/protocol.hpp>
 #include <drover/pool/task_error.hpp>
@@ -37,6 +38,10 @@ inline protocol::thrown describe_current_exception() {
   } catch (const std::exception& e) {
     result.message = e.what();
     if (framework().classify != nullptr) result.cause = framework().classify(e);
+    if (const auto* own = dynamic_cast<const cuda_error*>(&e);
+        own != nullptr && result.cause == fault::none) {
+      result.cause = own->is_out_of_memory() ? fault::device_memory : fault::device;
+    }
     if (dynamic_cast<const std::bad_alloc*>(&e) != nullptr ||
         dynamic_cast<const out_of_memory*>(&e) != nullptr) {
       result.cause = fault::host_memory;

@@ -124,6 +124,8 @@ class inline_engine final : public engine {
     task_context& context = current_task();
     context.stop_ticket = &context.inline_stop_ticket;
     context.ticket = id != 0 ? id : UINT64_MAX;
+    const auto& gpus = config_->devices.positions;
+    context.inline_gpu = gpus.empty() ? -1 : static_cast<int>(gpus.front());
     context.id = id;
     context.attempt = number;
     context.seed = seed;

@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <memory>
 #include <mutex>
@@ -44,7 +45,14 @@ class DROVER_VISIBLE interrupts {
   static void handle(int signal) {
     interrupts& self = process_wide<interrupts>();
     const int saved = errno;
-    if (::getpid() != self.owner_ || self.signal_.exchange(signal) != 0) die_of(signal);
+    const auto now = std::chrono::steady_clock::now().time_since_epoch();
+    if (::getpid() != self.owner_) die_of(signal);
+    if (self.signal_ == 0) {
+      self.first_at_ = now;
+      self.signal_ = signal;
+    }
+    // `timeout` and its like signal both a process and its group, which is one request.
+    if (now - self.first_at_.load() > std::chrono::milliseconds(200)) die_of(signal);
     ::eventfd_write(self.event_fd_, 1);
     errno = saved;
   }
@@ -88,6 +96,7 @@ class DROVER_VISIBLE interrupts {
   std::atomic<pid_t> owner_{0};
   std::atomic<int> event_fd_{-1};
   std::atomic<int> signal_{0};
+  std::atomic<std::chrono::steady_clock::duration> first_at_{};
 };
 
 }  // namespace drover::detail

@@ -21,6 +21,7 @@ struct claim {
   std::uint64_t declared = 0;
   std::uint64_t floor = 0;  ///< raised each time it runs out
   bool alone = false;
+  std::uint64_t together = 1;  ///< how many like it must fit in one place at once
 };
 
 struct memory_use {
@@ -88,8 +89,9 @@ class ledger {
   [[nodiscard]] std::uint64_t need(const claim& c, std::size_t place) const {
     if (!tracks(c)) return 0;
     const std::uint64_t most = largest_room();
-    const std::uint64_t expected =
-        c.declared > 0 ? declared_need(c) : std::min(most, estimate(c.function, place));
+    const std::uint64_t expected = c.declared > 0
+                                       ? declared_need(c)
+                                       : std::min(most / c.together, estimate(c.function, place));
     return std::max(expected, c.alone ? room(place) : std::min(most, c.floor));
   }
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -81,11 +82,15 @@ class memory_watch {
     books.observe_place(0, host.total - std::min(host.total, host.available));
   }
 
-  /// Whether the kernel has killed a process for memory that no earlier call has accounted for.
-  bool claim_oom_kill() {
-    if (gauge_.oom_kills() <= oom_kills_seen_) return false;
-    ++oom_kills_seen_;
-    return true;
+  [[nodiscard]] std::uint64_t oom_kills() const { return gauge_.oom_kills(); }
+
+  /// Whether the kernel, since its count was `before`, has killed a process for memory that no
+  /// earlier call has accounted for.
+  bool claim_oom_kill(std::uint64_t before) {
+    for (std::uint64_t kill = oom_kills(); kill > before; --kill) {
+      if (claimed_oom_kills_.insert(kill).second) return true;
+    }
+    return false;
   }
 
  private:
@@ -104,7 +109,7 @@ class memory_watch {
 
   const placement* devices_;
   memory_gauge gauge_;
-  std::uint64_t oom_kills_seen_ = gauge_.oom_kills();
+  std::set<std::uint64_t> claimed_oom_kills_;
   std::map<ledger::holder, std::uint64_t> last_costs_;
 };
 

@@ -36,6 +36,7 @@ class process_engine final : public engine {
         supervisor_->stop(failure::interrupted, config_->options.stop_grace);
       });
     }
+    supervisor_->warm_up();  // here, so that the caller may change its environment afterwards
     // The thread inherits a full mask: it takes no signal meant for the program, and a closed
     // stdout gives it EPIPE instead of SIGPIPE.
     sigset_t all;
@@ -90,7 +91,7 @@ class process_engine final : public engine {
   void run() noexcept {
     ::pthread_setname_np(::pthread_self(), "drover-pool");
     const auto work = boost::asio::make_work_guard(*io_);
-    supervisor_->warm_up();
+
     while (!closing_ || !supervisor_->wound_down()) {
       try {
         io_->run_one();

@@ -29,6 +29,7 @@ class scheduler {
     claim host{};
     std::set<std::size_t> avoid{};  ///< GPUs on which it has failed
     id gang = 0;                    ///< consecutive tasks that share this start together
+    std::size_t wasted_starts = 0;  ///< workers that, once set up, left it no room
     bool own_gpu = false;           ///< no two of its gang on one GPU
   };
 
@@ -43,10 +44,11 @@ class scheduler {
   struct retire_worker {
     id worker;
   };
-  /// It declares more than could ever be booked.
+  /// It declares more than could ever be booked, or its gang does.
   struct refuse_task {
     id task;
     bool for_gpu;
+    bool for_gang = false;
   };
   using action = std::variant<start_worker, run_task, retire_worker, refuse_task>;
 
@@ -123,8 +125,10 @@ class scheduler {
   bool refuse_if_hopeless(id task, round& r) {
     const auto found = waiting_.find(task);
     if (found == waiting_.end()) return false;
-    const bool for_gpu = gpus_.hopeless(found->second.gpu);
-    if (!for_gpu && !host_.hopeless(found->second.host)) return false;
+    const demand& wants = found->second;
+    const bool futile = wants.wasted_starts > limit_;
+    const bool for_gpu = futile ? host_.could_fit(wants.host, 0) : gpus_.hopeless(wants.gpu);
+    if (!futile && !for_gpu && !host_.hopeless(wants.host)) return false;
     waiting_.erase(found);
     r.actions.emplace_back(refuse_task{.task = task, .for_gpu = for_gpu});
     return true;
@@ -136,12 +140,16 @@ class scheduler {
     std::vector<id> seats;
     std::set<std::size_t> taken;
     for (const id task : group) {
-      if (refuse_if_hopeless(task, r)) return group.size() == 1;
-      const demand& wants = waiting_.at(task);
+      if (waiting_.at(task).gang == 0 && refuse_if_hopeless(task, r)) return true;
+      demand& wants = waiting_.at(task);
+      wants.host.together = group.size();
+      wants.gpu.together = wants.own_gpu ? 1 : (group.size() + gpus_.places() - 1) / gpus_.places();
       const std::vector<std::size_t> places = open_places(wants, taken, r);
       const std::optional<id> seat = find_seat(wants, places, r);
       if (!seat) {
         make_room(task, wants, places, r);
+        if (wants.gang != 0 && r.may_start && group.front() == waiting_.begin()->first && !active())
+          return give_up_gang(group, seats, r);
         return false;
       }
       worker_state& chosen = workers_.at(*seat);
@@ -152,8 +160,8 @@ class scheduler {
       seats.push_back(*seat);
       if (wants.own_gpu) taken.insert(chosen.place);
     }
-    if (std::ranges::any_of(seats, [&](id w) { return workers_.at(w).now != phase::idle; }))
-      return true;
+    const auto starting = [&](id w) { return workers_.at(w).now != phase::idle; };
+    if (std::ranges::any_of(seats, starting)) return true;
     for (const id seat : seats) {
       worker_state& chosen = workers_.at(seat);
       chosen.now = phase::busy;
@@ -166,18 +174,37 @@ class scheduler {
     return true;
   }
 
+  /// A gang that is stuck while nothing runs gets one more try with new workers, and is refused.
+  bool give_up_gang(const std::vector<id>& group, const std::vector<id>& seats, round& r) {
+    const auto untried = [&](const auto& w) {
+      return w.second.used || std::ranges::count(seats, w.first) == 0;
+    };
+    if (last_stuck_gang_ != group.front() && std::ranges::any_of(workers_, untried)) {
+      last_stuck_gang_ = group.front();
+      for (const auto& [worker, w] : workers_) retire(worker, r);
+      return false;
+    }
+    const bool for_gpu = host_.fits(waiting_.at(group.back()).host, 0, {});
+    for (const id task : group) {
+      waiting_.erase(task);
+      r.actions.emplace_back(refuse_task{.task = task, .for_gpu = for_gpu, .for_gang = true});
+    }
+    r.promised.clear();
+    r.reserved.clear();
+    r.passed_over = 0;
+    return true;
+  }
+
   /// Where a task may go. It returns to a GPU on which it failed only if it fits on no other.
   [[nodiscard]] std::vector<std::size_t> open_places(const demand& wants,
                                                      const std::set<std::size_t>& taken,
                                                      const round& r) const {
     std::vector<std::size_t> places;
     for (std::size_t p = 0; p < gpus_.places(); ++p) {
-      if (gpus_.could_fit(wants.gpu, p)) places.push_back(p);
+      if (gpus_.could_fit(wants.gpu, p) && !taken.contains(p)) places.push_back(p);
     }
-    for (const auto* unwanted : {&wants.avoid, &taken}) {
-      const auto listed = [&](std::size_t p) { return unwanted->contains(p); };
-      if (!std::ranges::all_of(places, listed)) std::erase_if(places, listed);
-    }
+    const auto failed_on = [&](std::size_t p) { return wants.avoid.contains(p); };
+    if (!std::ranges::all_of(places, failed_on)) std::erase_if(places, failed_on);
     std::erase_if(places, [&](std::size_t p) { return r.reserved.contains(p); });
     return places;
   }
@@ -233,7 +260,7 @@ class scheduler {
     if (!host_suffices) r.passed_over = look_ahead;  // all places share the host
     if (places.empty() || !host_.could_fit(wants.host, 0)) {
       held_back_.push_back(task);
-      return vacate_for(wants, spare, r);
+      return vacate_for(waiting_.at(task), spare, r);
     }
 
     const std::size_t target = *std::ranges::max_element(places, {}, [&](std::size_t p) {
@@ -259,12 +286,14 @@ class scheduler {
   }
 
   /// If other programs seem to have taken what a task declares, only an empty place can tell.
-  void vacate_for(const demand& wants, const std::vector<id>& spare, round& r) {
+  void vacate_for(demand& wants, const std::vector<id>& spare, round& r) {
     const bool host = !host_.could_fit(wants.host, 0);
     const std::optional<std::size_t> hope = gpus_.last_hope(wants.gpu);
     const bool gpu = hope && !gpus_.could_fit(wants.gpu, *hope) && r.reserved.insert(*hope).second;
     for (const id worker : spare) {
-      if (host || (gpu && workers_.at(worker).place == *hope)) retire(worker, r);
+      if (!host && (!gpu || workers_.at(worker).place != *hope)) continue;
+      if (!workers_.at(worker).used) ++wants.wasted_starts;
+      retire(worker, r);
     }
   }
 
@@ -281,6 +310,7 @@ class scheduler {
   std::vector<id> held_back_;
   std::map<id, worker_state> workers_;
   id last_worker_ = 0;
+  id last_stuck_gang_ = 0;
 };
 
 }  // namespace drover::detail

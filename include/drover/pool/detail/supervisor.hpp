@@ -123,8 +123,11 @@ class supervisor final : crew::listener {
   }
 
  private:
-  /// Workers stop being started after 3 failures in a row, or 30 kills from outside.
-  static constexpr int start_trouble_limit = 30;
+  /// The pool stops trying after 3 failures in a row, or 30 kills from outside.
+  static constexpr int trouble_limit = 30;
+  static int weight_of(const failure_record& death) {
+    return death.signal == SIGKILL ? 1 : trouble_limit / 3;
+  }
 
   [[nodiscard]] bool has_gpus() const noexcept { return !config_->devices.gpus.empty(); }
 
@@ -157,10 +160,11 @@ class supervisor final : crew::listener {
   }
 
   void dispatch() {
-    const bool may_start = start_trouble_ < start_trouble_limit;
+    const bool may_start = start_trouble_ < trouble_limit;
     for (const scheduler::action& action : plan_.plan(may_start)) {
       if (const auto* start = std::get_if<scheduler::start_worker>(&action)) {
         crew_.start(start->worker, start->place);
+        crew_.members().at(start->worker).oom_kills_before = watch_.oom_kills();
       } else if (const auto* run = std::get_if<scheduler::run_task>(&action)) {
         courier_.send(crew_.members().at(run->worker), run->task);
       } else if (const auto* retire = std::get_if<scheduler::retire_worker>(&action)) {
@@ -256,17 +260,23 @@ class supervisor final : crew::listener {
   }
 
   void note_start_failure(pending_failure cause) {
-    start_trouble_ += cause.record.signal == SIGKILL ? 1 : start_trouble_limit / 3;
+    start_trouble_ += weight_of(cause.record);
     cause.record.kind = failure::setup;
     cause.record.summary = "could not run: its worker " + cause.record.summary;
     start_failure_ = std::move(cause);
   }
 
   void ended(crew_member& worker, std::uint64_t started, pending_failure cause) override {
-    const bool host_killed =
-        cause.record.signal == SIGKILL && !worker.killed && watch_.claim_oom_kill();
-    courier_.recall_after(worker,
-                          worker.runs.empty() ? 0 : std::min(started, worker.runs.front().ticket));
+    const bool host_killed = cause.record.signal == SIGKILL && !worker.killed &&
+                             watch_.claim_oom_kill(worker.oom_kills_before);
+    if (!worker.runs.empty()) {
+      // A task that was not begun goes round again, unless receiving it is what ends its workers.
+      const crew_member::run first = worker.runs.front();
+      int& trouble = tasks_.at(first.task).handover_trouble;
+      if (started < first.ticket) trouble += weight_of(cause.record);
+      const bool blamed = started >= first.ticket || trouble >= trouble_limit;
+      courier_.recall_after(worker, blamed ? first.ticket : 0);
+    }
     if (!worker.runs.empty()) {
       if (host_killed) {
         watching_host_ = true;

@@ -22,6 +22,8 @@ struct DROVER_VISIBLE task_context {
   std::atomic<const std::atomic<std::uint64_t>*> stop_ticket{nullptr};
   /// Stands in for a status page when tasks run in the calling process.
   std::atomic<std::uint64_t> inline_stop_ticket{0};
+  /// The CUDA ordinal of such a task's GPU, or -1 for the CPU.
+  std::atomic<int> inline_gpu{-1};
 };
 
 inline task_context& current_task() { return process_wide<task_context>(); }

@@ -28,6 +28,7 @@ class task_table {
     unsigned retries_left = 0;
     std::uint64_t attempts = 0;
     seconds held_back{};
+    int handover_trouble = 0;  ///< from workers that died before they began it
     /// Set once it has been told to stop; any failure from then on is put down to that.
     std::optional<failure> stopped{};
     seconds grace{};
@@ -126,7 +127,8 @@ class task_table {
     complete(order.task,
              pending_failure{
                  {.kind = failure::out_of_memory,
-                  .summary = "cannot fit even alone",
+                  .summary = order.for_gang ? "cannot fit beside the other ranks of its gang"
+                                            : "cannot fit even alone",
                   .message = concat("it needs ", human_bytes(need),
                                     order.for_gpu ? " of GPU memory, context included" : " of RAM",
                                     ", and ", books.describe_best(),

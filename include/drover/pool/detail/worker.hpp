@@ -63,6 +63,13 @@ class worker {
     process_wide<block_sources>().replace(link_);
     current_task().stop_ticket = &page_->stop_ticket;
     handle_stop_signals();
+    // A task's `exit` must not run the static destructors either.
+    ::on_exit(
+        [](int code, void* /*unused*/) {
+          flush_streams();
+          ::_exit(code);
+        },
+        nullptr);
     // The buffer is explicit because glibc otherwise keeps the mode of a stream already in use.
     std::setvbuf(stdout, line_buffer_.data(), _IOLBF, line_buffer_.size());
     // If memory runs out, a worker is a better victim than the process that can replace it.

@@ -4,8 +4,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -48,6 +48,10 @@ class worker_process {
     order.ticket = ++last_ticket_;
     order.function = *work.id;
     order.arguments = loans_.lend(work.arguments);
+    if (!order.arguments.handles.empty()) {
+      run_loans_.erase(run_loans_.begin(), run_loans_.upper_bound(page_->started_ticket));
+      run_loans_[last_ticket_] = order.arguments.handles;
+    }
     loans_.close_segments(true);
     link_.queue(std::move(order));
     return last_ticket_;
@@ -55,7 +59,15 @@ class worker_process {
 
   /// Makes sure that the worker begins no run that it has not yet begun, and returns the ticket
   /// of the last that it has. Pairs with the worker's compare-and-swap.
-  std::uint64_t revoke_unstarted() { return page_->started_ticket.exchange(last_ticket_); }
+  std::uint64_t revoke_unstarted() {
+    const std::uint64_t started = page_->started_ticket.exchange(last_ticket_);
+    // It will not touch their arguments, but may be long in reading far enough to say so.
+    for (const auto& [ticket, handles] : std::exchange(run_loans_, {})) {
+      if (ticket <= started) continue;
+      for (const protocol::handle& lent : handles) loans_.take_back(lent.loan);
+    }
+    return started;
+  }
 
   void ask_to_stop(std::uint64_t ticket) {
     page_->stop_ticket = ticket;
@@ -125,6 +137,8 @@ class worker_process {
   loan_book loans_;
   request_desk desk_;
   std::uint64_t last_ticket_ = 0;
+  std::map<std::uint64_t, std::vector<protocol::handle>>
+      run_loans_;  // of runs not known to have begun
 };
 
 }  // namespace drover::detail

@@ -83,7 +83,8 @@ class feed_client final : public batch_cache {
       const host_batch probe = make({work.steps, &first, &room, work.read}, 0);
       patience_ = (2 * (clock::now() - start)) + time_slice;
 
-      generator name(work.steps->options().seed);
+      generator name = generator(work.steps->options().seed)
+                           .fork(static_cast<std::int64_t>(work.steps->selection()));
       const auto absorb = [&](auto values) {
         name = name.fork(static_cast<std::int64_t>(hash_of(values)));
       };

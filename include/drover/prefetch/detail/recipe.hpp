@@ -64,7 +64,7 @@ class recipe {
 
   template <sample_source Source>
   recipe(Source source, const queue_options& options)
-      : options_(options), samples_(size_of_source(source)) {
+      : options_(options), samples_(size_of_source(source)), selection_(selection_of(source)) {
     if (options.batch_size < 1) fail("batch_size must be 1 or more, not ", options.batch_size);
     const auto fields = source.fields();
     fields_ = source_fields_ = std::vector<field>(fields.begin(), fields.end());
@@ -106,6 +106,7 @@ class recipe {
   void use_cache(std::unique_ptr<batch_cache> cache) noexcept { cache_ = std::move(cache); }
 
   [[nodiscard]] const queue_options& options() const noexcept { return options_; }
+  [[nodiscard]] std::uint64_t selection() const noexcept { return selection_; }
   /// The fields as the last transform leaves them.
   [[nodiscard]] const std::vector<field>& fields() const noexcept { return fields_; }
 
@@ -156,9 +157,7 @@ class recipe {
     for (std::size_t stage = 0; stage <= transforms_.size(); ++stage) {
       generator random = key.fork(static_cast<std::int64_t>(stage));
       stage == 0 ? read(*samples, views, random) : transforms_[stage - 1](views, random);
-      for (std::size_t f = 0; f != views.size(); ++f) {
-        settle(views[f], f, rows, slot.get() + plan.offsets[f]);
-      }
+      settle(views, rows, plan, slot.get());
     }
 
     host_batch result{.fields = {}, .samples = std::move(samples)};
@@ -187,8 +186,23 @@ class recipe {
     }
   }
 
-  /// Checks the view that a stage left for field `f`, and makes it contiguous at `home`.
-  void settle(mutable_tensor_ref& view, std::size_t f, std::int64_t rows, std::byte* home) const {
+  /// Makes each view that a stage left contiguous in its own field's room. One may point into
+  /// another's, so all are read before any is written.
+  void settle(std::span<mutable_tensor_ref> views, std::int64_t rows, const epoch_plan& plan,
+              std::byte* slot) const {
+    std::vector<std::pair<std::byte*, std::vector<std::byte>>> moves;
+    for (std::size_t f = 0; f != views.size(); ++f) {
+      mutable_tensor_ref& view = views[f];
+      std::byte* const home = slot + plan.offsets[f];
+      check_fits(view, f, rows);
+      if (view.data() == home && view.is_contiguous()) continue;
+      copy_dense(view, moves.emplace_back(home, view.nbytes()).second.data());
+      view = {home, view.dtype(), view.shape()};
+    }
+    for (const auto& [home, dense] : moves) std::ranges::copy(dense, home);
+  }
+
+  void check_fits(const mutable_tensor_ref& view, std::size_t f, std::int64_t rows) const {
     if (view.rank() == 0 || view.size(0) != rows) {
       fail("field ", f, " of a batch of ", rows, " samples was given the shape ",
            shape_text(view.shape()), ": keep the first dimension as it is");
@@ -197,15 +211,11 @@ class recipe {
       fail("field ", f, " grew to ", to_string(view.dtype()), ' ', shape_text(view.shape()),
            ", beyond its room: declare its largest size in fields() or describe()");
     }
-    if (view.data() == home && view.is_contiguous()) return;
-    std::vector<std::byte> dense(view.nbytes());
-    copy_dense(view, dense.data());
-    std::ranges::copy(dense, home);
-    view = {home, view.dtype(), view.shape()};
   }
 
   queue_options options_;
   std::int64_t samples_;
+  std::uint64_t selection_;  // which samples of a larger source these are
   std::vector<field> source_fields_;
   std::vector<field> fields_;
   std::vector<std::int64_t> sample_bytes_;
