@@ -182,8 +182,8 @@ TEST_CASE("no rank leaves a barrier before all have reached it") {
 TEST_CASE("every rank gets the bits of a sum in rank order, and of the root's values") {
   process_pool pool{{.workers = GENERATE(1U, 2U, 3U, 5U)}};
   const std::size_t ranks = pool.options().workers;
-  // Around the change of method at 16 KiB, and a slot's 256 KiB.
-  for (const std::size_t count : {0U, 1U, 17U, 4096U, 4097U, 65536U, 65537U, 140'001U}) {
+  // Around the change of method at 16 KiB, and a slot's 1 MiB.
+  for (const std::size_t count : {0U, 1U, 17U, 4096U, 4097U, 262'144U, 300'001U}) {
     CAPTURE(ranks, count);
     std::pair wanted{operand(0, count), operand(ranks - 1, count)};
     for (std::size_t r = 1; r != ranks; ++r) {

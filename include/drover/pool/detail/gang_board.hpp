@@ -42,7 +42,8 @@ struct collective {
 /// sequentially consistent, which the pairing of `step` with `asleep` needs.
 class gang_board {
  public:
-  static constexpr std::size_t slot_bytes = std::size_t{256} << 10U;
+  /// Small enough to stay in cache, and large enough that a busy machine has few steps to delay.
+  static constexpr std::size_t slot_bytes = std::size_t{1} << 20U;
 
   /// For the parent. Throws `out_of_memory`.
   static gang_board create(const arena& memory, std::size_t ranks) {
