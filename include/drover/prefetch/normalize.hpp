@@ -1,10 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <vector>
 
@@ -35,20 +35,25 @@ std::vector<T> channel_pattern(const std::vector<double>& channels, std::size_t 
 template <class T>
 void standardize(std::span<T> values, const std::vector<double>& means,
                  const std::vector<double>& deviations, std::size_t run) {
-  // Whole cycles in fixed blocks, which -O2 vectorises however few the channels are.
-  constexpr std::size_t block = 16;
+  using vector [[gnu::vector_size(16)]] = T;
+  constexpr std::size_t block = 16 / sizeof(T);
+  // A short cycle is repeated, so that it fills whole vectors however few the channels are.
   const std::size_t cycle = std::max(means.size(), deviations.size()) * run;
-  const std::size_t size = cycle < block * block ? cycle * block : cycle;
+  const std::size_t size = cycle < 256 ? cycle * 16 : cycle;
   const std::vector<T> mean = channel_pattern<T>(means, run, size);
   const std::vector<T> deviation = channel_pattern<T>(deviations, run, size);
   for (std::size_t first = 0; first < values.size(); first += size) {
     const std::span<T> part = values.subspan(first, std::min(size, values.size() - first));
     std::size_t i = 0;
-    for (std::array<T, block> out{}; i + block <= part.size(); i += block) {
-      for (std::size_t j = 0; j != block; ++j) {
-        out[j] = (part[i + j] - mean[i + j]) / deviation[i + j];
-      }
-      std::ranges::copy(out, part.subspan(i).begin());
+    for (; i + block <= part.size(); i += block) {
+      vector x;
+      vector centre;
+      vector spread;
+      std::memcpy(&x, &part[i], sizeof x);
+      std::memcpy(&centre, &mean[i], sizeof x);
+      std::memcpy(&spread, &deviation[i], sizeof x);
+      x = (x - centre) / spread;
+      std::memcpy(&part[i], &x, sizeof x);
     }
     for (; i != part.size(); ++i) part[i] = (part[i] - mean[i]) / deviation[i];
   }
