@@ -77,7 +77,7 @@ class cell_cache {
   static cell_cache create(const arena& memory, std::size_t bytes) {
     cell_cache fresh(memory.allocate(dtype::uint8, {static_cast<std::int64_t>(bytes)}));
     std::construct_at(fresh.counters_);
-    std::uninitialized_value_construct(fresh.cells_.begin(), fresh.cells_.end());
+    std::ranges::uninitialized_value_construct(fresh.cells_);
     return fresh;
   }
 
