@@ -1,12 +1,5 @@
 // Real models in real sweeps: exact resume, and files that PyTorch can use.
 
-#include <ATen/CPUGeneratorImpl.h>
-#include <torch/torch.h>
-
-#include <drover/sweep.hpp>
-#include <drover/torch.hpp>
-
-// LibTorch must come first.
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -14,6 +7,12 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <torch/torch.h>
+
+#include <drover/sweep.hpp>
+#include <drover/torch.hpp>
 
 #include "support/catch_after_torch.hpp"
 #include "support/forked.hpp"

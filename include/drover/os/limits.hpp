@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,6 +25,19 @@ inline std::optional<std::uint64_t> table_value(std::string_view table, std::str
     if (words.size() >= 2 && words[0] == key) return leading_number(words[1]);
   }
   return std::nullopt;
+}
+
+/// Appends the folder of the cgroup at `path`, and of each above it, in a hierarchy whose cgroup
+/// `top` is mounted at `point`. A container mounts its own, and the path still spells the way to
+/// it.
+inline void add_ancestry(std::vector<std::string>& folders, const std::string& point,
+                         std::string_view top, std::string_view path) {
+  if (top != "/" && path.starts_with(top)) path.remove_prefix(top.size());
+  if (path == "/") path = "";
+  for (;; path = path.substr(0, path.rfind('/'))) {
+    folders.push_back(concat(point, path));
+    if (!path.starts_with('/')) return;
+  }
 }
 
 /// The folders of this process's cgroups and their ancestors, innermost first, in the unified
@@ -46,16 +60,9 @@ inline std::vector<std::string> cgroup_folders(std::string_view controller,
 
     for (const std::string_view mount : split(mounts, "\n")) {
       const auto fields = split(mount, " ");  // id parent device top point ... type source options
-      if (fields.size() < 10) continue;
-      if (fields[fields.size() - 3] != (unified ? "cgroup2" : "cgroup")) continue;
-      if (!unified && !lists_controller(fields.back())) continue;
-      // A container mounts its own cgroup as the top, and the path still spells the way to it.
-      std::string_view path = group.substr(second + 1);
-      if (fields[3] != "/" && path.starts_with(fields[3])) path.remove_prefix(fields[3].size());
-      if (path == "/") path = "";
-      for (;; path = path.substr(0, path.rfind('/'))) {
-        folders.push_back(concat(root, fields[4], path));
-        if (!path.starts_with('/')) break;
+      if (fields.size() >= 10 && fields[fields.size() - 3] == (unified ? "cgroup2" : "cgroup") &&
+          (unified || lists_controller(fields.back()))) {
+        add_ancestry(folders, concat(root, fields[4]), fields[3], group.substr(second + 1));
       }
     }
   }
@@ -80,7 +87,35 @@ inline std::optional<std::size_t> cpu_quota(const std::string& root = "") {
   return least;
 }
 
-/// How many threads this process can keep busy: the lesser of its affinity and its quota.
+/// What Slurm granted to this task. A cluster need not enforce it, so it is read from the
+/// environment.
+struct slurm_grant {
+  std::optional<std::uint64_t> cpus;
+  std::optional<std::uint64_t> bytes;
+
+  static slurm_grant read() {
+    const auto text = [](const char* name) {
+      const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): never set here
+      return std::string_view(value != nullptr ? value : "");
+    };
+    const auto positive = [&](const char* name) {
+      const auto number = leading_number(text(name));
+      return number == 0U ? std::nullopt : number;
+    };
+    const std::size_t tasks_here = std::max<std::size_t>(split(text("SLURM_GTIDS"), ",").size(), 1);
+    slurm_grant grant{.cpus = positive("SLURM_CPUS_PER_TASK"), .bytes = std::nullopt};
+    if (const auto node = positive("SLURM_CPUS_ON_NODE"); node && !grant.cpus) {
+      grant.cpus = std::max<std::uint64_t>(*node / tasks_here, 1);
+    }
+    if (const auto node = positive("SLURM_MEM_PER_NODE")) grant.bytes = (*node << 20U) / tasks_here;
+    if (const auto each = positive("SLURM_MEM_PER_CPU"); each && grant.cpus) {
+      grant.bytes = (*each << 20U) * *grant.cpus;
+    }
+    return grant;
+  }
+};
+
+/// How many threads this process can keep busy: the least of its affinity, quota and grant.
 inline std::size_t cpu_budget(const std::string& root = "") {
   std::vector<cpu_set_t> sets(8);  // room for 8,192 CPUs
   const std::size_t bytes = sets.size() * sizeof(cpu_set_t);
@@ -88,7 +123,7 @@ inline std::size_t cpu_budget(const std::string& root = "") {
   if (::sched_getaffinity(0, bytes, sets.data()) == 0) {
     cpus = static_cast<std::size_t>(CPU_COUNT_S(bytes, sets.data()));
   }
-  return std::min(cpus, cpu_quota(root).value_or(cpus));
+  return std::min({cpus, cpu_quota(root).value_or(cpus), slurm_grant::read().cpus.value_or(cpus)});
 }
 
 struct memory_status {
@@ -109,6 +144,8 @@ class memory_gauge {
         .total = table_value(info, "MemTotal").value_or(unknown_kib) * 1024,
         .available = table_value(info, "MemAvailable").value_or(unknown_kib) * 1024};
     const std::uint64_t machine = status.total;
+    status.total = std::min(status.total, granted_);
+    status.available = std::min(status.available, granted_);
     for (const std::string& folder : folders_) {
       const auto limit = either(folder, "/memory.max", "/memory.limit_in_bytes");
       if (!limit || *limit >= machine) continue;
@@ -148,6 +185,7 @@ class memory_gauge {
 
   std::string root_;
   std::vector<std::string> folders_;
+  std::uint64_t granted_ = slurm_grant::read().bytes.value_or(UINT64_MAX);
 };
 
 }  // namespace drover::detail

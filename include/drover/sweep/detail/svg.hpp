@@ -32,7 +32,8 @@ class axis {
  public:
   using tick = std::pair<double, std::string>;
 
-  /// Covers `values`, which are finite. It is logarithmic if they span a large factor.
+  /// Covers `values`, which are finite. It is logarithmic if they span a large factor and
+  /// crowd its low end.
   static axis of_numbers(const std::vector<double>& values, bool may_be_log,
                          double least_step = 0) {
     axis result;
@@ -40,7 +41,8 @@ class axis {
     // Past this, the differences below would overflow.
     const double low = std::clamp(std::ranges::min(values), -1e300, 1e300);
     const double high = std::clamp(std::ranges::max(values), -1e300, 1e300);
-    result.log_ = may_be_log && low > 0 && high > 20 * low;
+    const auto small = std::ranges::count_if(values, [&](double v) { return v < high / 5; });
+    result.log_ = may_be_log && low > 0 && high > 20 * low && 5 * small >= 2 * std::ssize(values);
     result.low_ = result.scaled(low);
     result.high_ = result.scaled(high);
     const double span = result.high_ - result.low_;

@@ -1,0 +1,299 @@
+// The parts of a sweep that need no pool.
+
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <drover/os/limits.hpp>
+#include <drover/sweep/detail/admission.hpp>
+#include <drover/sweep/detail/journal.hpp>
+#include <drover/sweep/detail/sharding.hpp>
+#include <drover/sweep/detail/summary.hpp>
+#include <drover/sweep/grid.hpp>
+#include <drover/sweep/random_search.hpp>
+#include <drover/sweep/trial.hpp>
+
+#include "support/forked.hpp"
+#include "support/scratch.hpp"
+
+namespace {
+
+using namespace drover::detail::trials;
+using Catch::Matchers::ContainsSubstring;
+
+struct settings {
+  double rate = 0;
+  float dropout = 0;
+  int layers = 0;
+  std::string activation{};
+
+  friend bool operator==(const settings&, const settings&) = default;
+};
+
+enum class colour : char { red, green };
+
+struct assortment {
+  settings inner;
+  std::optional<std::uint64_t> large;
+  std::variant<int, std::string> either;
+  std::map<std::string, std::vector<double>> lists;
+  std::tuple<bool, colour> pair;
+
+  friend bool operator==(const assortment&, const assortment&) = default;
+};
+
+drover::trial trial_in(const std::filesystem::path& folder, const char* owner = "a") {
+  return trial_access::make({.owner = owner, .folder = folder}, 1,
+                            [](const progress_record&) { return true; });
+}
+
+/// Restores the numbers in `folder`, and returns the first if all are equal.
+int restored(const std::filesystem::path& folder) {
+  std::vector<int> numbers;
+  REQUIRE(trial_in(folder).keep(numbers));
+  REQUIRE(std::ranges::count(numbers, numbers.at(0)) == std::ssize(numbers));
+  return numbers[0];
+}
+
+void save_numbers(const std::filesystem::path& folder, int value, std::size_t count = 100) {
+  std::vector<int> numbers;
+  drover::trial trial = trial_in(folder);
+  trial.keep(numbers);
+  numbers.assign(count, value);
+  trial.save();
+}
+
+drover::shard shard_given(const std::map<std::string, std::string>& environment) {
+  return choose_shard({}, [&](const char* name) {
+    return environment.contains(name) ? environment.at(name).c_str() : nullptr;
+  });
+}
+
+}  // namespace
+
+TEST_CASE("a grid has every combination, the last field changing fastest") {
+  const auto grid = drover::grid<settings>({.layers = 7})
+                        .vary(&settings::rate, {1, 2})
+                        .vary(&settings::activation, {"relu", "tanh"});
+  CHECK(std::vector(grid.begin(), grid.end()) ==
+        std::vector<settings>{
+            {1, 0, 7, "relu"}, {1, 0, 7, "tanh"}, {2, 0, 7, "relu"}, {2, 0, 7, "tanh"}});
+  CHECK_THROWS_AS(grid.vary(&settings::layers, {}), drover::error);
+}
+
+TEST_CASE("a random search follows its distributions, its seed and its smaller self") {
+  const auto search = [](std::size_t count, std::uint64_t seed) {
+    return drover::random_search<settings>(count, seed)
+        .log_uniform(&settings::rate, 1e-4, 1)
+        .uniform(&settings::dropout, 0.25, 0.75)
+        .integer(&settings::layers, -1, 1)
+        .choice(&settings::activation, {"relu", "tanh"});
+  };
+  const auto many = search(2000, 1);
+  const auto about_half = [&](auto holds) {
+    return std::abs(std::ranges::count_if(many, holds) - 1000) < 100;
+  };
+  CHECK(about_half([](const settings& s) { return s.rate < 1e-2; }));
+  CHECK(about_half([](const settings& s) { return s.dropout < 0.5F; }));
+  CHECK(about_half([](const settings& s) { return (s.rate < 1e-2) == (s.activation == "relu"); }));
+  std::set<int> layers;
+  for (const settings& each : many) layers.insert(each.layers);
+  CHECK(layers == std::set{-1, 0, 1});
+  const auto few = search(5, 1);
+  CHECK(std::equal(few.begin(), few.end(), many.begin()));
+  CHECK_FALSE(std::ranges::equal(few, search(5, 2)));
+  CHECK_THROWS_WITH(few.log_uniform(&settings::rate, 0, 1), ContainsSubstring("above zero"));
+  CHECK_THROWS_AS(few.uniform(&settings::rate, 2, 1), drover::error);
+}
+
+TEST_CASE("values survive as JSON text, exactly and under their fields' names") {
+  const assortment value{.inner = {.rate = 1.0 / 3, .dropout = 0.1F, .activation = "\xff"},
+                         .large = UINT64_MAX,
+                         .either = "nan",
+                         .lists = {{"a", {std::numeric_limits<double>::infinity(), 5e-324}}},
+                         .pair = {true, colour::green}};
+  const json stored = json::parse(encode(value).dump());
+  CHECK(decode<assortment>(stored) == value);
+  CHECK(stored["inner"]["dropout"].dump() == "0.1");
+  CHECK(flatten(stored).front().first == "inner.rate");
+}
+
+TEST_CASE("a hash depends on every byte, and not on how they arrive") {
+  std::string bytes(37, 'x');
+  const std::uint64_t whole = digest().add(bytes).value();
+  for (std::size_t i = 0; i != bytes.size(); ++i) {
+    CHECK(digest().add(bytes.substr(0, i)).add(bytes.substr(i)).value() == whole);
+    CHECK(digest().add(std::string(bytes).replace(i, 1, "y")).value() != whole);
+  }
+}
+
+TEST_CASE("a replayed report replaces the earlier one, in whichever order journals are read") {
+  const std::vector<record> early{
+      progress_record{.attempt = 1, .points = {{"loss", 1, 5}, {"loss", 2, 0.1}}},
+      end_record{.attempt = 1, .outcome = "failed"}};
+  const std::vector<record> late{
+      progress_record{.attempt = 2, .points = {{"loss", 1, 5}, {"loss", 2, 4}, {"loss", 2, 3}}},
+      end_record{.attempt = 2, .outcome = "completed"}};
+  for (const auto& order : {std::array{early, late}, std::array{late, early}}) {
+    history known({.metric = "loss"});
+    for (const auto& records : order) {
+      for (const record& each : records) known.apply(each);
+    }
+    CHECK(known[0].points.size() == 2);
+    CHECK(known.score(0) == 3);
+    CHECK(known.status(0) == drover::trial_status::completed);
+  }
+}
+
+TEST_CASE("a damaged line costs only itself, and a newer format is refused") {
+  const support::scratch dir;
+  std::string damaged = journal_line(trial_record{.trial = 0, .config = 10});
+  damaged[damaged.find("10", 9)] = '2';
+  dir.write("journal/shard-3.log", damaged + journal_line(end_record{.outcome = "completed"}) +
+                                       journal_line(trial_record{.trial = 1, .config = 11}));
+  history known({});
+  const journal reader(dir.path(), 0, known);
+  CHECK((!known.defines(0) && !known.finished(0) && known.defines(1)));
+  const auto numbered = number_configs(dir.path(), known, {12, 11, 13});
+  CHECK((numbered[0].trial == 0 && numbered[1].trial == 1 && numbered[2].trial == 2));
+
+  dir.write("journal/shard-4.log", journal_line(run_record{.version = 2}));
+  CHECK_THROWS_WITH(journal(dir.path(), 0, known), ContainsSubstring("format version 2"));
+}
+
+TEST_CASE("a kill at any system call of a save leaves the old checkpoint or the new") {
+  const support::scratch dir;
+  std::set<int> seen;
+  for (int calls = 0, status = 0; calls == 0 || !WIFEXITED(status); ++calls) {
+    save_numbers(dir.path(), 1);
+    const pid_t child = ::fork();
+    if (child == 0) {
+      ::setenv("TMPDIR", "/dev/shm", 1);  // another file system, which a rename cannot cross
+      std::vector<int> numbers;
+      drover::trial trial = trial_in(dir.path());
+      trial.keep(numbers);
+      std::ranges::fill(numbers, 2);
+      if (::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) ::_exit(1);
+      std::raise(SIGSTOP);
+      trial.save();
+      ::_exit(0);
+    }
+    ::waitpid(child, &status, 0);
+    if (WIFEXITED(status)) SKIP("this system forbids ptrace");
+    for (int i = 0; i != calls && WIFSTOPPED(status); ++i) {
+      ::ptrace(PTRACE_SYSCALL, child, nullptr, nullptr);
+      ::waitpid(child, &status, 0);
+    }
+    if (WIFSTOPPED(status)) {
+      ::kill(child, SIGKILL);
+      ::waitpid(child, &status, 0);
+    }
+    seen.insert(restored(dir.path()));
+    REQUIRE(support::entries_in(dir.path()) == 1);
+  }
+  CHECK(seen == std::set{1, 2});
+}
+
+TEST_CASE("a full disk is an error that leaves the last checkpoint") {
+  const support::scratch dir;
+  const std::string outcome = support::forked([&] {
+    if (!support::mount_private_tmpfs(dir.path(), "64k")) return support::no_namespaces;
+    save_numbers(dir.path(), 1);
+    try {
+      save_numbers(dir.path(), 2, 50'000);
+    } catch (const drover::file_error& e) {
+      return drover::detail::concat(e.code().value(), ' ', restored(dir.path()));
+    }
+    return std::string("saved");
+  });
+  if (outcome == support::no_namespaces) SKIP(outcome);
+  CHECK(outcome == drover::detail::concat(ENOSPC, " 1"));
+}
+
+TEST_CASE("a use of a trial that could not resume exactly is explained") {
+  const support::scratch dir;
+  int value = 0;
+  std::string other;
+  drover::trial trial = trial_in(dir.path());
+  CHECK_THROWS_WITH(trial.save(), ContainsSubstring("nothing to save"));
+  trial.keep(value);
+  CHECK_THROWS_WITH(trial.keep(other), ContainsSubstring("one checkpoint"));
+  for (const int epoch : trial.epochs(5)) {
+    trial.save();
+    CHECK_THROWS_WITH(trial.report("loss", 1), ContainsSubstring("Call save() last"));
+    if (epoch == 1) break;
+  }
+  CHECK_NOTHROW(trial.report("test", 1));
+  CHECK(*trial.epochs(5).begin() == 2);
+
+  CHECK_THROWS_WITH(trial_in(dir.path(), "b").keep(value), ContainsSubstring("another config"));
+  CHECK_THROWS_WITH(trial_in(dir.path()).keep(value, other), ContainsSubstring("now keeps 2"));
+  CHECK_THROWS_WITH(trial_in(dir.path()).keep(other), ContainsSubstring("does not hold"));
+}
+
+TEST_CASE("the shard comes from DROVER_SHARD, a job array, a job step or both") {
+  using drover::shard;
+  CHECK(shard_given({{"SLURM_NTASKS", "4"}, {"SLURM_PROCID", "0"}}) == shard{0, 1});
+  std::map<std::string, std::string> job{{"SLURM_ARRAY_TASK_ID", "3"},
+                                         {"SLURM_ARRAY_TASK_MIN", "1"},
+                                         {"SLURM_ARRAY_TASK_MAX", "5"},
+                                         {"SLURM_ARRAY_TASK_STEP", "2"},
+                                         {"SLURM_ARRAY_TASK_COUNT", "3"}};
+  CHECK(shard_given(job) == shard{1, 3});
+  job.insert({{"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_PROCID", "1"}});
+  CHECK(shard_given(job) == shard{3, 6});
+  job["SLURM_ARRAY_TASK_MAX"] = "9";
+  CHECK_THROWS_WITH(shard_given(job), ContainsSubstring("evenly spaced"));
+  job["DROVER_SHARD"] = "2/8";
+  CHECK(shard_given(job) == shard{2, 8});
+  CHECK_THROWS_WITH(shard_given({{"DROVER_SHARD", "2/2"}}), ContainsSubstring("count from 0"));
+  CHECK_THROWS_WITH(shard_given({{"DROVER_SHARD", "-1/2"}}), ContainsSubstring("such as 0/4"));
+}
+
+TEST_CASE("the CPUs and memory that Slurm granted are limits, enforced or not") {
+  const std::string limits = support::forked([] {
+    using namespace drover::detail;
+    const auto now = [] {
+      return concat(cpu_budget(), ' ', memory_gauge().read().total >> 20U, ';');
+    };
+    ::setenv("SLURM_CPUS_ON_NODE", "2", 1);
+    ::setenv("SLURM_GTIDS", "4,5", 1);
+    ::setenv("SLURM_MEM_PER_NODE", "200", 1);
+    const std::string shared = now();
+    ::setenv("SLURM_CPUS_ON_NODE", "64", 1);
+    ::setenv("SLURM_CPUS_PER_TASK", "1", 1);
+    ::setenv("SLURM_MEM_PER_CPU", "70", 1);
+    return shared + now();
+  });
+  CHECK(limits == "1 100;1 70;");
+}
+
+TEST_CASE("the summary names what held trials back, and the option to change") {
+  history known({});
+  known.apply(trial_record{});
+  known.apply(progress_record{.attempt = 1, .seconds = 100, .waited = 5});
+  CHECK_THAT(summarise(known, "runs"),
+             !ContainsSubstring("Starved") && !ContainsSubstring("memory"));
+  known.apply(progress_record{.attempt = 1, .seconds = 100, .waited = 60});
+  known.apply(attempt_record{.attempt = 1, .held_back = 90});
+  CHECK_THAT(
+      summarise(known, "runs"),
+      ContainsSubstring("60% of the time waiting for batches. Raise queue_options::threads") &&
+          ContainsSubstring("waited 1m30s") && ContainsSubstring("gpu_memory"));
+}
