@@ -36,7 +36,7 @@ function(drover_add_programs prefix)
 endfunction()
 
 # With CMAKE_VERIFY_INTERFACE_HEADER_SETS, the target all_verify_interface_header_sets
-# compiles each header alone.
+# compiles each public header alone.
 function(drover_verify_headers name library)
   if(TARGET ${library} AND ARGN)
     add_library(${name} INTERFACE)
@@ -47,6 +47,7 @@ endfunction()
 
 if(CMAKE_VERIFY_INTERFACE_HEADER_SETS)
   file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/*.hpp)
+  list(FILTER headers EXCLUDE REGEX /detail/)
   set(torch_headers ${headers})
   list(FILTER torch_headers INCLUDE REGEX "^include/drover/torch")
   list(FILTER headers EXCLUDE REGEX "^include/drover/torch")

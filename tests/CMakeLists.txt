@@ -3,6 +3,12 @@ find_package(Catch2 3.8 REQUIRED) # in earlier ones, four failures exit like a s
 set(DROVER_TEST_FLAGS "" CACHE STRING "Compiler options for the tests alone, as a list")
 add_compile_options(${DROVER_TEST_FLAGS})
 
+# Most of a source's compile time is drover's headers, so a suite's sources compile as one. GCC
+# would then take each for a header, whose types should not be private.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+set(CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS} -Wno-unknown-warning-option -Wno-subobject-linkage")
+
 add_library(test_support OBJECT support/watchdog.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC drover::drover drover_warnings Catch2::Catch2WithMain)
@@ -29,9 +35,6 @@ function(drover_finish_folder)
   get_directory_property(tests TESTS)
   get_directory_property(targets BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
-    if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
-      set_target_properties(${target} PROPERTIES UNITY_BUILD OFF) # whatever the suite prefers
-    endif()
     get_target_property(excluded ${target} EXCLUDE_FROM_ALL)
     if(excluded)
       # It must not compile, so neither a build nor clang-tidy should try.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -17,7 +16,7 @@
 
 #include <torch/torch.h>
 
-#include <drover/drover.hpp>
+#include <drover/sweep.hpp>
 #include <drover/torch.hpp>
 
 #include "command_line.hpp"
@@ -39,6 +38,8 @@ constexpr const char* usage =
   --workers N    how many to train at once (default: one for each CPU)
   --epochs N     passes over the data (default 10)
   --devices D    auto, cpu, gpu, or a list of GPUs such as 0,2 (default auto)
+  --dir FOLDER   holds the checkpoints and the report; give the same one to continue a run
+                 (default: a new one under runs/lstm)
   --save FILE    write the best model's weights as safetensors
   --help         print this
 
@@ -68,14 +69,7 @@ struct score {
   double metric = std::numeric_limits<double>::quiet_NaN();  ///< accuracy, or RMSE in Y's units
 };
 
-/// A model at its best epoch.
-struct trained {
-  config settings;
-  score validation{};
-  int epoch = 0;
-  double seconds = 0;
-  drover::tensor_dict weights{};
-};
+using results = drover::sweep_results<config>;
 
 class network : public torch::nn::Module {
  public:
@@ -93,6 +87,10 @@ class network : public torch::nn::Module {
   torch::nn::LSTM lstm_;
   torch::nn::Linear head_;
 };
+
+const char* metric_name(const example::sequence_data& data) {
+  return data.classes > 0 ? "val_accuracy" : "val_rmse";
+}
 
 torch::Tensor loss_of(const example::sequence_data& data, const torch::Tensor& predicted,
                       const torch::Tensor& targets) {
@@ -120,9 +118,8 @@ score evaluate(const example::sequence_data& data, Model&& model, torch::Device 
   return total;
 }
 
-/// The task. It runs in a worker, where LibTorch is already seeded and has its share of the CPUs.
-trained train(config settings, const example::sequence_data& data, int epochs) {
-  const auto start = std::chrono::steady_clock::now();
+/// One trial. It runs in a worker, where LibTorch is already seeded and has its share of the CPUs.
+void train(drover::trial& trial, config settings, const example::sequence_data& data, int epochs) {
   const torch::Device device = drover::torch_device();
   network net(settings, data.x.size(-1), data.classes > 0 ? data.classes : data.y.size(1));
   net.to(device);
@@ -133,23 +130,20 @@ trained train(config settings, const example::sequence_data& data, int epochs) {
       example::batches_of(data, training,
                           {.batch_size = std::clamp<std::int64_t>(training.size() / 50, 8, 256),
                            .shuffle = true,
-                           .seed = drover::this_task::seed()});
-  trained best{.settings = settings};
-  for (int epoch = 0; epoch != epochs && !drover::this_task::stop_requested(); ++epoch) {
+                           .seed = trial.seed()});
+  drover::checkpoint state{trial, net, adam, batches};  // restores them, if this trial ran before
+  for (const int epoch : trial.epochs(epochs)) {
     for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
       adam.zero_grad();
       loss_of(data, net(inputs), targets).backward();
       torch::nn::utils::clip_grad_norm_(net.parameters(), 1.0);
       adam.step();
     }
-    if (const score now = evaluate(data, net, device); now.loss < best.validation.loss) {
-      best.validation = now;
-      best.epoch = epoch + 1;
-      best.weights = drover::state_dict(net);
-    }
+    const score now = evaluate(data, net, device);
+    trial.report("val_loss", now.loss);
+    trial.report(metric_name(data), now.metric);
+    state.save();
   }
-  best.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  return best;
 }
 
 /// What a model scores if it ignores its inputs: the mean target, or how common each class is.
@@ -177,28 +171,34 @@ void print_plan(const example::sequence_data& data) {
   std::fflush(stdout);
 }
 
-void print_table(const example::sequence_data& data, const std::vector<trained>& ranked) {
+void print_table(const example::sequence_data& data, const results& ranked) {
   std::printf("\nrank  hidden  layers     lr  best epoch  val loss  %12s  seconds\n",
               data.classes > 0 ? "val accuracy" : "val RMSE");
-  for (int rank = 0; const trained& o : ranked) {
-    std::printf("%4d  %6ld  %6ld  %5g  %10d  %8.4f  %12.4g  %7.1f\n", ++rank, o.settings.hidden,
-                o.settings.layers, o.settings.learning_rate, o.epoch, o.validation.loss,
-                o.validation.metric, o.seconds);
+  for (int rank = 0; const auto& model : ranked) {
+    if (!model.score) continue;  // the summary has said why
+    const auto& losses = model.metrics.at("val_loss");
+    const int epoch =
+        std::ranges::find(losses, *model.score, [](const auto& at) { return at.second; })->first;
+    const auto metric = model.metrics.find(metric_name(data));
+    if (metric == model.metrics.end() || !metric->second.contains(epoch)) continue;  // in training
+    std::printf("%4d  %6ld  %6ld  %5g  %10d  %8.4f  %12.4g  %7.1f\n", ++rank, model.config.hidden,
+                model.config.layers, model.config.learning_rate, epoch, *model.score,
+                metric->second.at(epoch), model.seconds);
   }
   const score constant = baseline(data);
   std::printf("%-39s  %8.4f  %12.4g\n", "a constant guess", constant.loss, constant.metric);
 }
 
 /// The weights, and the scales that their inputs and outputs need.
-void save(const std::string& path, const example::sequence_data& data, const trained& best) {
-  drover::tensor_dict tensors = best.weights;
+void save(const std::string& path, const example::sequence_data& data, const results::value_type& best) {
+  drover::tensor_dict tensors = drover::read_state_dict(best.best_model);
   tensors["x_mean"] = torch::tensor(data.x_scale.mean, torch::kFloat64);
   tensors["x_stddev"] = torch::tensor(data.x_scale.stddev, torch::kFloat64);
   tensors["y_mean"] = torch::tensor(data.y_scale.mean, torch::kFloat64);
   tensors["y_stddev"] = torch::tensor(data.y_scale.stddev, torch::kFloat64);
   drover::save_state_dict(path, tensors,
-                          {{"hidden", std::to_string(best.settings.hidden)},
-                           {"layers", std::to_string(best.settings.layers)}});
+                          {{"hidden", std::to_string(best.config.hidden)},
+                           {"layers", std::to_string(best.config.layers)}});
   std::printf("The best model is in %s.\n", path.c_str());
 }
 
@@ -213,6 +213,7 @@ struct arguments {
         workers(line.number("--workers").value_or(0)),
         epochs(line.number("--epochs").value_or(10)),
         devices(line.text("--devices").value_or("auto")),
+        dir(line.text("--dir")),
         save(line.text("--save")) {
     line.reject_the_rest();
     if (!x && (y || classify)) throw example::usage_error("--y and --classify need --x");
@@ -240,7 +241,7 @@ struct arguments {
   bool classify;
   int models, workers, epochs;
   std::string devices;
-  std::optional<std::string> save;
+  std::optional<std::string> dir, save;
 };
 
 example::sequence_data load_data(const arguments& args) {
@@ -264,32 +265,32 @@ example::sequence_data load_data(const arguments& args) {
   return example::prepare(std::move(data), args.classify);
 }
 
+/// The first of runs/lstm/1, runs/lstm/2, ... that is free.
+std::filesystem::path new_folder() {
+  const std::filesystem::path parent = "runs/lstm";
+  std::filesystem::create_directories(parent);
+  for (int number = 1;; ++number) {
+    std::filesystem::path folder = parent / std::to_string(number);
+    if (std::filesystem::create_directory(folder)) return folder;
+  }
+}
+
 int run(const arguments& args) {
   const example::sequence_data data = load_data(args);
   print_plan(data);
 
   drover::process_pool pool{
       {.workers = static_cast<std::size_t>(args.workers), .devices = args.devices}};
-  auto futures = pool.map<train>(grid(args.models), data, args.epochs);
+  const std::string dir = args.dir ? *args.dir : new_folder().string();
+  const results ranked = drover::sweep<train>(
+      pool, grid(args.models), {.dir = dir, .minimize = "val_loss"}, data, args.epochs);
 
-  std::vector<trained> ranked;
-  for (auto& future : futures) {
-    try {
-      ranked.push_back(future.get());
-      std::printf("Trained %zu of %d.\n", ranked.size(), args.models);
-      std::fflush(stdout);
-    } catch (const drover::task_error& e) {  // the other models go on
-      std::fprintf(stderr, "%s\n", e.what());
-    }
-  }
-  // A model whose loss was never finite has no best epoch, and ranks last.
-  std::ranges::stable_sort(ranked, {}, [](const trained& o) { return o.validation.loss; });
-  if (ranked.empty()) return 1;
   print_table(data, ranked);
-  if (ranked.front().epoch == 0) return 1;
-  if (args.save) save(*args.save, data, ranked.front());
-  std::fflush(stdout);  // after Ctrl-C, the pool's destructor raises the signal again
-  return ranked.size() == futures.size() ? 0 : 1;
+  if (!ranked.finished() && !args.dir) std::printf("To continue, add --dir %s\n", dir.c_str());
+  if (!ranked[0].score) return 1;
+  if (args.save) save(*args.save, data, ranked.best());
+  const auto failed = [](const auto& model) { return model.status == drover::trial_status::failed; };
+  return std::ranges::any_of(ranked, failed) ? 1 : 0;
 }
 
 }  // namespace

@@ -131,7 +131,9 @@ inline sighting result_of(pending& task) {
 class stage : public simulator::machine {
  public:
   explicit stage(const simulator::description& wanted = {}) : machine(wanted) {}
-  ~stage() { CHECK(violations() == std::vector<std::string>{}); }
+  ~stage() {
+    for (const std::string& misuse : violations()) FAIL_CHECK(misuse);
+  }
 
   [[nodiscard]] bool arrived(std::size_t id) const { return shared().arrived.at(id); }
   void release(std::size_t id) const { shared().released.at(id) = true; }

@@ -103,9 +103,9 @@ TEST_CASE("on five GPUs no process strays to a second, and all memory is free at
   const stage machine{cards(5)};
   {
     process_pool pool{{.workers = 10, .devices = "gpu"}};
-    std::vector<pending> tasks;
-    for (std::size_t id = 0; id < 15; ++id) {
-      tasks.push_back(pool.submit<work_with_helper_thread>(job{.id = id, .bytes = 3 * GiB}));
+    std::vector<pending> tasks(15);
+    for (std::size_t id = 0; id < tasks.size(); ++id) {
+      tasks[id] = pool.submit<work_with_helper_thread>(job{.id = id, .bytes = 3 * GiB});
     }
     machine.run_abreast(10, 15);
     std::map<pid_t, std::string> homes;

@@ -4,8 +4,6 @@ set_target_properties(pool_library PROPERTIES CXX_VISIBILITY_PRESET hidden VISIB
 
 drover_add_suite(pool main.cpp failures.cpp programs.cpp sharing.cpp submitting.cpp values.cpp
   LIBRARIES pool_library)
-# Most of each source's compile time is the pool itself, so they share it.
-set_target_properties(pool_tests PROPERTIES UNITY_BUILD ON)
 target_compile_options(pool_tests PRIVATE -g1) # a test looks for a line in a stack trace
 
 add_library(pointer_argument OBJECT EXCLUDE_FROM_ALL pointer_argument.cpp)

@@ -31,8 +31,8 @@ class scratch {
   }
 
   /// Creates a file, and any folders above it.
-  std::filesystem::path write(const std::filesystem::path& name,
-                              std::string_view bytes) const {  // NOLINT(modernize-use-nodiscard)
+  // NOLINTNEXTLINE(modernize-use-nodiscard)
+  std::filesystem::path write(const std::filesystem::path& name, std::string_view bytes) const {
     std::filesystem::create_directories((path_ / name).parent_path());
     std::ofstream(path_ / name, std::ios::binary) << bytes;
     return path_ / name;

@@ -2,5 +2,5 @@
 if(TARGET example_data_parallel)
   add_test(NAME data_parallel COMMAND example_data_parallel)
   set_tests_properties(data_parallel PROPERTIES LABELS torch TIMEOUT 240)
-  add_dependencies(torch_suites example_data_parallel)
+  add_custom_target(data_parallel_tests ALL DEPENDS example_data_parallel)
 endif()

@@ -36,8 +36,8 @@ class channel {
 
   /// Waits for room. Returns false, having sent nothing, if the channel is closed.
   /// Throws `channel_timeout` if a timeout is given and passes.
-  bool send(const T& value,
-            std::optional<seconds> timeout = {}) const {  // NOLINT(modernize-use-nodiscard)
+  // NOLINTNEXTLINE(modernize-use-nodiscard)
+  bool send(const T& value, std::optional<seconds> timeout = {}) const {
     detail::parcel message = detail::pack(value);
     return went_through(port_->send(message, checked(timeout)), "room in");
   }

@@ -43,7 +43,7 @@ class segment {
   void when_destroyed(std::weak_ptr<void> key, std::function<void()> observer) {
     const std::scoped_lock lock(mutex_);
     std::erase_if(observers_, [](const auto& entry) { return entry.first.expired(); });
-    observers_.try_emplace(std::move(key), std::move(observer));
+    observers_[std::move(key)] = std::move(observer);
   }
 
  private:

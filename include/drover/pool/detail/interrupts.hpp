@@ -43,7 +43,7 @@ class DROVER_VISIBLE interrupts {
   static constexpr std::array signals{SIGINT, SIGTERM};
 
   static void handle(int signal) {
-    interrupts& self = process_wide<interrupts>();
+    auto& self = process_wide<interrupts>();
     const int saved = errno;
     const auto now = std::chrono::steady_clock::now().time_since_epoch();
     if (::getpid() != self.owner_) die_of(signal);

@@ -27,6 +27,7 @@ struct claim {
 struct memory_use {
   std::uint64_t now = 0;
   std::uint64_t peak = 0;
+  std::uint64_t tensors = 0;  ///< the part of `now` that an allocator's cap counts
 };
 
 /// Books one kind of memory, in bytes, for the workers in some places: the GPUs, or the host.
@@ -66,16 +67,21 @@ class ledger {
   void observe(holder who, memory_use use) {
     entry& e = entries_.at(who);
     e.now = use.now;
+    e.tensors = use.tensors;
     if (e.running) e.peak = std::max({e.peak.value_or(0), use.peak, use.now});
   }
 
   /// Whatever our workers do not account for belongs to other programs. A worker whose use is
-  /// unknown is taken to use its booking.
+  /// unknown may use anything up to its booking, so within that the last figure stands.
   void observe_place(std::size_t place, std::uint64_t used) {
+    std::uint64_t unknown = 0;
     for (const auto& [who, e] : entries_) {
-      if (e.place == place) used -= std::min(used, e.now.value_or(e.booked));
+      if (e.place != place) continue;
+      used -= std::min(used, e.now.value_or(0));
+      if (!e.now) unknown += e.booked;
     }
-    places_[place].foreign = used;
+    places_[place].foreign =
+        std::clamp(places_[place].foreign, used - std::min(used, unknown), used);
     if (population(place) == 0) places_[place].foreign_when_empty = used;
     for (auto& [who, e] : entries_) {
       if (e.place == place) e.best_room = std::max(e.best_room, room(place));
@@ -151,7 +157,7 @@ class ledger {
   [[nodiscard]] std::uint64_t cap(holder who) const {
     const entry& e = entries_.at(who);
     if (e.wanted.declared == 0 || e.wanted.alone) return 0;
-    return std::max(e.wanted.declared, e.booked - std::min(e.booked, overhead_));
+    return std::max(e.wanted.declared + e.kept_tensors, e.booked - std::min(e.booked, overhead_));
   }
 
   [[nodiscard]] std::uint64_t declared_need(const claim& c) const {
@@ -179,7 +185,9 @@ class ledger {
          .wanted = c,
          .booked = bytes,
          .now = e.now,
+         .tensors = e.tensors,
          .kept = e.kept,
+         .kept_tensors = e.kept_tensors,
          .best_room = room(place)};
     const std::size_t crowd = population(place);
     for (auto& [other, each] : entries_) {
@@ -199,6 +207,7 @@ class ledger {
     }
     e.booked = held(e);
     e.kept = e.now.value_or(0);
+    e.kept_tensors = e.tensors;
 
     e.running = false;
     e.wanted.alone = false;
@@ -220,7 +229,9 @@ class ledger {
     history_.try_emplace(next.function);
     // A neighbour that has just grown looks like another program until it has reported, and that is
     // exactly when tasks run out. So this goes by the most room seen during the attempt.
-    const std::uint64_t space = e.best_room;
+    const place_state& here = places_[e.place];
+    const std::uint64_t space =
+        std::min(e.best_room, room(here, std::min(here.foreign, here.foreign_when_empty)));
     std::uint64_t sharers = space / std::max<std::uint64_t>(e.booked, 1);
     if (cap(who) == 0 || places_[e.place].total == boundless)
       sharers = std::min<std::uint64_t>(sharers, e.crowd);
@@ -248,7 +259,9 @@ class ledger {
     claim wanted{};
     std::uint64_t booked = 0;
     std::optional<std::uint64_t> now{};
+    std::uint64_t tensors = 0;
     std::uint64_t kept = 0;  // what it used when it last came to rest
+    std::uint64_t kept_tensors = 0;
     std::uint64_t best_room = 0;
     std::optional<std::uint64_t> peak{};
     std::size_t crowd = 0;  // the most workers in its place since it booked

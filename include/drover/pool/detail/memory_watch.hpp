@@ -34,6 +34,7 @@ class memory_watch {
     if (devices_->gpus.empty())
       return ledger({.totals = {0}, .workers = workers, .learn_always = false});
     std::vector<std::uint64_t> totals;
+    totals.reserve(devices_->gpus.size());
     for (const gpu& each : devices_->gpus) totals.push_back(each.total_bytes);
     return ledger({.totals = totals, .workers = workers, .overhead = usual_context_cost});
   }
@@ -56,11 +57,14 @@ class memory_watch {
         const memory_use own{.now = page->device_memory_now, .peak = page->device_memory_peak};
         if (const auto listed = processes.find(w.pid); listed != processes.end()) {
           if (reports && own.now > 0) learn_context_cost(books, w.worker, listed->second, own.now);
-          books.observe(w.worker, {.now = listed->second,
-                                   .peak = own.peak > 0 ? own.peak + books.overhead() : 0});
+          // While a worker grows its report lags, which can inflate the cost of a context.
+          const std::uint64_t freed = own.peak - std::min(own.peak, own.now);
+          const std::uint64_t peak = std::min(own.peak + books.overhead(), listed->second + freed);
+          books.observe(w.worker, {.now = listed->second, .peak = peak, .tensors = own.now});
         } else if (reports) {
           const std::uint64_t context = own.peak > 0 ? books.overhead() : 0;
-          books.observe(w.worker, {.now = own.now + context, .peak = own.peak + context});
+          books.observe(w.worker,
+                        {.now = own.now + context, .peak = own.peak + context, .tensors = own.now});
         }
       }
       if (memory) books.observe_place(place, memory->used);

@@ -47,7 +47,7 @@ concept container_adaptor = requires(T& adaptor) {
 };
 
 template <class T>
-concept tuple_like = requires { std::tuple_size<T>::value; } && !std::ranges::view<T>;
+concept tuple_like = requires { typename std::tuple_size<T>::type; } && !std::ranges::view<T>;
 
 template <class T>
 concept plain_struct = std::is_class_v<T> && std::is_aggregate_v<T> && !tuple_like<T>;
@@ -115,7 +115,7 @@ struct wire<bool> {
 
 template <owning_container T>
 struct wire<T> {
-  using item = typename T::value_type;
+  using item = T::value_type;
   static constexpr bool in_bulk =
       raw_value<item> && std::ranges::contiguous_range<T> && requires(T& c) { c.resize(1); };
 

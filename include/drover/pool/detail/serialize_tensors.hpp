@@ -15,7 +15,9 @@ namespace drover::detail {
 
 inline void write_tensor(parcel_writer& out, const layout& where, resource storage) {
   write_value(out, where);
-  write_value(out, storage.object ? std::optional(out.attach(std::move(storage))) : std::nullopt);
+  std::optional<std::uint64_t> position;
+  if (storage.object) position = out.attach(std::move(storage));
+  write_value(out, position);
 }
 
 inline std::pair<std::shared_ptr<block>, layout> read_tensor(parcel_reader& in,

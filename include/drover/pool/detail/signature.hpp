@@ -48,7 +48,7 @@ template <auto Function>
 using parts_t = decltype(detail::parts_of(+Function));
 
 template <auto Function>
-using result_t = typename parts_t<Function>::result;
+using result_t = parts_t<Function>::result;
 
 /// The function as the source spells it, less any anonymous namespace.
 template <auto Function>
