@@ -67,7 +67,7 @@ gang_future<detail::result_t<Function>> launch(process_pool<State>& pool,
         detail::describe_task<Function, State>(options.task, watch->member(r), args...));
     rank.options.name += detail::concat(", rank ", r);
     rank.options.retries = 0;
-    rank.own_gpu = options.own_gpu;
+    rank.own_gpu = options.own_gpu && !pool.gpus().empty();
   }
   watch->follow(core.submit(std::move(ranks), detail::pool_core::admission::as_gang));
   return gang_future<detail::result_t<Function>>(std::move(watch));
