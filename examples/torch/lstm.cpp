@@ -190,7 +190,8 @@ void print_table(const example::sequence_data& data, const results& ranked) {
 }
 
 /// The weights, and the scales that their inputs and outputs need.
-void save(const std::string& path, const example::sequence_data& data, const results::value_type& best) {
+void save(const std::string& path, const example::sequence_data& data,
+          const results::value_type& best) {
   drover::tensor_dict tensors = drover::read_state_dict(best.best_model);
   tensors["x_mean"] = torch::tensor(data.x_scale.mean, torch::kFloat64);
   tensors["x_stddev"] = torch::tensor(data.x_scale.stddev, torch::kFloat64);
@@ -289,7 +290,9 @@ int run(const arguments& args) {
   if (!ranked.finished() && !args.dir) std::printf("To continue, add --dir %s\n", dir.c_str());
   if (!ranked[0].score) return 1;
   if (args.save) save(*args.save, data, ranked.best());
-  const auto failed = [](const auto& model) { return model.status == drover::trial_status::failed; };
+  const auto failed = [](const auto& model) {
+    return model.status == drover::trial_status::failed;
+  };
   return std::ranges::any_of(ranked, failed) ? 1 : 0;
 }
 
