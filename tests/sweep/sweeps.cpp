@@ -78,7 +78,7 @@ weights train(drover::trial& trial, const config& c, int epochs, drover::shared_
       model[0] = drover::generator(model[0] + data.item<std::uint8_t>()).fork(epoch)();
       ++model[1];
       ++step;
-      if (epoch == 2 && step == 2) hold(trial);
+      if (epoch == 2 && step >= 2) hold(trial);
       trial.interruption_point();
     }
     step = 0;
@@ -253,8 +253,8 @@ TEST_CASE("preemption saves each running trial mid-epoch, even with nobody readi
   for (const char* number : {"0", "1"}) {
     const auto saved = drover::arena().load_all(dir / "trials" / number / "latest.safetensors");
     const auto mark = drover::detail::trials::json::parse(saved.metadata.at("drover.trial"));
-    CHECK(mark["epochs"] >= 2);
-    CHECK(mark["points"].size() == 2 * mark["epochs"].get<std::size_t>());
+    CHECK((mark["epochs"] == 2 && mark["mid_epoch"] == true));
+    CHECK(mark["points"].size() == 4);  // none is from the epoch in hand
   }
   require_same(subject_results(dir.path()), unbroken_subject());
 }
