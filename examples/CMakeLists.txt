@@ -9,3 +9,7 @@ if(TARGET example_fashion_mnist)
     set_target_properties(example_fashion_mnist PROPERTIES EXCLUDE_FROM_ALL ON)
   endif()
 endif()
+
+# These spend their time inside LibTorch, and optimising them fully takes minutes.
+file(GLOB slow_to_compile torch/*.cpp)
+set_source_files_properties(${slow_to_compile} PROPERTIES COMPILE_OPTIONS -Og)

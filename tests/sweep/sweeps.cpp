@@ -281,6 +281,31 @@ TEST_CASE("a trial that dies is retried from its checkpoint, and one that fails 
   CHECK(second.best().value->at(1) == 16);
 }
 
+/// Warms up until it breaks, then trains, and dies once in the second loop.
+double in_two_phases(drover::trial& trial, const config& /*unused*/) {
+  double steps = 0;
+  trial.keep(steps);
+  for (const int epoch : trial.epochs(10)) {
+    if (epoch == 2) break;
+    steps += 1;
+    trial.save();
+  }
+  for (const int epoch : trial.epochs(6)) {
+    if (epoch == 4 && drover::this_task::attempt() == 1) std::raise(SIGKILL);
+    steps += 100;
+    trial.save();
+  }
+  return steps;
+}
+
+TEST_CASE("a trial continues in the loop that it had reached") {
+  const support::scratch dir;
+  drover::process_pool pool{{.workers = 1, .retries = 1}};
+  const auto done = drover::sweep<in_two_phases>(pool, std::vector<config>(1), in(dir.path()));
+  CHECK(done[0].attempts == 2);
+  CHECK(done[0].value == 402);
+}
+
 TEST_CASE("configs can be added and reordered, but a different sweep is refused untouched") {
   const support::scratch dir;
   const auto small = drover::grid<config>().vary(&config::level, {1, 3});

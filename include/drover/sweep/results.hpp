@@ -18,8 +18,8 @@ class sweep_results {
  public:
   using value_type = trial_result<Config, Value>;
 
-  sweep_results(std::vector<value_type> ranked, std::string summary)
-      : ranked_(std::move(ranked)), summary_(std::move(summary)) {}
+  sweep_results(std::vector<value_type> ranked, std::string summary, bool cut_short = false)
+      : ranked_(std::move(ranked)), summary_(std::move(summary)), cut_short_(cut_short) {}
 
   [[nodiscard]] auto begin() const noexcept { return ranked_.begin(); }
   [[nodiscard]] auto end() const noexcept { return ranked_.end(); }
@@ -37,10 +37,11 @@ class sweep_results {
   }
   [[nodiscard]] value_type best() const&& { return best(); }
 
-  /// False while some trial is waiting, is unfinished or has failed.
+  /// False while some trial is waiting, is unfinished or has failed, or a search had more to ask.
   [[nodiscard]] bool finished() const noexcept {
-    return std::ranges::all_of(
-        ranked_, [](const value_type& each) { return each.status >= trial_status::completed; });
+    return !cut_short_ && std::ranges::all_of(ranked_, [](const value_type& each) {
+      return each.status >= trial_status::completed;
+    });
   }
 
   /// A few lines on how it went, and on what held it back.
@@ -49,6 +50,7 @@ class sweep_results {
  private:
   std::vector<value_type> ranked_;
   std::string summary_;
+  bool cut_short_;
 };
 
 }  // namespace drover

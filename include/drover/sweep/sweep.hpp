@@ -71,7 +71,8 @@ struct typed_sweep {
                      .submit = submit,
                      .stopping = [&] { return pool.stop_requested(); }});
     std::string summary = shard.run();
-    return {collect<Config, Value>(shard.known(), options.dir), std::move(summary)};
+    return {collect<Config, Value>(shard.known(), options.dir), std::move(summary),
+            adaptive_search<Search, Config> && pool.stop_requested()};
   }
 };
 

@@ -42,6 +42,7 @@ class checkpoint {
     resumed_ = detail::trials::trial_access::state_of(running).attach(
         std::bind_front(&checkpoint::write, this),
         [this](const detail::tensor_file& file) { restore(file); });
+    if (resumed_) resumed_epoch_ = detail::trials::trial_access::state_of(running).epoch();
   }
   checkpoint(const checkpoint&) = delete;
   checkpoint& operator=(const checkpoint&) = delete;
@@ -82,10 +83,20 @@ class checkpoint {
   /// training error say, is no place to stop.
   template <class Queue>
   void watch(Queue& queue) {
+    parts_.back().restore = [this, &queue](const part_slot& from, const json& saved) {
+      detail::trials::restore_part(from, queue, saved);
+      resumed_at_ = queue.position();
+    };
     queue.between_batches([this, &queue, epoch = -1, expected = queue_position()]() mutable {
       auto& state = detail::trials::trial_access::state_of(*trial_);
       if (!state.in_epoch()) return;
-      if (std::exchange(epoch, state.epoch()) != state.epoch()) expected = queue.position();
+      if (std::exchange(epoch, state.epoch()) != state.epoch()) {
+        // If the resumed pass had no batch left, the first that is seen belongs to a later one.
+        const bool resuming = epoch == resumed_epoch_ && resumed_at_.batches > 0;
+        expected = resuming ? queue_position{.epoch = resumed_at_.epoch,
+                                             .batches = resumed_at_.batches + 1}
+                            : queue.position();
+      }
       if (queue.position() != expected) {
         expected.batches = -1;
         return;
@@ -138,6 +149,8 @@ class checkpoint {
   std::vector<std::shared_ptr<void>> hooks_;
   std::size_t models_ = 0;
   bool resumed_ = false;
+  int resumed_epoch_ = -1;
+  queue_position resumed_at_;
 };
 
 }  // namespace drover

@@ -61,7 +61,10 @@ inline void require_same_sweep(const std::filesystem::path& dir, const history& 
            now.sweep.arguments[i]);
     }
     // A metric that nothing reported has chosen no model, so a misspelt one can be put right.
-    const auto reports = [&](const auto& entry) { return run.goal.latest(entry.second.points); };
+    const auto reports = [&](const auto& entry) {
+      return run.goal.metric.empty() ? !entry.second.attempts.empty()
+                                     : run.goal.latest(entry.second.points) != nullptr;
+    };
     if (run.goal != now.goal && std::ranges::any_of(known.trials(), reports)) {
       same("its goal", text(run.goal), text(now.goal));
     }

@@ -29,6 +29,7 @@ struct bookmark {
   std::string owner{};
   int epochs = 0;
   int planned = 0;
+  int loop = 0;  ///< which of the function's loops over epochs, from 1
   bool mid_epoch = false;
   std::vector<point> points{};
 };
@@ -77,6 +78,8 @@ class trial_state {
   void begin_epochs(int planned) {
     if (planned < 0) fail("a trial cannot run for ", planned, " epochs");
     if (in_epoch_) fail("a trial's loops over epochs cannot be nested");
+    if (++loops_ < at_.loop) return;  // the checkpoint is from a later loop
+    at_.loop = loops_;
     at_.planned = planned;
     enter_epoch();
   }
@@ -88,12 +91,14 @@ class trial_state {
   }
 
   void leave_epoch(bool done) noexcept {
-    if (std::exchange(in_epoch_, false) && (done || closed_)) ++at_.epochs;
+    if (!std::exchange(in_epoch_, false)) return;
+    if (done || closed_) ++at_.epochs;
     closed_ = at_.mid_epoch = false;
   }
 
   void report(std::string metric, double value) {
     if (metric.empty()) fail("a metric needs a name");
+    if (loops_ < at_.loop) return;  // the checkpoint has this report already
     require_open("report");
     const point fresh{.metric = std::move(metric),
                       .epoch = at_.epochs + (in_epoch_ ? 1 : 0),
@@ -184,7 +189,9 @@ class trial_state {
     ran_out_ = !more || pruned_;
     const bool stopping = !ran_out_ && this_task::stop_requested();
     if (write_ && unsaved_ && (ran_out_ || stopping)) save(save_kind::between_epochs);
-    if (write_ && ran_out_ && order_.goal.metric.empty()) save_best(at_.epochs);
+    if (write_ && ran_out_ && (order_.goal.metric.empty() || at_.points.empty())) {
+      save_best(at_.epochs);
+    }
     if (stopping) throw interruption{};
     in_epoch_ = !ran_out_;
   }
@@ -209,6 +216,7 @@ class trial_state {
   bookmark at_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::int64_t waits_before_ = waits_so_far();
+  int loops_ = 0;
   bool attached_ = false;
   bool in_epoch_ = false;
   bool closed_ = false;   // the epoch in hand is saved as done
