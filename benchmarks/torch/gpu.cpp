@@ -112,7 +112,7 @@ void measure_bandwidth(const torch::Device& device) {
   };
   report("queue, default threads", {.batch_size = work.batch_size});
   for (const int threads : {8, 12}) {
-    if (threads >= static_cast<int>(drover::detail::thread_budget())) break;
+    if (std::cmp_greater_equal(threads, drover::detail::thread_budget())) break;
     report("queue, " + std::to_string(threads) + " threads",
            {.batch_size = work.batch_size, .threads = threads});
   }

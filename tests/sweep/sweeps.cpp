@@ -303,7 +303,7 @@ TEST_CASE("a trial continues in the loop that it had reached") {
   drover::process_pool pool{{.workers = 1, .retries = 1}};
   const auto done = drover::sweep<in_two_phases>(pool, std::vector<config>(1), in(dir.path()));
   CHECK(done[0].attempts == 2);
-  CHECK(done[0].value == 402);
+  CHECK(done[0].value == 302);  // epochs 0 and 1, then 3 to 5
 }
 
 TEST_CASE("configs can be added and reordered, but a different sweep is refused untouched") {

@@ -35,7 +35,8 @@ constexpr int epochs = 12;
 
 torch::nn::Sequential make_net(std::int64_t width = 8) {
   using namespace torch::nn;
-  return Sequential(Linear(4, width), BatchNorm1d(width), ReLU(), Dropout(0.3), Linear(width, 1));
+  Sequential net(Linear(4, width), BatchNorm1d(width), ReLU(), Dropout(0.3), Linear(width, 1));
+  return net;
 }
 
 std::unique_ptr<torch::optim::Optimizer> make_optimiser(const std::string& name,

@@ -47,6 +47,7 @@ inline std::vector<std::string> state_mismatches(const tensor_dict& live,
     if (found == state.end() || !found->second.defined()) {
       // Python's safetensors keeps only one name of a weight that two layers share.
       const auto supplies = [&](const tensor_dict::value_type& other) {
+        // NOLINTNEXTLINE(modernize-type-traits): it takes the member `is_same` for the trait
         return other.first != name && other.second.is_same(tensor) && state.contains(other.first);
       };
       if (found != state.end() || std::ranges::none_of(live, supplies)) {

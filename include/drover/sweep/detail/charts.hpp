@@ -163,7 +163,7 @@ class charts {
       height += 24 + (lane_height * free.size());
     }
     for (const bar& each : bars) {
-      marks += concat("<rect height=\"14\" data-trial=\"", table_->trials()[each.row],
+      marks += concat(R"(<rect height="14" data-trial=")", table_->trials()[each.row],
                       "\" class=\"", each.kind, "\" x=\"", pixels(across(each.start)), "\" y=\"",
                       tops[each.place] + (lane_height * each.lane), "\" width=\"",
                       pixels(std::max(across(each.length) - 11, 1.0)), "\"><title>",

@@ -174,7 +174,7 @@ class conductor {
     for (const std::size_t number : ended) land(number, flights_.extract(number).mapped());
   }
 
-  std::optional<bulletin> receive(seconds limit) const {
+  [[nodiscard]] std::optional<bulletin> receive(seconds limit) const {
     try {
       return news_.receive(limit);
     } catch (const channel_timeout&) {

@@ -167,7 +167,7 @@ T decode(const json& stored) {
   } else if constexpr (std::floating_point<T>) {
     return static_cast<T>(decode_real(stored));
   } else if constexpr (instance_of<T, std::complex>) {
-    using part = typename T::value_type;
+    using part = T::value_type;
     return {decode<part>(stored.at(0)), decode<part>(stored.at(1))};
   } else if constexpr (std::same_as<T, std::string>) {
     return stored.is_object() ? from_hex(stored.at("hex").get<T>()) : stored.get<T>();

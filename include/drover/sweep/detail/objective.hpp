@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <utility>
@@ -51,10 +52,8 @@ struct objective {
   }
 
   [[nodiscard]] const point* latest(const std::vector<point>& points) const noexcept {
-    for (auto each = points.rbegin(); each != points.rend(); ++each) {
-      if (each->metric == metric) return &*each;
-    }
-    return nullptr;
+    const auto last = std::ranges::find(points.rbegin(), points.rend(), metric, &point::metric);
+    return last == points.rend() ? nullptr : &*last;
   }
 
   [[nodiscard]] bool diverged(const std::vector<point>& points) const noexcept {

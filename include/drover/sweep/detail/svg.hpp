@@ -127,7 +127,7 @@ class plot {
 
   /// `attributes` are markup; `tip` is text.
   void add_dot(double x, double y, const std::string& attributes, const std::string& tip) {
-    marks_ += concat("<circle r=\"3.5\" cx=\"", across(x), "\" cy=\"", down(y), "\" ", attributes,
+    marks_ += concat(R"(<circle r="3.5" cx=")", across(x), "\" cy=\"", down(y), "\" ", attributes,
                      "><title>", escaped(tip), "</title></circle>");
   }
 
