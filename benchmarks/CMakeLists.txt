@@ -8,3 +8,6 @@ if(TARGET bench_asha)
     set_target_properties(bench_asha PROPERTIES EXCLUDE_FROM_ALL ON)
   endif()
 endif()
+
+# It compares accuracy, not speed, and optimising it fully takes minutes.
+set_source_files_properties(torch/asha.cpp PROPERTIES COMPILE_OPTIONS -Og)

@@ -49,7 +49,7 @@ struct usage {
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
 template <class... Parts>
-std::size_t read_epochs(const job& work, Parts... parts) {
+std::size_t read_epochs(const job& work, const Parts&... parts) {
   drover::prefetch_queue batches{
       drover::rows(work.data), {.batch_size = batch_size, .shuffle = true}, parts...};
   std::size_t checksum = 0;

@@ -21,7 +21,7 @@ enum class fate : std::uint8_t {
   overflows
 };
 
-[[gnu::noinline, gnu::no_sanitize_undefined]] void write_through(volatile int* pointer) {
+[[gnu::noinline, gnu::no_sanitize("undefined")]] void write_through(volatile int* pointer) {
   *pointer = 1;
 }
 constexpr int faulting_line = __LINE__ - 2;

@@ -21,6 +21,8 @@
 
 namespace pool_test {
 
+namespace {
+
 enum class colour : std::uint8_t { red, green };
 
 struct layer {
@@ -39,6 +41,8 @@ class celsius {
  private:
   double degrees_;
 };
+
+}  // namespace
 
 }  // namespace pool_test
 

@@ -282,7 +282,7 @@ TEST_CASE("a trial that dies is retried from its checkpoint, and one that fails 
 }
 
 /// Warms up until it breaks, then trains, and dies once in the second loop.
-double in_two_phases(drover::trial& trial, const config& /*unused*/) {
+static double in_two_phases(drover::trial& trial, const config& /*unused*/) {
   double steps = 0;
   trial.keep(steps);
   for (const int epoch : trial.epochs(10)) {

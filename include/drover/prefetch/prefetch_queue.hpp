@@ -99,7 +99,7 @@ class prefetch_queue {
 
  private:
   template <class Part>
-  static void add(detail::recipe& steps, Part part) {
+  static void add(detail::recipe& steps, Part part) {  // NOLINT(*-value-param): most are moved
     if constexpr (std::same_as<Part, shared_feed>) {
       steps.use_cache(std::make_unique<detail::feed_client>(part, typeid(prefetch_queue).name()));
     } else {
