@@ -1,6 +1,7 @@
 find_package(Catch2 3.8 REQUIRED) # in earlier ones, four failures exit like a skipped suite
 
 set(DROVER_TEST_FLAGS "" CACHE STRING "Compiler options for the tests alone, as a list")
+set(DROVER_TEST_ARGUMENTS "" CACHE STRING "Catch2 arguments for every suite, as a list")
 add_compile_options(${DROVER_TEST_FLAGS})
 
 # Most of a source's compile time is drover's headers, so a suite's sources compile as one. GCC
@@ -23,7 +24,7 @@ function(drover_add_suite name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LIBRARIES)
   add_executable(${name}_tests ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} test_support)
-  add_test(NAME ${name} COMMAND ${name}_tests)
+  add_test(NAME ${name} COMMAND ${name}_tests ${DROVER_TEST_ARGUMENTS})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 4)
 
   cmake_language(DEFER CANCEL_CALL finish)
