@@ -106,6 +106,10 @@ class process_engine final : public engine {
       }
     }
     supervisor_->abandon(stopped_record(failure::cancelled));
+    // A sanitizer unblocks SIGPIPE as a thread exits, so one that is pending is taken first.
+    const sigset_t broken_pipe = signal_set({SIGPIPE});
+    const timespec at_once{};
+    ::sigtimedwait(&broken_pipe, nullptr, &at_once);
   }
 
   std::shared_ptr<const pool_config> config_;
