@@ -6,10 +6,10 @@ cmake_minimum_required(VERSION 3.25)
 set(layers os io device arena pool prefetch sweep torch)
 
 # A path under drover/ belongs to the layer that its folder or its umbrella header names.
-# drover.hpp gathers what needs no LibTorch.
+# drover.hpp and runtime.hpp gather what needs no LibTorch.
 function(rank_of path result)
   string(REGEX MATCH "^[^/.]+" layer "${path}")
-  if(layer STREQUAL "drover")
+  if(layer MATCHES "^(drover|runtime)$")
     set(layer sweep)
   endif()
   list(FIND layers "${layer}" rank)

@@ -18,22 +18,18 @@ if(TARGET drover::cuda)
   set(drover_without_torch drover::cuda)
 endif()
 
-# drover_add_programs(<prefix>)
-# Makes a target <prefix>_<name> of each <name>.cpp in this folder and, with LibTorch, in torch/.
-function(drover_add_programs prefix)
-  file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp torch/*.cpp)
-  foreach(source IN LISTS sources)
-    set(library ${drover_without_torch})
-    if(source MATCHES "^torch/")
-      set(library drover::torch)
-    endif()
-    if(TARGET ${library})
-      cmake_path(GET source STEM name)
-      add_executable(${prefix}_${name} ${source})
-      target_link_libraries(${prefix}_${name} PRIVATE ${library} drover_warnings)
-    endif()
-  endforeach()
+# drover_add_runtime(<target>)
+# A program that links it compiles no supervisor or conductor of its own. The packaging tests cover
+# the default, in which each source does.
+function(drover_add_runtime name)
+  add_library(${name} STATIC EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/cmake/runtime.cpp")
+  target_compile_definitions(${name} PUBLIC DROVER_SEPARATE_COMPILATION)
+  target_link_libraries(${name} PUBLIC drover::drover drover_warnings)
 endfunction()
+
+set(DROVER_TEST_FLAGS "" CACHE STRING "Compiler options for the tests, as a list")
+drover_add_runtime(drover_runtime) # for the tests and examples
+target_compile_options(drover_runtime PRIVATE ${DROVER_TEST_FLAGS})
 
 # With CMAKE_VERIFY_INTERFACE_HEADER_SETS, the target all_verify_interface_header_sets
 # compiles each public header alone.
@@ -42,6 +38,7 @@ function(drover_verify_headers name library)
     add_library(${name} INTERFACE)
     target_sources(${name} INTERFACE FILE_SET HEADERS BASE_DIRS include FILES ${ARGN})
     target_link_libraries(${name} INTERFACE ${library} drover_warnings)
+    target_compile_definitions(${name} INTERFACE DROVER_SEPARATE_COMPILATION)
   endif()
 endfunction()
 

@@ -1,4 +1,16 @@
-drover_add_programs(example)
+# Each <name>.cpp here and, with LibTorch, in torch/ becomes the program example_<name>.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp torch/*.cpp)
+foreach(source IN LISTS sources)
+  set(library ${drover_without_torch})
+  if(source MATCHES "^torch/")
+    set(library drover::torch)
+  endif()
+  if(TARGET ${library})
+    cmake_path(GET source STEM name)
+    add_executable(example_${name} ${source})
+    target_link_libraries(example_${name} PRIVATE ${library} drover_runtime)
+  endif()
+endforeach()
 
 if(TARGET example_fashion_mnist)
   find_package(ZLIB)
@@ -10,6 +22,6 @@ if(TARGET example_fashion_mnist)
   endif()
 endif()
 
-# These spend their time inside LibTorch, and optimising them fully takes minutes.
+# These spend their time inside LibTorch, and optimising them takes minutes.
 file(GLOB slow_to_compile torch/*.cpp)
-set_source_files_properties(${slow_to_compile} PROPERTIES COMPILE_OPTIONS -Og)
+set_source_files_properties(${slow_to_compile} PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,6 +1,5 @@
 find_package(Catch2 3.8 REQUIRED) # in earlier ones, four failures exit like a skipped suite
 
-set(DROVER_TEST_FLAGS "" CACHE STRING "Compiler options for the tests alone, as a list")
 set(DROVER_TEST_ARGUMENTS "" CACHE STRING "Catch2 arguments for every suite, as a list")
 add_compile_options(${DROVER_TEST_FLAGS})
 
@@ -12,7 +11,7 @@ set(CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS} -Wno-unknown-warning-option -Wno-subobje
 
 add_library(test_support OBJECT support/watchdog.cpp)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC drover::drover drover_warnings Catch2::Catch2WithMain)
+target_link_libraries(test_support PUBLIC drover_runtime Catch2::Catch2WithMain)
 
 # Each builds what the tests with its label need: `ctest -L torch`, `ctest -L gpu`.
 add_custom_target(torch_suites)

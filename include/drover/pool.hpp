@@ -2,7 +2,6 @@
 
 // Typed tasks in supervised processes.
 
-#include <drover/pool/async.hpp>
 #include <drover/pool/attempt.hpp>
 #include <drover/pool/channel.hpp>
 #include <drover/pool/codec.hpp>
@@ -18,3 +17,7 @@
 #include <drover/pool/task_error.hpp>
 #include <drover/pool/this_task.hpp>
 #include <drover/pool/worker_setup.hpp>
+
+#ifndef DROVER_SEPARATE_COMPILATION  // which keeps Asio out of sources that do not ask for it
+#include <drover/pool/async.hpp>
+#endif

@@ -10,6 +10,8 @@
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
 
+#include <drover/pool/async.hpp>
+
 #include "helpers.hpp"
 
 namespace pool_test {

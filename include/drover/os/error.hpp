@@ -7,10 +7,8 @@
 #include <string_view>
 #include <system_error>
 
+#include <drover/os/linkage.hpp>
 #include <drover/os/text.hpp>
-
-/// Marks what must be one entity across shared libraries built with hidden visibility.
-#define DROVER_VISIBLE __attribute__((visibility("default")))
 
 namespace drover {
 

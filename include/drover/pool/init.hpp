@@ -1,15 +1,12 @@
 #pragma once
 
-#include <fcntl.h>
 #include <sys/auxv.h>
 
-#include <cstdlib>
+#include <cstddef>
 #include <string>
-#include <string_view>
 
-#include <drover/pool/detail/fork_server.hpp>
 #include <drover/pool/detail/program.hpp>
-#include <drover/pool/detail/worker.hpp>
+#include <drover/pool/detail/runtime.hpp>
 
 namespace drover {
 
@@ -29,19 +26,7 @@ inline void init(int argc, const char* const* argv) {
     }
   }
   program.initialised = true;
-
-  const std::string role(detail::environment_value(detail::role_variable));
-  const auto words = detail::split(role, " ");
-  if (words.size() != 3) return;
-  ::unsetenv(
-      detail::role_variable);  // NOLINT(concurrency-mt-unsafe): a task's children are not ours
-  const auto parent = static_cast<pid_t>(detail::leading_number(words[1]).value_or(0));
-  const auto group = static_cast<pid_t>(detail::leading_number(words[2]).value_or(0));
-  ::fcntl(detail::inherited_socket, F_SETFD, FD_CLOEXEC);
-  detail::unique_fd socket(detail::inherited_socket);
-  if (words[0] == "server") detail::fork_server::main(std::move(socket), parent, group);
-  detail::worker::main(std::move(socket), detail::unique_fd(detail::inherited_status), parent,
-                       group);
+  detail::assume_role(std::string(detail::environment_value(detail::role_variable)));
 }
 
 }  // namespace drover

@@ -39,7 +39,7 @@ inline std::size_t gang_size(const pool_core& pool, const gang_options& options)
     fail("a gang of ", size, " needs a GPU for each rank, but the pool has ", gpus,
          "; set own_gpu = false to let ranks share");
   }
-  if (size > 1 && pool.runs_inline()) {
+  if (size > 1 && pool.config().runs_inline) {
     fail("DROVER_INLINE runs one task at a time, so it cannot run a gang of ", size,
          "; unset it, or debug with a gang of 1 or DROVER_PAUSE");
   }

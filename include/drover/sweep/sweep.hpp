@@ -8,7 +8,7 @@
 
 #include <drover/pool/process_pool.hpp>
 #include <drover/sweep/detail/collect.hpp>
-#include <drover/sweep/detail/conductor.hpp>
+#include <drover/sweep/detail/runtime.hpp>
 #include <drover/sweep/options.hpp>
 #include <drover/sweep/results.hpp>
 #include <drover/sweep/search.hpp>
@@ -60,7 +60,7 @@ struct typed_sweep {
       return pool.template submit<run_trial<Function, Config, Parameters...>>(
           options_for<Config>(order, options), order, line, arguments...);
     };
-    conductor shard(options,
+    account run = conduct(options,
                     {.config_type = type_text<Config>(),
                      .value_type = type_text<Value>(),
                      .arguments = {fingerprint(arguments)...},
@@ -70,8 +70,7 @@ struct typed_sweep {
                      .threads = pool.options().threads_per_worker,
                      .submit = submit,
                      .stopping = [&] { return pool.stop_requested(); }});
-    std::string summary = shard.run();
-    return {collect<Config, Value>(shard.known(), options.dir), std::move(summary),
+    return {collect<Config, Value>(run.known, options.dir), std::move(run.summary),
             adaptive_search<Search, Config> && pool.stop_requested()};
   }
 };

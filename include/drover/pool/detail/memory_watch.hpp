@@ -47,9 +47,7 @@ class memory_watch {
   /// knows its allocator's use and true peak, but not what its context costs.
   void measure_gpus(ledger& books, std::span<const subject> workers) {
     for (std::size_t place = 0; place < devices_->gpus.size(); ++place) {
-      const std::size_t position = devices_->positions[place];
-      const auto memory = devices_->survey->memory(position);
-      const auto processes = devices_->survey->processes(position);
+      const auto [memory, processes] = devices_->gauges[place]();
       for (const subject& w : workers) {
         if (w.place != place) continue;
         const status_page& page = *w.page;

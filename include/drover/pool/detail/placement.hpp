@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,11 +19,18 @@
 
 namespace drover::detail {
 
+/// What is held on a GPU now, as far as NVML says.
+struct gpu_reading {
+  std::optional<gpu_memory> memory;
+  std::map<pid_t, std::uint64_t> processes;
+};
+
 /// The GPUs that a pool uses; none means the CPU.
 struct placement {
-  std::shared_ptr<const gpu_survey> survey{};
-  std::vector<std::size_t> positions{};  ///< of each GPU in the survey
   std::vector<gpu> gpus{};
+  std::vector<std::size_t> positions{};  ///< of each among the visible GPUs
+  /// One for each GPU. Behind these, the supervisor is the same code with and without CUDA.
+  std::vector<std::function<gpu_reading()>> gauges{};
 };
 
 inline std::string list_gpus(const std::vector<gpu>& gpus) {
@@ -75,19 +86,23 @@ inline placement choose_devices(std::string_view wanted) {
         "drover::torch, which keeps libtorch_cuda from being dropped");
   }
 
-  placement chosen{.survey = std::make_shared<const gpu_survey>()};
-  const std::vector<gpu>& visible = chosen.survey->gpus();
+  const auto survey = std::make_shared<const gpu_survey>();
+  const std::vector<gpu>& visible = survey->gpus();
   if (visible.empty()) {
-    if (!automatic) fail("a GPU was asked for, but ", chosen.survey->why_none());
-    notice("running on the CPU: ", chosen.survey->why_none());
+    if (!automatic) fail("a GPU was asked for, but ", survey->why_none());
+    notice("running on the CPU: ", survey->why_none());
     return {};
   }
+  placement chosen;
   for (std::size_t i = 0; i < (all ? visible.size() : entries.size()); ++i) {
     const std::size_t position = all ? i : find_gpu(entries[i], visible);
     if (std::ranges::count(chosen.positions, position) > 0) {
       fail("devices = \"", wanted, "\" names a GPU twice; workers share a GPU without that");
     }
     chosen.positions.push_back(position);
+    chosen.gauges.emplace_back([survey, position] {
+      return gpu_reading{survey->memory(position), survey->processes(position)};
+    });
     chosen.gpus.push_back(visible[position]);
   }
   if (automatic) notice("running on GPU ", list_gpus(chosen.gpus));

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -22,6 +23,7 @@ struct pool_config {
   placement devices;
   std::optional<call> setup;
   std::string paused_task;  ///< an id or a name
+  bool runs_inline = false;
 };
 
 inline void require_positive(const std::optional<seconds>& limit, const char* name) {
@@ -49,10 +51,12 @@ inline pool_config configure_pool(pool_options options, std::optional<call> setu
     if (problem) fail("cannot create log_dir ", options.log_dir, ": ", problem.message());
   }
   placement devices = choose_devices(options.devices);
+  const std::string_view in_process = environment_value("DROVER_INLINE");
   return {.options = std::move(options),
           .devices = std::move(devices),
           .setup = std::move(setup),
-          .paused_task = std::string(environment_value("DROVER_PAUSE"))};
+          .paused_task = std::string(environment_value("DROVER_PAUSE")),
+          .runs_inline = !in_process.empty() && in_process != "0"};
 }
 
 /// SplitMix64's finaliser, twice, so that near pool seeds and near ids give unrelated seeds.

@@ -9,9 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include <drover/pool/detail/inline_engine.hpp>
 #include <drover/pool/detail/pool_config.hpp>
-#include <drover/pool/detail/process_engine.hpp>
+#include <drover/pool/detail/runtime.hpp>
 #include <drover/pool/detail/task.hpp>
 
 namespace drover::detail {
@@ -23,22 +22,14 @@ class pool_core {
 
   pool_core(pool_options options, std::optional<call> setup)
       : config_(std::make_shared<const pool_config>(
-            configure_pool(std::move(options), std::move(setup)))) {
-    const std::string_view in_process = environment_value("DROVER_INLINE");
-    runs_inline_ = !in_process.empty() && in_process != "0";
-    if (runs_inline_) {
-      engine_ = std::make_shared<inline_engine>(config_);
-    } else {
-      engine_ = std::make_shared<process_engine>(config_);
-    }
-  }
+            configure_pool(std::move(options), std::move(setup)))),
+        engine_(start_engine(config_)) {}
   pool_core(const pool_core&) = delete;
   pool_core& operator=(const pool_core&) = delete;
   ~pool_core() { engine_->shut_down(); }
 
   [[nodiscard]] const pool_config& config() const noexcept { return *config_; }
   [[nodiscard]] engine& runner() const noexcept { return *engine_; }
-  [[nodiscard]] bool runs_inline() const noexcept { return runs_inline_; }
 
   /// Numbers the tasks and queues them, all or none.
   std::vector<std::shared_ptr<task>> submit(std::vector<task_spec> specs, admission rule) {
@@ -76,7 +67,6 @@ class pool_core {
  private:
   std::shared_ptr<const pool_config> config_;
   std::shared_ptr<engine> engine_;
-  bool runs_inline_ = false;
   std::mutex mutex_;
   task_id last_task_ = 0;
 };

@@ -25,18 +25,11 @@
 #include <drover/sweep/detail/folder_lock.hpp>
 #include <drover/sweep/detail/journal.hpp>
 #include <drover/sweep/detail/outputs.hpp>
+#include <drover/sweep/detail/stage.hpp>
 #include <drover/sweep/detail/tensorboard.hpp>
 #include <drover/sweep/detail/trial_task.hpp>
 
 namespace drover::detail::trials {
-
-/// What a sweep needs of its pool and its training function.
-struct stage {
-  std::size_t workers = 1;
-  std::size_t threads = 1;
-  std::function<future<trial_exit>(const trial_order&, const trial_channels&)> submit{};
-  std::function<bool()> stopping{};
-};
 
 inline std::string host_name() {
   std::array<char, 256> name{};
@@ -74,8 +67,8 @@ class conductor {
     for (const auto& [number, each] : flights_) each.outcome.wait();
   }
 
-  /// Returns the summary, when this shard's trials have ended or the pool has stopped.
-  std::string run() {
+  /// Returns when this shard's trials have ended or the pool has stopped.
+  account run() && {
     journal_.append(run_);
     display_.begin(options_.dir, part_);
     for (launch(); !flights_.empty(); launch()) {
@@ -89,10 +82,8 @@ class conductor {
     std::string summary = summarise(known_, options_.dir);
     write_outputs(known_, dir_, summary);
     display_.say(concat(summary, "The report is ", one_line(options_.dir / "report.html"), '\n'));
-    return summary;
+    return {.known = std::move(known_), .summary = std::move(summary)};
   }
-
-  [[nodiscard]] const history& known() const noexcept { return known_; }
 
  private:
   using clock = std::chrono::steady_clock;

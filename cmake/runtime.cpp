@@ -1,0 +1,3 @@
+// The machinery of pools and sweeps, compiled once for drover's own programs.
+
+#include <drover/runtime.hpp>
