@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <set>
+#include <map>
 #include <string>
 
 #include <drover/pool/detail/crew.hpp>
@@ -18,7 +18,7 @@ namespace drover::detail {
 /// parent between them. Each still has its own message and outcome.
 class courier {
  public:
-  /// Tasks sent ahead are recalled if the one before them runs for this long.
+  /// A worker is sent about this much work ahead, which is recalled if one task runs for this long.
   static constexpr seconds patience{0.01};
 
   courier(const pool_config& config, run_clock& clock, scheduler& plan, task_table& tasks,
@@ -49,15 +49,17 @@ class courier {
 
   void send_ahead(crew_member& worker) {
     const pool_options& options = config_->options;
-    if (worker.runs.empty() || worker.runs.size() > most_ahead / 2 || worker.killed ||
-        !config_->devices.gpus.empty() || options.fresh_workers ||
+    if (worker.runs.empty() || worker.killed || !config_->devices.gpus.empty() ||
+        options.fresh_workers ||
         crew_->members().size() < options.workers || !can_follow(worker.runs.back().task) ||
         clock_->now() - worker.run_started > patience) {
       return;
     }
+    const std::size_t depth = depths_.at(tasks_->at(worker.runs.back().task).wants.gpu.function);
+    if (worker.runs.size() > depth / 2) return;
     // Leave the other workers their share of what waits.
     std::size_t count =
-        std::min(most_ahead - worker.runs.size(), plan_->waiting().size() / options.workers);
+        std::min(depth - worker.runs.size(), plan_->waiting().size() / options.workers);
     for (; count > 0 && can_follow(plan_->waiting().begin()->first); --count) {
       const task_id next = plan_->waiting().begin()->first;
       plan_->withdraw(next);
@@ -93,16 +95,15 @@ class courier {
 
   void note_duration(task_id id, seconds taken) {
     const std::uintptr_t function = tasks_->at(id).wants.gpu.function;
-    if (taken < quick_run) {
-      quick_.insert(function);
+    if (const double fitting = patience / std::max(taken, patience / most_ahead); fitting >= 2) {
+      depths_[function] = static_cast<std::size_t>(fitting);
     } else {
-      quick_.erase(function);
+      depths_.erase(function);
     }
   }
 
  private:
-  static constexpr seconds quick_run{0.0005};
-  static constexpr std::size_t most_ahead = 64;
+  static constexpr double most_ahead = 128;
 
   [[nodiscard]] bool is_paused(const task_spec& spec) const {
     const std::string& wanted = config_->paused_task;
@@ -113,7 +114,7 @@ class courier {
   bool can_follow(task_id id) {
     const task_table::entry& e = tasks_->at(id);
     const task_spec& spec = e.shared->spec();
-    return quick_.contains(e.wants.gpu.function) && spec.gang == 0 && !spec.options.timeout &&
+    return depths_.contains(e.wants.gpu.function) && spec.gang == 0 && !spec.options.timeout &&
            spec.options.log.empty() && !e.stopped && !is_paused(spec) &&
            !plan_->host().tracks(e.wants.host);
   }
@@ -123,7 +124,8 @@ class courier {
   scheduler* plan_;
   task_table* tasks_;
   crew* crew_;
-  std::set<std::uintptr_t> quick_;
+  /// For each quick function, how many of its runs a worker may hold.
+  std::map<std::uintptr_t, std::size_t> depths_;
 };
 
 }  // namespace drover::detail

@@ -20,6 +20,9 @@
 // sender did not live to finish is never delivered.
 namespace drover::detail {
 
+/// How much one system call moves, unless a message is larger.
+inline constexpr std::size_t usual_transfer = std::size_t{16} << 10U;
+
 enum class stream_state : std::uint8_t { progressed, would_block, closed };
 
 template <class Message>
@@ -30,7 +33,13 @@ class frame_writer {
     std::string bytes = pack(std::uint64_t{0}, message).bytes;
     const std::uint64_t size = bytes.size() - sizeof size;
     std::memcpy(bytes.data(), &size, sizeof size);
-    queue_.push_back({std::move(bytes), std::move(fds), std::move(owner)});
+    // Small messages share a system call.
+    if (fds.empty() && !owner && !queue_.empty() &&
+        queue_.back().bytes.size() + bytes.size() <= usual_transfer) {
+      queue_.back().bytes += bytes;
+    } else {
+      queue_.push_back({std::move(bytes), std::move(fds), std::move(owner)});
+    }
   }
 
   /// Sends all that is queued, or as much as the socket takes. Throws `error` if it cannot.
@@ -77,7 +86,7 @@ class frame_reader {
       std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
       end_ -= std::exchange(begin_, 0);
     }
-    if (end_ == buffer_.size()) buffer_.resize(std::max(usual_size, 2 * end_));
+    if (end_ == buffer_.size()) buffer_.resize(std::max(usual_transfer, 2 * end_));
     const ssize_t n = receive_some(socket, std::span(buffer_).subspan(end_), fds_, wait);
     if (n < 0 && errno == EAGAIN) return stream_state::would_block;
     if (n <= 0) return stream_state::closed;
@@ -97,7 +106,7 @@ class frame_reader {
     parcel_reader::expect(in.done());
     if (begin_ == end_) {
       begin_ = end_ = 0;
-      if (buffer_.size() > usual_size) buffer_ = std::vector<char>();
+      if (buffer_.size() > usual_transfer) buffer_ = std::vector<char>();
     }
     return message;
   }
@@ -111,8 +120,6 @@ class frame_reader {
   }
 
  private:
-  static constexpr std::size_t usual_size = std::size_t{16} << 10U;
-
   std::vector<char> buffer_;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;

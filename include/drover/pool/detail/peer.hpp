@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -68,6 +69,9 @@ class peer {
 
   [[nodiscard]] int fd() const noexcept { return socket_.get(); }
 
+  /// Counts reads. The messages of one read had all been sent before the first was delivered.
+  [[nodiscard]] std::uint64_t reads() const noexcept { return reads_; }
+
   /// Nothing is sent before `flush`.
   void queue(const Outgoing& message, std::vector<int> fds = {}, std::shared_ptr<void> owner = {}) {
     writer_.push(message, std::move(fds), std::move(owner));
@@ -108,6 +112,7 @@ class peer {
     if (ended_) return false;
     try {
       const stream_state state = reader_.fill(fd(), blocking::no);
+      ++reads_;
       while (auto message = reader_.pop()) on_message_(std::move(*message));
       if (state == stream_state::closed) end("");
       return state == stream_state::progressed;
@@ -126,6 +131,7 @@ class peer {
   std::function<void(std::string)> on_end_;
   frame_reader<Incoming> reader_;
   frame_writer<Outgoing> writer_;
+  std::uint64_t reads_ = 0;
   bool congested_ = false;
   bool ended_ = false;
 };

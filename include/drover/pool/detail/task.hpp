@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -82,6 +83,7 @@ class task {
       failed->record.attempts = attempts_.size();
     }
     outcome_ = std::move(result);
+    ended_.store(true, std::memory_order_relaxed);  // a hint; the mutex orders the outcome
     // Under the lock, so that whoever sees one of the two changes can count on the other.
     if (--runner.unfinished() == 0) runner.unfinished().notify_all();
     const auto observers = std::exchange(observers_, {});
@@ -112,6 +114,7 @@ class task {
 
   /// Waits, then hands over the result or throws `task_error`.
   parcel take() {
+    linger();
     std::unique_lock lock(mutex_);
     completed_.wait(lock, [&] { return outcome_.has_value(); });
     if (auto* result = std::get_if<parcel>(&*outcome_)) return std::move(*result);
@@ -142,11 +145,22 @@ class task {
   }
 
  private:
+  /// Waking a thread costs as much as a short task, so whoever awaits a pool's only one stays awake
+  /// for a moment. With more tasks the processor has better things to do.
+  void linger() const {
+    const auto ended = [this] { return ended_.load(std::memory_order_relaxed); };
+    if (ended()) return;
+    if (const auto runner = runner_.lock(); !runner || runner->unfinished() > 1) return;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(60);
+    while (!ended() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  }
+
   task_spec spec_;
   std::weak_ptr<engine> runner_;
   mutable std::mutex mutex_;
   mutable std::condition_variable completed_;
   std::optional<task_outcome> outcome_;
+  std::atomic<bool> ended_{false};
   std::vector<attempt> attempts_;
   std::vector<std::function<void()>> observers_;
 };

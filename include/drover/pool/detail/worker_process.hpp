@@ -125,7 +125,7 @@ class worker_process {
       parcel result = loans_.redeem(std::move(report.result));
       for (const loan_id id : report.returned) loans_.take_back(id);
       desk_.set_stopping(false);
-      output_.drain();
+      if (std::exchange(drained_at_, link_.reads()) != link_.reads()) output_.drain();
       on_finished_(std::move(report), std::move(result));
     }
   }
@@ -137,6 +137,7 @@ class worker_process {
   loan_book loans_;
   request_desk desk_;
   std::uint64_t last_ticket_ = 0;
+  std::uint64_t drained_at_ = 0;  // the read of the socket after which the output was last taken in
   std::map<std::uint64_t, std::vector<protocol::handle>>
       run_loans_;  // of runs not known to have begun
 };
