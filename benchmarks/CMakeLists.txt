@@ -1,13 +1,24 @@
-drover_add_programs(bench)
+drover_add_runtime(bench_runtime) # optimised, unlike that of the tests
+set_target_properties(bench_runtime PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-if(TARGET bench_asha)
+# The C++ sides of the benchmarks. Most of a source's compile time is the headers, so each program
+# compiles as one unit, and each source keeps its names in a namespace of its own. GCC then takes
+# each for a header, whose types should not be private.
+function(drover_add_benchmark name library)
+  add_executable(${name} harness/main.cpp ${ARGN})
+  target_link_libraries(${name} PRIVATE ${library} bench_runtime)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${name} PRIVATE -Wno-unknown-warning-option -Wno-subobject-linkage)
+endfunction()
+
+drover_add_benchmark(bench_plain drover::drover all_reduce.cpp scaling.cpp shared_feed.cpp tasks.cpp)
+
+if(TARGET drover::torch)
+  drover_add_benchmark(bench_gpu drover::torch torch/gpu.cpp)
+  drover_add_benchmark(bench_torch drover::torch torch/loaders.cpp torch/training.cpp torch/workers.cpp)
   find_package(ZLIB)
   if(ZLIB_FOUND)
-    target_link_libraries(bench_asha PRIVATE ZLIB::ZLIB)
-  else()
-    set_target_properties(bench_asha PROPERTIES EXCLUDE_FROM_ALL ON)
+    target_sources(bench_torch PRIVATE torch/asha.cpp)
+    target_link_libraries(bench_torch PRIVATE ZLIB::ZLIB)
   endif()
 endif()
-
-# It compares accuracy, not speed, and optimising it fully takes minutes.
-set_source_files_properties(torch/asha.cpp PROPERTIES COMPILE_OPTIONS -Og)

@@ -1,0 +1,253 @@
+"""What is measured, against whom, and the targets."""
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from harness.serve import cpus
+from harness.side import Sample
+
+SOURCES = Path(__file__).parents[1]
+
+Command: TypeAlias = list[str]
+# The ways to set up one side. Each is tried, and the best one competes.
+Settings: TypeAlias = list[Command]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One row of the table."""
+
+    name: str
+    unit: str
+    higher_is_better: bool = False
+    lead: float | None = None  # the target: this many times as good as the first peer
+    floor_share: float | None = None  # and this share of the floor
+    read: Callable[[Sample], float] = lambda sample: sample.figures[0]
+
+
+@dataclass(frozen=True)
+class Case:
+    metrics: list[Metric]
+    drover: Settings
+    peers: dict[str, Settings] = field(default_factory=dict)
+    floor: Command | None = None
+    group: str = ""  # a second name, for several cases together
+    rounds: int = 7
+    whole_process: bool = False  # each round is a new process, alone on the machine
+    warm_up: bool = True  # only a whole process can go without
+    skipped: str = ""  # why it cannot run here
+
+    @property
+    def name(self) -> str:
+        return self.metrics[0].name
+
+
+def script(path: str, *words: object) -> Command:
+    return [sys.executable, str(SOURCES / path), *map(str, words)]
+
+
+def isolated(command: Command) -> Command:
+    return [*script("harness/isolation.py"), *command]
+
+
+def each(command: Command, values: Iterable[object]) -> Settings:
+    return [[*command, str(value)] for value in values]
+
+
+def up_to_cpus(*more: int) -> list[int]:
+    return sorted({1, cpus(), *more})
+
+
+def task_cases(plain: str, torch: str) -> list[Case]:
+    def python(side: str, case: str) -> Settings:
+        return each(script("tasks.py", side, case), up_to_cpus())
+
+    def ray(case: str) -> Settings:
+        return [isolated(command) for command in python("with_ray", case)]
+
+    return [
+        Case(
+            [Metric("round_trip", "µs", lead=4)],
+            [[plain, "round_trip"]],
+            {
+                "Pool": python("with_pool", "round_trip"),
+                "loky": python("with_loky", "round_trip"),
+                "Ray": ray("round_trip"),
+            },
+            [plain, "ping_pong"],
+        ),
+        Case(
+            [Metric("throughput", "tasks/s", True, lead=5)],
+            [[plain, "throughput"]],
+            {"Pool": python("with_pool", "throughput"), "Ray": ray("throughput")},
+        ),
+        Case(
+            [Metric("fresh_worker", "ms", lead=2)],
+            [[torch, "fresh_worker"]],
+            {m: [script("torch/workers.py", "fresh_worker", m)] for m in ("forkserver", "spawn")},
+            [torch, "bare_fork"],
+            rounds=5,
+        ),
+        Case(
+            [Metric("return_tensors", "s", lead=4)],
+            [[torch, "return_tensors"]],
+            {"Pool": each(script("torch/workers.py", "return_tensors"), up_to_cpus())},
+            [torch, "bare_tensors"],
+            rounds=5,
+        ),
+    ]
+
+
+def loader_cases(torch: str) -> list[Case]:
+    def loading(name: str, lead: float, *, all_peers: bool) -> Case:
+        peers = {"DataLoader": each(script("torch/loaders.py", "data_loader", name), up_to_cpus(0))}
+        if all_peers:
+            peers["torch::data"] = each([torch, "torch_data", name], up_to_cpus(0))
+            peers["SPDL"] = each(script("torch/loaders.py", "spdl", name), up_to_cpus())
+            peers["index_select"] = [script("torch/loaders.py", "index_select", name)]
+        return Case(
+            [Metric(name, "samples/s", True, lead, 0.8 if all_peers else None)],
+            [[torch, "queue", name]],
+            peers,
+            None if name == "noise" else [torch, "raw_gather", name],
+            rounds=5,
+        )
+
+    return [
+        loading("rows_3k", 12, all_peers=True),
+        loading("rows_32k", 6, all_peers=True),
+        loading("windows", 25, all_peers=False),
+        loading("noise", 4, all_peers=False),
+    ]
+
+
+def training_cases(torch: str) -> list[Case]:
+    return [
+        Case(
+            [Metric("sweep", "s", lead=1.4, floor_share=0.95, read=lambda sample: sample.wall)],
+            [[torch, "sweep"]],
+            {
+                "Pool": [script("torch/training.py", "pool_sweep")],
+                "Ray Tune": [isolated(script("torch/training.py", "tune_sweep"))],
+            },
+            [torch, "bare_loops"],
+            rounds=3,
+            whole_process=True,
+        ),
+        Case(
+            [Metric("memory", "MB", lead=3, read=lambda s: (s.pss - s.figures[0]) / 1e6)],
+            [[torch, "memory"]],
+            {"Pool": [script("torch/training.py", "pool_memory")]},
+            rounds=3,
+            whole_process=True,
+            warm_up=False,
+        ),
+    ]
+
+
+def cooperation_cases(plain: str) -> list[Case]:
+    def all_reduce(name: str, size: int, calls: int, lead: float) -> Case:
+        return Case(
+            [Metric(name, "µs", lead=lead)],
+            [[plain, "all_reduce", str(size), str(calls)]],
+            {"Gloo": [script("all_reduce.py", "gloo", size, calls)]},
+            group="all_reduce",
+        )
+
+    def feed(name: str, side: str) -> Case:
+        return Case(
+            [Metric(name, "CPU ms", lead=2.5)],
+            [[plain, side, "feed"]],
+            {"private queues": [[plain, side, "private"]]},
+            group="shared_feed",
+            rounds=5,
+        )
+
+    return [
+        all_reduce("all_reduce_4k", 4 << 10, 100, 20),
+        all_reduce("all_reduce_64m", 64 << 20, 4, 3),
+        feed("shared_feed", "standard_noise_models"),
+        feed("shared_feed_builtin", "gaussian_noise_models"),
+    ]
+
+
+def scaling_cases(plain: str) -> list[Case]:
+    return [
+        Case(
+            [
+                Metric(f"{count}_{what}_time", "s"),
+                Metric(f"{count}_{what}_memory", "MB", read=lambda sample: sample.pss / 1e6),
+            ],
+            [[plain, f"scale_{what}", str(count)]],
+            group="scaling",
+            rounds=3,
+            whole_process=True,
+            warm_up=False,
+        )
+        for what, base in (("rows", 10**6), ("tasks", 10**5), ("workers", 10), ("trials", 1000))
+        for count in (base, 10 * base)
+    ]
+
+
+def asha_case(torch: str, data: Path) -> Case:
+    return Case(
+        [
+            Metric("asha_accuracy", "%", True),
+            Metric("asha_epochs", "epochs", lead=3, read=lambda sample: sample.figures[1]),
+        ],
+        [[torch, "search", str(data), "asha"]],
+        {"full search": [[torch, "search", str(data), "full"]]},
+        group="asha",
+        rounds=1,
+        whole_process=True,
+        warm_up=False,
+        skipped=""
+        if data.is_dir()
+        else f"there is no {data}; install Debian's dataset-fashion-mnist, or pass --fashion-mnist",
+    )
+
+
+def gpu_cases(program: str, device: str | None) -> list[Case]:
+    skipped = "" if device else "there is no GPU; with one, pass --cuda"
+    on = device or ""
+    batches = [
+        Case(
+            [Metric(f"gpu_{name}", "batches/s", True, 2, 0.9 if name == "images" else None)],
+            each([program, "gpu_queue", on, name], up_to_cpus(8) if name == "images" else [cpus()]),
+            {"DataLoader": each(script("torch/gpu.py", "data_loader", on, name), [0, cpus()])},
+            [program, "gpu_copy", on, name],
+            group="gpu",
+            rounds=3,
+            skipped=skipped,
+        )
+        for name in ("tabular", "sequences", "images")
+    ]
+    models = [
+        Case(
+            [Metric(f"gpu_models_{workers}", "models/h", True)],
+            [[program, "gpu_models", on, str(workers)]],
+            group="gpu",
+            rounds=1,
+            whole_process=True,
+            warm_up=False,
+            skipped=skipped,
+        )
+        for workers in (1, 2, 4, 8)
+    ]
+    return batches + models
+
+
+def all_cases(programs: Path, fashion_mnist: Path, device: str | None) -> list[Case]:
+    plain, torch, gpu = (str(programs / f"bench_{name}") for name in ("plain", "torch", "gpu"))
+    return [
+        *task_cases(plain, torch),
+        *loader_cases(torch),
+        *training_cases(torch),
+        *cooperation_cases(plain),
+        *scaling_cases(plain),
+        asha_case(torch, fashion_mnist),
+        *gpu_cases(gpu, device),
+    ]

@@ -1,0 +1,94 @@
+"""Plays the sides of one case in turn."""
+
+import statistics
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from harness.cases import Case, Command, Metric, Settings
+from harness.side import Sample, Side, SideError
+
+
+@dataclass(frozen=True)
+class Score:
+    setting: str
+    values: list[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+
+@dataclass(frozen=True)
+class Row:
+    metric: Metric
+    drover: Score
+    peers: dict[str, Score]
+    floor: Score | None
+
+    def lead_over(self, other: Score) -> float:
+        ratio = self.drover.median / other.median
+        return ratio if self.metric.higher_is_better else 1 / ratio
+
+
+def best_of(settings: Settings, metric: Metric) -> Side:
+    """Warms up each setting, tries it for a round, and keeps the process of the best."""
+    best: tuple[float, Side] | None = None
+    failure = SideError("there is no setting")
+    for command in settings:
+        try:
+            side = Side(command)
+            side.play(timed=False)
+            figure = metric.read(side.play(timed=True)) if len(settings) > 1 else 0
+        except SideError as error:  # a DataLoader's workers need room in /dev/shm, say
+            print(f"   left out: {error}", flush=True)
+            failure = error
+            continue
+        merit = figure if metric.higher_is_better else -figure
+        if best and best[0] >= merit:
+            side.close()
+            continue
+        if best:
+            best[1].close()
+        best = (merit, side)
+    if not best:
+        raise failure
+    return best[1]
+
+
+def whole_process(command: Command, *, timed: bool) -> tuple[str, Sample]:
+    side = Side(command)
+    sample = side.play(timed=timed)
+    sample.pss = side.weigh()
+    sample.wall = side.close()
+    return side.setting, sample
+
+
+def run(case: Case) -> list[Row]:
+    entrants = {"drover": case.drover, **case.peers}
+    if case.floor:
+        entrants["floor"] = [case.floor]
+    settings: dict[str, str] = {}
+    samples: dict[str, list[Sample]] = {name: [] for name in entrants}
+
+    with ExitStack() as running:
+        warm: dict[str, Side] = {}
+        for name, choices in entrants.items():
+            if not case.whole_process:
+                warm[name] = best_of(choices, case.metrics[0])
+                running.callback(warm[name].close)
+            elif case.warm_up:
+                whole_process(choices[0], timed=False)
+        for _ in range(case.rounds):
+            for name, choices in entrants.items():
+                if case.whole_process:
+                    settings[name], sample = whole_process(choices[0], timed=True)
+                else:
+                    settings[name], sample = warm[name].setting, warm[name].play(timed=True)
+                samples[name].append(sample)
+
+    rows = []
+    for metric in case.metrics:
+        scores = {n: Score(settings[n], [metric.read(s) for s in samples[n]]) for n in entrants}
+        peers = {name: scores[name] for name in case.peers}
+        rows.append(Row(metric, scores["drover"], peers, scores.get("floor")))
+    return rows
