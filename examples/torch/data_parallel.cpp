@@ -54,13 +54,11 @@ torch::Tensor fit(regressor& net, const drover::shared_tensor& x, const drover::
 
 torch::Tensor train_rank(const drover::gang& gang, drover::shared_tensor x,
                          drover::shared_tensor y) {
-  torch::manual_seed(gang.rank());
+  torch::manual_seed(static_cast<std::uint64_t>(gang.rank()));
   regressor net;
   net.to(drover::torch_device());
   drover::broadcast_parameters(gang, net);
-  const drover::shard_options shard{.index = static_cast<std::int64_t>(gang.rank()),
-                                    .count = static_cast<std::int64_t>(gang.size())};
-  return fit(net, x, y, shard, [&](std::int64_t samples) {
+  return fit(net, x, y, {.index = gang.rank(), .count = gang.size()}, [&](std::int64_t samples) {
     drover::average_gradients(gang, net, static_cast<double>(samples));
   });
 }

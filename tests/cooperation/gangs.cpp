@@ -26,7 +26,7 @@ int add_state(const int& state, const gang& ranks) { return ranks.all_reduce(sta
 void count_between_barriers(const gang& ranks, writable_tensor shared) {
   const std::span counts = shared.values<int>();
   for (int round = 1; round <= 300; ++round) {
-    counts[ranks.rank()] = round;
+    counts[static_cast<std::size_t>(ranks.rank())] = round;
     ranks.barrier();
     expect(std::ranges::count(counts, round) == std::ssize(counts), "a rank passed too early");
     ranks.barrier();
@@ -44,7 +44,8 @@ floats operand(std::size_t rank, std::size_t count) {
 }
 
 std::pair<floats, floats> sum_and_broadcast(const gang& ranks, std::size_t count) {
-  std::pair both{operand(ranks.rank(), count), operand(ranks.rank(), count)};
+  const floats own = operand(static_cast<std::size_t>(ranks.rank()), count);
+  std::pair both{own, own};
   ranks.all_reduce(both.first);
   ranks.broadcast(both.second, ranks.size() - 1);
   return both;
@@ -65,19 +66,20 @@ void reduce_every_way(const gang& ranks) {
   expect(ranks.all_reduce(drover::bfloat16(r == 0 ? 256.0F : 1.0F)) == 258.0F, "one rounding");
   for (const reduction how : {reduction::min, reduction::max}) {
     floats values(35, real);
-    values[ranks.rank()] = NAN;
+    values[static_cast<std::size_t>(ranks.rank())] = NAN;
     ranks.all_reduce(values, how);
     expect(std::ranges::count(values, how == reduction::min ? 0.0F : 2.0F) == 32, "NaN");
   }
 }
 
 std::vector<std::string> misuse(const gang& ranks) {
-  floats uneven(ranks.rank() + 1);
+  floats uneven(static_cast<std::size_t>(ranks.rank()) + 1);
   const drover::mutable_tensor_ref strided(uneven.data(), drover::dtype::float32, {2}, {0});
   return {complaint_of([&] { ranks.all_reduce(uneven); }),
           complaint_of([&] { ranks.rank() == 0 ? ranks.barrier() : ranks.broadcast(uneven); }),
           complaint_of([&] { ranks.broadcast(std::span(uneven).first(1), ranks.rank()); }),
           complaint_of([&] { ranks.broadcast(uneven, 2); }),
+          complaint_of([&] { ranks.broadcast(uneven, -1); }),
           complaint_of([&] { ranks.all_reduce(strided); }),
           complaint_of([&] { static_cast<void>(ranks.all_reduce(1, reduction::mean)); }),
           std::to_string(ranks.all_reduce(2))};
@@ -205,9 +207,10 @@ TEST_CASE("a wrong or mismatched collective is an error on every rank, and the g
     CHECK_THAT(said[1], ContainsSubstring("rank 0 calls barrier, but rank 1 calls broadcast"));
     CHECK_THAT(said[2], ContainsSubstring("from rank 0") && ContainsSubstring("from rank 1"));
     CHECK_THAT(said[3], ContainsSubstring("from rank 2 in a gang of 2"));
-    CHECK_THAT(said[4], ContainsSubstring("contiguous"));
-    CHECK_THAT(said[5], ContainsSubstring("mean of int32"));
-    CHECK(said[6] == "4");
+    CHECK_THAT(said[4], ContainsSubstring("from rank -1"));
+    CHECK_THAT(said[5], ContainsSubstring("contiguous"));
+    CHECK_THAT(said[6], ContainsSubstring("mean of int32"));
+    CHECK(said[7] == "4");
   }
 }
 

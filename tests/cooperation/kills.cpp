@@ -105,12 +105,12 @@ void keep_receiving(const channel<letter>& in, const channel<pid_t>& at_work) {
 /// Reduces until the gang fails. The ranks report in order.
 void keep_reducing(const gang& ranks, std::size_t count, const channel<pid_t>& at_work,
                    const channel<std::string>& complaints) {
-  for (std::size_t r = 0; r != ranks.size(); ++r) {
+  for (std::int64_t r = 0; r != ranks.size(); ++r) {
     if (r == ranks.rank()) at_work.send(::getpid());
     if (r + 1 != ranks.size()) ranks.barrier();
   }
   complaints.send(complaint_of([&] {
-    for (std::size_t round = 0;; ++round) {
+    for (std::int64_t round = 0;; ++round) {
       const auto own = static_cast<float>(round % 1000);
       std::vector values(count, own);
       round % 3 == 0 ? ranks.broadcast(values, round % ranks.size())

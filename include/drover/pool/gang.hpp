@@ -26,25 +26,29 @@ class gang_watch;
 class gang {
  public:
   /// Counts from 0.
-  [[nodiscard]] std::size_t rank() const noexcept { return rank_; }
-  [[nodiscard]] std::size_t size() const noexcept { return board_.ranks(); }
+  [[nodiscard]] std::int64_t rank() const noexcept { return static_cast<std::int64_t>(rank_); }
+  [[nodiscard]] std::int64_t size() const noexcept {
+    return static_cast<std::int64_t>(board_.ranks());
+  }
 
   /// Returns once every rank has called it.
   void barrier() const { detail::collective_run(board_, rank_, {}).meet(); }
 
   /// Overwrites a contiguous tensor, vector or span with that of rank `root`.
-  void broadcast(const mutable_tensor_ref& values, std::size_t root = 0) const {
-    if (root >= size()) detail::fail("cannot broadcast from rank ", root, " in a gang of ", size());
+  void broadcast(const mutable_tensor_ref& values, std::int64_t root = 0) const {
+    if (root < 0 || root >= size()) {
+      detail::fail("cannot broadcast from rank ", root, " in a gang of ", size());
+    }
     detail::collective_run(board_, rank_,
                            {.what = detail::collective::kind::broadcast,
                             .type = values.dtype(),
-                            .root = root,
+                            .root = static_cast<std::size_t>(root),
                             .elements = values.numel()})
         .broadcast(detail::collective_bytes(values));
   }
 
   template <element T>
-  void broadcast(T& value, std::size_t root = 0) const {
+  void broadcast(T& value, std::int64_t root = 0) const {
     broadcast(std::span(&value, 1), root);
   }
 

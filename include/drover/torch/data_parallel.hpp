@@ -52,7 +52,7 @@ inline void sum_gradients(const gang& ranks, const std::vector<torch::Tensor>& p
 
 /// Overwrites the model's parameters and buffers with those of rank `root`.
 inline void broadcast_parameters(const gang& ranks, const torch::nn::Module& model,
-                                 std::size_t root = 0) {
+                                 std::int64_t root = 0) {
   const torch::NoGradGuard no_grad;
   for (const std::vector<torch::Tensor>& group : {model.parameters(), model.buffers()}) {
     for (const torch::Tensor& tensor : group) {
