@@ -112,7 +112,7 @@ void measure_bandwidth(const torch::Device& device) {
   };
   report("queue, default threads", {.batch_size = work.batch_size});
   for (const int threads : {8, 12}) {
-    if (std::cmp_greater_equal(threads, drover::detail::thread_budget())) break;
+    if (std::cmp_greater_equal(threads, drover::usable_cpus())) break;
     report("queue, " + std::to_string(threads) + " threads",
            {.batch_size = work.batch_size, .threads = threads});
   }
@@ -156,7 +156,7 @@ void measure_models(const torch::Device& device) {
               device.is_cuda() ? "GPU" : "machine", models_per_worker);
   double alone = 0;
   for (std::size_t workers = 1; workers <= 8; workers *= 2) {
-    if (workers > drover::detail::thread_budget()) break;
+    if (workers > drover::usable_cpus()) break;
     const auto start = std::chrono::steady_clock::now();
     drover::process_pool pool{{.workers = workers, .devices = device.is_cuda() ? "0" : "cpu"}};
     std::vector<drover::future<double>> models;
@@ -185,8 +185,7 @@ int run(std::set<std::string_view> parts) {
     return 0;
   }
   const torch::Device device = on_cpu ? torch::Device(torch::kCPU) : torch::Device(torch::kCUDA, 0);
-  std::printf("%s, %zu CPUs\n", on_cpu ? "No GPU" : gpus[0].name.c_str(),
-              drover::detail::thread_budget());
+  std::printf("%s, %zu CPUs\n", on_cpu ? "No GPU" : gpus[0].name.c_str(), drover::usable_cpus());
   if (parts.contains("bandwidth") && !on_cpu) measure_bandwidth(device);
   if (parts.contains("batches")) measure_batches(device);
   if (parts.contains("models")) measure_models(device);

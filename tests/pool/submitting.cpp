@@ -225,8 +225,7 @@ TEST_CASE("a task's seed depends on the pool's seed and its id alone") {
 }
 
 std::pair<std::size_t, std::string> thread_settings() {
-  return {drover::detail::thread_budget(),
-          std::string(drover::detail::environment_value("OMP_NUM_THREADS"))};
+  return {drover::usable_cpus(), std::string(drover::detail::environment_value("OMP_NUM_THREADS"))};
 }
 
 TEST_CASE("the CPUs are divided among the workers") {

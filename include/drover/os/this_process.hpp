@@ -21,10 +21,16 @@ struct DROVER_VISIBLE cpu_share {
   std::atomic<std::size_t> threads{0};
 };
 
-/// How many threads this process should keep busy.
-inline std::size_t thread_budget() {
-  const std::size_t share = process_wide<cpu_share>().threads;
-  return share != 0 ? share : cpu_budget();
+}  // namespace drover::detail
+
+namespace drover {
+
+/// How many threads this process should keep busy. In a worker that is its `threads_per_worker`,
+/// and elsewhere the least that affinity, cgroup quotas and Slurm allow. Thread-safe while no other
+/// thread changes the environment.
+[[nodiscard]] inline std::size_t usable_cpus() {
+  const std::size_t share = detail::process_wide<detail::cpu_share>().threads;
+  return share != 0 ? share : detail::cpu_budget();
 }
 
-}  // namespace drover::detail
+}  // namespace drover

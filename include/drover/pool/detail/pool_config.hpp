@@ -32,7 +32,7 @@ inline pool_config configure_pool(pool_options options, std::optional<call> setu
   require_init();
   require_positive(options.timeout, "timeout");
   require_positive(options.start_timeout, "start_timeout");
-  const std::size_t cpus = thread_budget();
+  const std::size_t cpus = usable_cpus();
   if (options.workers == 0) {
     options.workers =
         std::max<std::size_t>(cpus / std::max<std::size_t>(options.threads_per_worker, 1), 1);

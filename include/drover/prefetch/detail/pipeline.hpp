@@ -54,7 +54,7 @@ class pipeline {
     constexpr std::size_t most_by_default = 4;
     stats_.threads = options.threads
                          ? *options.threads
-                         : static_cast<int>(std::min(thread_budget() - 1, most_by_default));
+                         : static_cast<int>(std::min(usable_cpus() - 1, most_by_default));
   }
   pipeline(const pipeline&) = delete;
   pipeline& operator=(const pipeline&) = delete;
