@@ -248,6 +248,14 @@ TEST_CASE("splits of windows share no step, and leave out no more than they must
   CHECK(std::ranges::none_of(steps_of(validation), [&](auto s) { return trained.contains(s); }));
 }
 
+TEST_CASE("a source's own member called selection is left alone") {
+  struct chosen : dice {
+    static std::string selection() { return "cats"; }
+  };
+  drover::prefetch_queue queue{drover::subset(chosen{}, 0, 3)};
+  CHECK(queue.epoch(0).size() == 1);
+}
+
 TEST_CASE("splits and subsets that cannot be made say why") {
   const auto overlapping = drover::windows(counting<float>({12}), {.length = 8});
   CHECK_THROWS_WITH(drover::time_split(overlapping, 0.5), ContainsSubstring("one part empty"));

@@ -13,13 +13,14 @@
 
 namespace drover {
 
+namespace detail {
+struct batch_access;
+}
+
 /// One tensor for each field of the source, samples first: `auto [inputs, targets] = batch`.
 template <std::size_t Fields, class Tensor = batch_tensor>
 class batch {
  public:
-  batch(std::array<Tensor, Fields> fields, std::shared_ptr<const std::vector<std::int64_t>> samples)
-      : fields_(std::move(fields)), samples_(std::move(samples)) {}
-
   /// The number of samples. The last batch of an epoch may have fewer than the others.
   [[nodiscard]] std::int64_t size() const noexcept { return std::ssize(*samples_); }
 
@@ -43,8 +44,21 @@ class batch {
   }
 
  private:
+  friend detail::batch_access;
+
+  batch(std::array<Tensor, Fields> fields, std::shared_ptr<const std::vector<std::int64_t>> samples)
+      : fields_(std::move(fields)), samples_(std::move(samples)) {}
+
   std::array<Tensor, Fields> fields_;
   std::shared_ptr<const std::vector<std::int64_t>> samples_;
+};
+
+struct detail::batch_access {
+  template <class Tensor, std::size_t Fields>
+  static batch<Fields, Tensor> make(std::array<Tensor, Fields> fields,
+                                    std::shared_ptr<const std::vector<std::int64_t>> samples) {
+    return {std::move(fields), std::move(samples)};
+  }
 };
 
 }  // namespace drover

@@ -38,7 +38,7 @@ batch<Fields> next_host_batch(cursor& pass) {
   if (outcome.failure) std::rethrow_exception(outcome.failure);
   std::array<batch_tensor, Fields> fields;
   std::ranges::move(outcome.batch.fields, fields.begin());
-  return {std::move(fields), std::move(outcome.batch.samples)};
+  return batch_access::make(std::move(fields), std::move(outcome.batch.samples));
 }
 
 }  // namespace detail

@@ -88,11 +88,14 @@ std::int64_t size_of_source(const Source& source) {
   return size;
 }
 
+/// Keeps `selection` for drover's own sources, whatever members a user's source has.
+struct selection_key {};
+
 /// Tells apart subsets of one source, whose samples have the same numbers and may start alike.
 template <class Source>
 std::uint64_t selection_of(const Source& source) {
-  if constexpr (requires { source.selection(); }) {
-    return source.selection();
+  if constexpr (requires { source.selection(selection_key{}); }) {
+    return source.selection(selection_key{});
   } else {
     return static_cast<std::uint64_t>(size_of_source(source));
   }

@@ -65,7 +65,7 @@ class subset {
   [[nodiscard]] auto fields() const { return source_.fields(); }
   [[nodiscard]] std::int64_t overlap() const { return detail::overlap_of(source_); }
   /// A digest of which samples these are, by which a shared feed tells folds apart.
-  [[nodiscard]] std::uint64_t selection() const {
+  [[nodiscard]] std::uint64_t selection(detail::selection_key /*key*/) const {
     generator digest = generator(detail::selection_of(source_)).fork(first_).fork(size_);
     if (listed_) {
       for (const std::int64_t sample : *listed_) digest = digest.fork(sample);

@@ -94,7 +94,7 @@ class device_courier {
       }
       const gpu_event& landed =
           link_->send(std::move(outcome.batch.fields), addresses, device_.stream());
-      return {.tensors = result(std::move(tensors), std::move(outcome.batch.samples)),
+      return {.tensors = batch_access::make(std::move(tensors), std::move(outcome.batch.samples)),
               .landed = &landed,
               .failure = nullptr};
     } catch (...) {

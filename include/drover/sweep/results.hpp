@@ -11,15 +11,17 @@
 
 namespace drover {
 
+namespace detail::trials {
+template <class Value, class Config, class... Parameters>
+struct typed_sweep;
+}
+
 /// Every trial of a sweep, whichever run or shard ran it, from best to worst. Those with no score
 /// follow those with one, and the diverged come last.
 template <class Config, class Value = void>
 class sweep_results {
  public:
   using value_type = trial_result<Config, Value>;
-
-  sweep_results(std::vector<value_type> ranked, std::string summary, bool cut_short = false)
-      : ranked_(std::move(ranked)), summary_(std::move(summary)), cut_short_(cut_short) {}
 
   [[nodiscard]] auto begin() const noexcept { return ranked_.begin(); }
   [[nodiscard]] auto end() const noexcept { return ranked_.end(); }
@@ -48,6 +50,12 @@ class sweep_results {
   [[nodiscard]] const std::string& summary() const noexcept { return summary_; }
 
  private:
+  template <class, class, class...>
+  friend struct detail::trials::typed_sweep;
+
+  sweep_results(std::vector<value_type> ranked, std::string summary, bool cut_short)
+      : ranked_(std::move(ranked)), summary_(std::move(summary)), cut_short_(cut_short) {}
+
   std::vector<value_type> ranked_;
   std::string summary_;
   bool cut_short_;
