@@ -432,6 +432,8 @@ TEST_CASE("options that make no sense are explained") {
   };
   refusal({}, "needs a folder");
   refusal({.dir = dir / "a", .minimize = "a", .maximize = "b"}, "not both");
+  refusal({.dir = dir / "a", .task = {.seed = 1}}, "sweep_options::seed");
+  refusal({.dir = dir / "a", .task = {.log = "a.log"}}, "name, seed and log");
   refusal({.dir = dir / "a", .patience = 1}, "needs a metric");
   refusal({.dir = dir / "a", .minimize = "a", .asha = drover::asha{.reduction = 1}}, "at least 2");
   refusal({.dir = dir.write("file", "") / "a"}, "cannot create");

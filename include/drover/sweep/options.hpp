@@ -37,7 +37,7 @@ struct sweep_options {
   int patience = 0;
   /// Each trial's seed derives from this and its config.
   std::uint64_t seed = 0;
-  /// Every trial's timeout, retries and memory. The sweep chooses the name, seed and log.
+  /// Every trial's timeout, retries and memory. It may not set a name, seed or log.
   task_options task{};
   /// Unset, it comes from DROVER_SHARD ("2/8") or from Slurm, and is otherwise the whole sweep.
   std::optional<drover::shard> shard{};

@@ -22,6 +22,12 @@ inline objective checked_objective(const sweep_options& options) {
   if (!options.minimize.empty() && !options.maximize.empty()) {
     fail("a sweep ranks by one metric: set minimize or maximize, not both");
   }
+  if (!options.task.name.empty() || options.task.seed || !options.task.log.empty()) {
+    fail(
+        "a sweep chooses each trial's name, seed and log: leave them unset in "
+        "sweep_options::task, ",
+        "and vary the seeds with sweep_options::seed");
+  }
   objective goal{.metric = options.minimize + options.maximize,
                  .maximize = !options.maximize.empty()};
   if (options.patience < 0) fail("patience cannot be negative; 0 turns it off");
