@@ -22,7 +22,7 @@ constexpr std::int64_t batch_size = 96;  // over all ranks
 constexpr int epochs = 3;
 
 /// Each seed gives other weights and another `offset`. No loss reaches `spare`.
-struct regressor : torch::nn::Module {
+struct regressor_impl : torch::nn::Module {
   torch::Tensor forward(const torch::Tensor& x) { return output(hidden(x + offset).tanh()); }
 
   torch::Tensor offset = register_buffer("offset", 0.1 * torch::randn({8}));
@@ -30,13 +30,14 @@ struct regressor : torch::nn::Module {
   torch::nn::Linear output = register_module("output", torch::nn::Linear(32, 1));
   torch::nn::Linear spare = register_module("spare", torch::nn::Linear(32, 1));
 };
+TORCH_MODULE_IMPL(regressor, regressor_impl);
 
 /// Trains on one shard of the data, with `before_step(samples)` after each backward pass, and
 /// returns the weights end to end.
 template <class BeforeStep>
 torch::Tensor fit(regressor& net, const drover::shared_tensor& x, const drover::shared_tensor& y,
                   drover::shard_options shard, BeforeStep before_step) {
-  torch::optim::SGD sgd(net.parameters(),
+  torch::optim::SGD sgd(net->parameters(),
                         torch::optim::SGDOptions(0.05).momentum(0.9).weight_decay(0.01));
   drover::prefetch_queue batches{drover::rows(x, y),
                                  {.batch_size = batch_size / shard.count},
@@ -44,19 +45,19 @@ torch::Tensor fit(regressor& net, const drover::shared_tensor& x, const drover::
   for (int epoch = 0; epoch != epochs; ++epoch) {
     for (auto [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
       sgd.zero_grad();
-      torch::mse_loss(net.forward(inputs), targets).backward();
+      torch::mse_loss(net->forward(inputs), targets).backward();
       before_step(inputs.size(0));
       sgd.step();
     }
   }
-  return torch::nn::utils::parameters_to_vector(net.parameters()).detach();
+  return torch::nn::utils::parameters_to_vector(net->parameters()).detach();
 }
 
 torch::Tensor train_rank(const drover::gang& gang, drover::shared_tensor x,
                          drover::shared_tensor y) {
   torch::manual_seed(static_cast<std::uint64_t>(gang.rank()));
   regressor net;
-  net.to(drover::torch_device());
+  net->to(drover::torch_device());
   drover::broadcast_parameters(gang, net);
   return fit(net, x, y, {.index = gang.rank(), .count = gang.size()}, [&](std::int64_t samples) {
     drover::average_gradients(gang, net, static_cast<double>(samples));
@@ -66,7 +67,7 @@ torch::Tensor train_rank(const drover::gang& gang, drover::shared_tensor x,
 torch::Tensor train_alone(drover::shared_tensor x, drover::shared_tensor y) {
   torch::manual_seed(0);
   regressor net;
-  net.to(drover::torch_device());
+  net->to(drover::torch_device());
   return fit(net, x, y, {}, [](std::int64_t /*samples*/) {});
 }
 

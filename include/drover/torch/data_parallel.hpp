@@ -65,6 +65,12 @@ inline void broadcast_parameters(const gang& ranks, const torch::nn::Module& mod
   }
 }
 
+template <class Module>
+void broadcast_parameters(const gang& ranks, const torch::nn::ModuleHolder<Module>& model,
+                          std::int64_t root = 0) {
+  broadcast_parameters(ranks, *model, root);
+}
+
 /// Replaces each gradient with its mean over the ranks; call it between `backward` and `step`.
 ///
 /// Each rank counts in proportion to its `weight`, so pass the number of samples if that varies. A
@@ -94,6 +100,12 @@ inline void average_gradients(const gang& ranks, const torch::nn::Module& model,
   for (const auto& [type, group] : by_type) {
     detail::sum_gradients(ranks, group, weight / census.back());
   }
+}
+
+template <class Module>
+void average_gradients(const gang& ranks, const torch::nn::ModuleHolder<Module>& model,
+                       double weight = 1) {
+  average_gradients(ranks, *model, weight);
 }
 
 }  // namespace drover
