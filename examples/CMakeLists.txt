@@ -10,6 +10,16 @@ if(TARGET example_fashion_mnist)
   endif()
 endif()
 
+if(TARGET example_images)
+  find_package(libjpeg-turbo 3 CONFIG QUIET)
+  if(TARGET libjpeg-turbo::turbojpeg)
+    target_link_libraries(example_images PRIVATE libjpeg-turbo::turbojpeg)
+  else()
+    message(STATUS "example_images needs libjpeg-turbo 3, and is left out")
+    set_target_properties(example_images PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
+  endif()
+endif()
+
 # These spend their time inside LibTorch, and optimising them fully takes minutes.
 file(GLOB slow_to_compile torch/*.cpp)
 set_source_files_properties(${slow_to_compile} PROPERTIES COMPILE_OPTIONS -Og)
