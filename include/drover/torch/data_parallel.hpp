@@ -52,7 +52,7 @@ inline void sum_gradients(const gang& ranks, const std::vector<torch::Tensor>& p
 
 /// Overwrites the model's parameters and buffers with those of rank `root`.
 inline void broadcast_parameters(const gang& ranks, const torch::nn::Module& model,
-                                 std::size_t root = 0) {
+                                 std::int64_t root = 0) {
   const torch::NoGradGuard no_grad;
   for (const std::vector<torch::Tensor>& group : {model.parameters(), model.buffers()}) {
     for (const torch::Tensor& tensor : group) {
@@ -63,6 +63,12 @@ inline void broadcast_parameters(const gang& ranks, const torch::nn::Module& mod
       if (!staged.is_same(tensor)) tensor.copy_(staged);
     }
   }
+}
+
+template <class Module>
+void broadcast_parameters(const gang& ranks, const torch::nn::ModuleHolder<Module>& model,
+                          std::int64_t root = 0) {
+  broadcast_parameters(ranks, *model, root);
 }
 
 /// Replaces each gradient with its mean over the ranks; call it between `backward` and `step`.
@@ -94,6 +100,12 @@ inline void average_gradients(const gang& ranks, const torch::nn::Module& model,
   for (const auto& [type, group] : by_type) {
     detail::sum_gradients(ranks, group, weight / census.back());
   }
+}
+
+template <class Module>
+void average_gradients(const gang& ranks, const torch::nn::ModuleHolder<Module>& model,
+                       double weight = 1) {
+  average_gradients(ranks, *model, weight);
 }
 
 }  // namespace drover
