@@ -72,7 +72,8 @@ TEST_CASE("an inconsistent header is refused with its cause, before any allocati
       {one_tensor("F32", "[-1]", "[0,4]"), "bad \"shape\""},
       {one_tensor("F32", "[1.0]", "[0,4]"), "bad \"shape\""},
       {one_tensor("F32", "[[1]]", "[0,4]"), "bad \"shape\""},
-      {one_tensor("F32", concat('[', ones(65), ']'), "[0,4]"), "bad \"shape\""},
+      {one_tensor("F32", concat('[', ones(65), ']'), "[0,4]"), "64 dimensions. Reshape"},
+      {one_tensor("F32", "[1]", "[0,4,4]"), "bad \"data_offsets\""},
       {one_tensor("F32", "[1]", "[4,0]"), "rising"},
       {one_tensor("F32", "[1]", "[0]"), "two rising"},
       {one_tensor("", "[1]", "[0,4]"), "bad \"dtype\""},
@@ -85,6 +86,7 @@ TEST_CASE("an inconsistent header is refused with its cause, before any allocati
       {safetensors_file(R"({"a":{}})"), "needs a dtype"},
       {safetensors_file(R"({"a":{"x":)" + std::string(100'000, '[')), "nests"},
       {safetensors_file("{}{}"), "not JSON"},
+      {safetensors_file("{}\0anything"s), "byte 3 is NUL"},
   }));
   const support::scratch dir;
   CHECK_THAT(complaint(dir.write("x", bytes)), ContainsSubstring(cause));
@@ -95,6 +97,31 @@ TEST_CASE("a header's length is limited even in a file that is long enough") {
   const auto path = dir.write("x", GENERATE("\x93NUMPY\2\0\0\0\0\x10{"s, "\0\0\0\x10\0\0\0\0{"s));
   std::filesystem::resize_file(path, 512 * mib);
   CHECK_THAT(complaint(path), ContainsSubstring("over the limit"));
+}
+
+TEST_CASE("the highest rank is saved and loaded, and a higher one is not saved") {
+  const support::scratch dir;
+  const bool npy = GENERATE(true, false);
+  const auto save = [&](std::size_t rank) {
+    const drover::shared_tensor tensor = counting(shape(rank, 1));
+    npy ? drover::save_npy(dir / "x", tensor)
+        : drover::save_safetensors(dir / "x", {{"x", tensor}});
+  };
+  save(64);
+  CHECK_THROWS_WITH(save(65), ContainsSubstring("more than 64 dimensions. Reshape"));
+  CHECK(drover::arena().load(dir / "x").shape() == shape(64, 1));
+}
+
+TEST_CASE("a safetensors header may nest 16 deep, and no more") {
+  const support::scratch dir;
+  const auto nested = [&](std::size_t depth) {
+    return complaint(dir.write(
+        "x",
+        safetensors_file(concat(R"({"a":{"dtype":"U8","shape":[0],"data_offsets":[0,0],"x":)",
+                                std::string(depth - 2, '['), std::string(depth - 2, ']'), "}}"))));
+  };
+  CHECK(nested(16) == "loaded");
+  CHECK_THAT(nested(17), ContainsSubstring("nests over 16 deep"));
 }
 
 TEST_CASE("a file cut at any byte is refused") {

@@ -50,6 +50,13 @@ template <class... Parts>
   fail("the file is damaged: ", parts..., ". Copy or save it again");
 }
 
+/// Throws if `rank` is over the limit. `what` is the tensor's name in the message.
+inline void require_stored_rank(std::size_t rank, std::string_view what) {
+  if (rank > max_stored_rank) {
+    fail(what, " has more than ", max_stored_rank, " dimensions. Reshape it before it is saved");
+  }
+}
+
 /// Throws unless a file of `file_size` bytes has `bytes` more after its first `offset`.
 inline void require_bytes(std::size_t offset, std::size_t bytes, std::size_t file_size,
                           std::string_view what) {

@@ -102,9 +102,7 @@ class dictionary_parser {
   }
 
   void read_length() {
-    if (tensor_.sizes.size() == max_stored_rank) {
-      fail_damaged("its shape has more than ", max_stored_rank, " dimensions");
-    }
+    require_stored_rank(tensor_.sizes.size() + 1, "its array");
     skip_space();
     std::int64_t length = 0;
     const auto [end, problem] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), length);
@@ -201,7 +199,7 @@ inline file_index parse(std::string_view start, std::size_t file_size) {
 inline std::string make_header(dtype type, const shape& sizes) {
   const std::string_view code = type_codes.at(static_cast<std::size_t>(type));
   if (code.empty()) fail("NumPy has no ", to_string(type), "; use save_safetensors()");
-  if (sizes.size() > max_stored_rank) fail("NumPy allows only ", max_stored_rank, " dimensions");
+  require_stored_rank(sizes.size(), "the array");
   const std::string lengths = shape_text(sizes);
   std::string text = concat(
       "{'descr': '", size_of(type) == 1 ? '|' : '<', code, "', 'fortran_order': False, 'shape': (",

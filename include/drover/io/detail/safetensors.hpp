@@ -85,8 +85,9 @@ class index_builder {
   bool number_unsigned(std::uint64_t value) {
     if (depth_ != 3 || !in_list()) return check(false);
     auto& list = field_ == "shape" ? sizes_ : extent_;
-    check(value <= std::numeric_limits<std::int64_t>::max() && list.size() < max_stored_rank);
     list.push_back(static_cast<std::int64_t>(value));
+    check(value <= std::numeric_limits<std::int64_t>::max() && extent_.size() <= 2);
+    if (sizes_.size() > max_stored_rank) require_stored_rank(sizes_.size(), excerpt(name_));
     return true;
   }
 
@@ -175,6 +176,10 @@ inline file_index parse(std::string_view start, std::size_t file_size) {
   std::size_t next = header_size(start, file_size);
   const std::size_t data = next;
   const std::string_view text = start.substr(0, data).substr(prefix_size);
+  // The JSON parser would take a NUL for the end, and ignore the rest.
+  if (const std::size_t at = text.find('\0'); at != std::string_view::npos) {
+    fail_damaged("its header is not JSON: byte ", at + 1, " is NUL");
+  }
   index_builder builder;
   nlohmann::json::sax_parse(text.begin(), text.end(), &builder);
   file_index index = builder.take();
@@ -227,9 +232,7 @@ inline std::string make_header(std::span<const stored_tensor> tensors, const met
     if (code.empty()) {
       fail(name, " is ", to_string(tensor.type), ", which safetensors lacks; use save_npy()");
     }
-    if (tensor.sizes.size() > max_stored_rank) {
-      fail(name, " has more than ", max_stored_rank, " dimensions");
-    }
+    require_stored_rank(tensor.sizes.size(), name);
     if (!names.insert(tensor.name).second) fail("the name ", name, " is taken; choose another");
     const std::size_t begin = offset;
     offset += dense_bytes(tensor.type, tensor.sizes);
