@@ -1,6 +1,7 @@
 // What can cross between processes.
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <array>
 #include <complex>
@@ -8,6 +9,7 @@
 #include <forward_list>
 #include <limits>
 #include <list>
+#include <memory>
 #include <numeric>
 #include <queue>
 #include <random>
@@ -32,6 +34,11 @@ struct layer {
   bool operator==(const layer&) const = default;
 };
 
+/// It holds itself with no container in between.
+struct list_node {
+  std::shared_ptr<list_node> next;
+};
+
 class celsius {
  public:
   explicit celsius(double degrees) : degrees_(degrees) {}
@@ -45,6 +52,17 @@ class celsius {
 }  // namespace
 
 }  // namespace pool_test
+
+template <>
+struct drover::codec<pool_test::list_node> {
+  using list_node = pool_test::list_node;
+  static std::optional<list_node> encode(const list_node& from) {
+    return from.next ? std::optional(*from.next) : std::nullopt;
+  }
+  static list_node decode(std::optional<list_node> next) {
+    return {next ? std::make_shared<list_node>(*next) : nullptr};
+  }
+};
 
 template <>
 struct drover::codec<pool_test::celsius> {
@@ -145,6 +163,64 @@ TEST_CASE("a damaged message is an error, never a crash or a large allocation") 
     }
   }
   CHECK(refused > 100);
+  CHECK_THROWS_AS(unpack<std::bitset<2>>(pack(std::string("12"))), drover::error);
+}
+
+layer chain(std::size_t depth) {
+  layer top;
+  for (layer* last = &top; --depth > 0;) last = &last->parts.emplace_back();
+  return top;
+}
+
+TEST_CASE("a value may nest 1000 deep, and a deeper one fails only whoever sends it") {
+  process_pool pool{{.workers = 1}};
+  const auto too_deep = ContainsSubstring("nests over 1000 deep. Keep its nodes in one vector");
+  CHECK_THROWS_WITH(pool.submit<echo<layer>>(chain(1001)), too_deep);
+  CHECK_THROWS_WITH(pool.submit<chain>(1001U).get(), too_deep);
+  CHECK((pool.submit<echo<layer>>(chain(1000)).get() == chain(1000)));
+  CHECK(survives(std::vector<layer>(2000)));
+}
+
+TEST_CASE("a message that nests without end is refused before the stack runs out") {
+  using namespace drover::detail;
+  const auto endless = [](const parcel& level) {
+    parcel all;
+    for (int i = 0; i != 200'000; ++i) all.bytes += level.bytes;
+    return all;
+  };
+  CHECK_THROWS_WITH(unpack<layer>(endless(pack(std::string(), false, std::uint64_t{1}))),
+                    ContainsSubstring("nests over"));
+  CHECK_THROWS_WITH(unpack<list_node>(endless(pack(true))), ContainsSubstring("nests over"));
+  list_node first;
+  list_node* last = &first;
+  for (int i = 0; i != 999; ++i) last = (last->next = std::make_shared<list_node>()).get();
+  CHECK_NOTHROW(unpack<list_node>(pack(first)));
+  last->next = std::make_shared<list_node>();
+  CHECK_THROWS_WITH(pack(first), ContainsSubstring("nests over"));
+}
+
+TEST_CASE("a value over 16 GiB is refused before any of it is copied") {
+  constexpr std::size_t size = std::size_t{16} << 30U;
+  void* const unreadable = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (unreadable == MAP_FAILED) SKIP("the address space is limited");
+  drover::detail::parcel_writer out;
+  out.put("x", 1);
+  CHECK_THROWS_WITH(out.put(unreadable, size),
+                    ContainsSubstring("over 16.0 GiB. Put large data in a shared_tensor"));
+  ::munmap(unreadable, size);
+}
+
+TEST_CASE("a length that no message can have is refused at once, not waited for") {
+  using namespace drover::detail;
+  const auto pop_after = [](std::uint64_t length) {
+    const socket_ends ends = make_socket_pair();
+    frame_reader<protocol::from_worker> reader;
+    write_all(ends.far.get(), pack(length).bytes);
+    REQUIRE(reader.fill(ends.near.get(), blocking::no) == stream_state::progressed);
+    return reader.pop().has_value();
+  };
+  CHECK_FALSE(pop_after(std::uint64_t{17} << 30U));
+  CHECK_THROWS_WITH(pop_after((std::uint64_t{17} << 30U) + 1), ContainsSubstring("over the limit"));
 }
 
 }  // namespace

@@ -22,12 +22,18 @@ namespace drover::detail {
 
 enum class stream_state : std::uint8_t { progressed, would_block, closed };
 
+/// The largest parcel, with ample room for its handles and the rest of a message.
+inline constexpr std::size_t max_frame_bytes = max_parcel_bytes + (std::size_t{1} << 30U);
+
 template <class Message>
 class frame_writer {
  public:
   /// Queues a message. `owner` must keep `fds` open; it is held until they are sent.
   void push(const Message& message, std::vector<int> fds = {}, std::shared_ptr<void> owner = {}) {
-    std::string bytes = pack(std::uint64_t{0}, message).bytes;
+    parcel_writer out(max_frame_bytes);
+    detail::write_value(out, std::uint64_t{0});
+    detail::write_value(out, message);
+    std::string bytes = std::move(out).finish().bytes;
     const std::uint64_t size = bytes.size() - sizeof size;
     std::memcpy(bytes.data(), &size, sizeof size);
     queue_.push_back({std::move(bytes), std::move(fds), std::move(owner)});
@@ -90,7 +96,12 @@ class frame_reader {
     std::uint64_t size = 0;
     if (end_ - begin_ < sizeof size) return std::nullopt;
     std::memcpy(&size, buffer_.data() + begin_, sizeof size);
-    if (end_ - begin_ - sizeof size < size) return std::nullopt;
+    if (end_ - begin_ - sizeof size < size) {
+      if (size <= max_frame_bytes) return std::nullopt;
+      fail("a message between processes is damaged: it claims ", exact_bytes(size),
+           ", over the limit of ", human_bytes(max_frame_bytes),
+           ". A task must not write to descriptors that it did not open");
+    }
     parcel_reader in({buffer_.data() + begin_ + sizeof size, size});
     begin_ += sizeof size + size;
     auto message = read_value<Message>(in);

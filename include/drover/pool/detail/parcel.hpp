@@ -29,9 +29,37 @@ struct parcel {
   std::vector<resource> resources;
 };
 
+/// The most bytes in a task's arguments, in its result, or in one item of a channel.
+inline constexpr std::size_t max_parcel_bytes = std::size_t{16} << 30U;
+/// How deep containers and codecs may nest. Only through them can a type hold itself.
+inline constexpr std::size_t max_parcel_nesting = 1000;
+
+/// While it lives, a reader or writer is one level further into a value.
+class nesting_level {
+ public:
+  explicit nesting_level(std::size_t& depth) : depth_(&depth) {
+    if (depth == max_parcel_nesting) [[unlikely]] {
+      fail("a value that crosses between processes nests over ", max_parcel_nesting,
+           " deep. Keep its nodes in one vector, and link them by index");
+    }
+    ++depth;
+  }
+  nesting_level(const nesting_level&) = delete;
+  nesting_level& operator=(const nesting_level&) = delete;
+  ~nesting_level() { --*depth_; }
+
+ private:
+  std::size_t* depth_;
+};
+
 class parcel_writer {
  public:
+  explicit parcel_writer(std::size_t most_bytes = max_parcel_bytes) : most_bytes_(most_bytes) {}
+
   void put(const void* data, std::size_t size) {
+    if (size > most_bytes_ - parcel_.bytes.size()) [[unlikely]] {
+      refuse_size();
+    }
     if (size > 0) parcel_.bytes.append(static_cast<const char*>(data), size);
   }
 
@@ -43,9 +71,18 @@ class parcel_writer {
     return at->second;
   }
 
+  [[nodiscard]] nesting_level descend() { return nesting_level(depth_); }
+
   [[nodiscard]] parcel finish() && { return std::move(parcel_); }
 
  private:
+  [[noreturn]] void refuse_size() const {
+    fail("the values to copy to another process take over ", human_bytes(most_bytes_),
+         ". Put large data in a shared_tensor, which is not copied");
+  }
+
+  std::size_t most_bytes_;
+  std::size_t depth_ = 0;
   parcel parcel_;
   std::map<std::pair<const void*, resource_kind>, std::uint64_t> positions_;
 };
@@ -80,11 +117,14 @@ class parcel_reader {
     return std::static_pointer_cast<T>(resources_[position].object);
   }
 
+  [[nodiscard]] nesting_level descend() { return nesting_level(depth_); }
+
   [[nodiscard]] bool done() const noexcept { return rest_.empty(); }
 
  private:
   std::string_view rest_;
   std::span<const resource> resources_;
+  std::size_t depth_ = 0;
 };
 
 }  // namespace drover::detail

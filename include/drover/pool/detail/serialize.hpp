@@ -66,6 +66,7 @@ struct wire {
 template <class T>
 void write_value(parcel_writer& out, const T& value) {
   if constexpr (has_codec<T>) {
+    const nesting_level inside = out.descend();
     detail::write_value(out, codec<T>::encode(value));
   } else {
     wire<T>::write(out, value);
@@ -76,6 +77,7 @@ template <class T>
 T read_value(parcel_reader& in) {
   if constexpr (has_codec<T>) {
     using encoded = std::remove_cvref_t<decltype(codec<T>::encode(std::declval<const T&>()))>;
+    const nesting_level inside = in.descend();
     return codec<T>::decode(read_value<encoded>(in));
   } else {
     return wire<T>::read(in);
@@ -125,6 +127,7 @@ struct wire<T> {
     if constexpr (in_bulk) {
       out.put(items.data(), count * sizeof(item));
     } else {
+      const nesting_level inside = out.descend();
       for (const auto& each : items) detail::write_value<item>(out, each);
     }
   }
@@ -136,6 +139,7 @@ struct wire<T> {
       in.take(items.data(), items.size() * sizeof(item));
       return items;
     } else {
+      const nesting_level inside = in.descend();
       std::vector<item> items;
       for (std::size_t n = in.take_count(1); n > 0; --n) items.push_back(read_value<item>(in));
       if constexpr (std::same_as<T, std::vector<item>>) {
@@ -268,7 +272,12 @@ struct drover::codec<std::chrono::time_point<Clock, Duration>> {
 template <std::size_t N>
 struct drover::codec<std::bitset<N>> {
   static std::string encode(const std::bitset<N>& bits) { return bits.to_string(); }
-  static std::bitset<N> decode(const std::string& digits) { return std::bitset<N>(digits); }
+  static std::bitset<N> decode(const std::string& digits) {
+    if (digits.size() != N || digits.find_first_not_of("01") != std::string::npos) {
+      detail::fail("a bitset is damaged: it should be ", N, " binary digits");
+    }
+    return std::bitset<N>(digits);
+  }
 };
 
 template <>
