@@ -22,6 +22,7 @@
 
 #include <drover/os/limits.hpp>
 #include <drover/sweep/detail/admission.hpp>
+#include <drover/sweep/detail/collect.hpp>
 #include <drover/sweep/detail/journal.hpp>
 #include <drover/sweep/detail/sharding.hpp>
 #include <drover/sweep/detail/summary.hpp>
@@ -57,6 +58,20 @@ struct assortment {
 
   friend bool operator==(const assortment&, const assortment&) = default;
 };
+
+/// Each is two levels of JSON: an object and an array.
+struct branch {
+  std::vector<branch> twigs;
+};
+
+branch branch_of(int depth) {
+  branch top;
+  for (branch* last = &top; --depth > 0;) last = &last->twigs.emplace_back();
+  return top;
+}
+
+/// A line of a journal, with a checksum that is right.
+std::string sealed(const std::string& text) { return line_checksum(text) + ' ' + text; }
 
 drover::trial trial_in(const std::filesystem::path& folder, const char* owner = "a") {
   return trial_access::make({.owner = owner, .folder = folder}, 1,
@@ -132,6 +147,110 @@ TEST_CASE("values survive as JSON text, exactly and under their fields' names") 
   CHECK(decode<assortment>(stored) == value);
   CHECK(stored["inner"]["dropout"].dump() == "0.1");
   CHECK(flatten(stored).front().first == "inner.rate");
+}
+
+TEST_CASE("an optional that holds an empty one is not recorded as empty") {
+  using nested = std::optional<std::optional<int>>;
+  for (const nested& value : {nested(), nested(std::in_place), nested(1)}) {
+    CHECK(decode<nested>(encode(value)) == value);
+  }
+}
+
+TEST_CASE("a recorded value that does not fit its type is refused, before any allocation") {
+  CHECK(decode<std::int8_t>(json::parse("-128")) == -128);
+  for (const char* text : {"128", "-129", "1.5", "1e300", "18446744073709551615"}) {
+    CHECK_THROWS_AS(decode<std::int8_t>(json::parse(text)), json::exception);
+  }
+  CHECK_THROWS_AS(decode<std::size_t>(json::parse("-1")), json::exception);
+  CHECK_THROWS_AS(decode<std::variant<int>>(json::parse("[1,0]")), json::exception);
+  for (const char* text : {R"({"dtype":1,"shape":[1000000000000000],"data":"00"})",
+                           R"({"dtype":15,"shape":[0],"data":""})"}) {
+    CHECK_THROWS_WITH(decode<drover::shared_tensor>(json::parse(text)),
+                      "a recorded tensor is damaged");
+  }
+}
+
+TEST_CASE("a value may nest 1000 deep in a journal or a checkpoint, and no deeper is written") {
+  const support::scratch dir;
+  branch deepest = branch_of(500);
+  history written({});
+  journal writer(dir.path(), 0, written);
+  writer.append(trial_record{.config = encode(deepest)});
+  writer.flush();
+  history known({});
+  const journal reader(dir.path(), 1, known);
+  CHECK((encode(decode<branch>(known[0].definition->config)) == encode(deepest)));
+
+  drover::trial trial = trial_in(dir.path());
+  trial.keep(deepest);
+  trial.save();
+  branch read;
+  CHECK(trial_in(dir.path()).keep(read));
+
+  const auto too_deep = ContainsSubstring("nests over 1000 deep. Keep its nodes in one vector");
+  CHECK_THROWS_WITH(encode(std::vector{deepest}), too_deep);
+  CHECK_THROWS_WITH(
+      writer.append(trial_record{.trial = 1, .config = json::array({encode(deepest)})}), too_deep);
+  deepest = branch_of(501);
+  CHECK_THROWS_WITH(trial.save(), too_deep);
+}
+
+TEST_CASE("JSON that nests without end is refused before the stack runs out") {
+  const std::string endless = std::string(200'000, '[') + std::string(200'000, ']');
+  const auto line = [](const std::string& config) {
+    return sealed(R"({"trial":{"config":)" + config + R"(,"trial":0,"copy":0}})");
+  };
+  CHECK_FALSE(parse_journal_line(line(endless)));
+  CHECK(parse_journal_line(line(R"("\")" + endless + '"')));  // brackets in a string do not nest
+
+  const support::scratch dir;
+  dir.write("trials/0/value.json", endless);
+  CHECK_THROWS_AS(returned_value({.value_in_file = true}, dir.path()), drover::file_error);
+
+  save_numbers(dir.path(), 1);
+  const drover::metadata notes = drover::arena().load_all(dir / latest_file).metadata;
+  const drover::tensor_ref text(endless.data(), drover::dtype::uint8, {std::ssize(endless)});
+  drover::save_safetensors(dir / latest_file, {{values_tensor, text}}, notes);
+  branch value;
+  CHECK_THROWS_WITH(trial_in(dir.path()).keep(value), ContainsSubstring("nests over 1000 deep"));
+}
+
+TEST_CASE("a line over the limit is not written, and costs a reader only itself") {
+  const support::scratch dir;
+  const auto trial_of = [](std::size_t number, std::size_t size) {
+    return trial_record{.trial = number, .config = std::string(size, 'x')};
+  };
+  const std::size_t longest = journal_line(trial_of(0, 40'000)).size() - 1;
+  dir.write("journal/shard-0.log",
+            journal_line(trial_of(0, 40'001)) + journal_line(trial_of(1, 40'000)));
+  history known({});
+  journal writer(dir.path(), 0, known, longest);
+  CHECK_THROWS_WITH(writer.append(trial_of(2, 40'001)),
+                    ContainsSubstring("over the journal's limit"));
+  writer.append(trial_of(3, 40'000));
+  writer.flush();
+  CHECK(known.ranking() == std::vector<std::size_t>{1, 3});
+  history all({});
+  const journal reader(dir.path(), 1, all);
+  CHECK(all.ranking() == std::vector<std::size_t>{0, 1, 3});
+}
+
+TEST_CASE("a right checksum does not make a line's contents trusted") {
+  const auto end_with = [](const std::string& trial, const std::string& error) {
+    return parse_journal_line(
+        sealed(R"({"end":{"trial":)" + trial + R"(,"error":)" + error +
+               R"(,"attempt":1,"outcome":"failed","value":null,"value_in_file":false}})"));
+  };
+  CHECK(end_with("0", R"({"hex":"ff"})"));
+  CHECK_FALSE(end_with("0", R"({"hex":"zz"})"));
+  CHECK_FALSE(end_with("1e300", R"("")"));
+
+  history known({});
+  for (const std::size_t trial : {SIZE_MAX, SIZE_MAX / 64}) {
+    known.apply(progress_record{.trial = trial, .epochs = 1, .rung = 1});
+  }
+  CHECK(survives({}, known.goal(), known.rung(1), SIZE_MAX / 64));
+  CHECK_FALSE(survives({}, known.goal(), known.rung(1), SIZE_MAX));
 }
 
 TEST_CASE("a hash depends on every byte, and not on how they arrive") {

@@ -26,7 +26,7 @@ inline json read_values(const tensor_file& file, std::size_t expected) {
   const stored_tensor& stored = file.named(values_tensor);
   std::string text(stored.bytes, '\0');
   file.read(stored.offset, std::as_writable_bytes(std::span(text)));
-  json values = json::parse(text);
+  json values = parse_json(text);
   if (values.size() != expected) {
     fail("it holds ", values.size(), " parts, and the trial now keeps ", expected,
          ". Keep the same ones, or delete it to start the trial again");

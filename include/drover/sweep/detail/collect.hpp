@@ -16,11 +16,11 @@ namespace drover::detail::trials {
 inline json returned_value(const end_record& end, const std::filesystem::path& dir) {
   if (!end.value_in_file) return end.value;
   const std::filesystem::path path = trial_folder(dir, end.trial) / value_file;
-  json value = json::parse(read_text(path), nullptr, false);
-  if (value.is_discarded()) {
+  try {
+    return parse_json(read_text(path));
+  } catch (const json::exception&) {
     throw file_error("read", path, "it is missing or damaged. Put it back, or use another folder");
   }
-  return value;
 }
 
 /// The history in the user's own types, best first.

@@ -35,6 +35,57 @@ namespace drover::detail::trials {
 
 using json = nlohmann::ordered_json;
 
+/// How deep the arrays and objects of one value may nest. JSON is copied and printed by recursion.
+inline constexpr std::size_t max_value_nesting = 1000;
+/// The same for text, in which a value lies inside a record or a checkpoint's list of parts.
+inline constexpr std::size_t max_text_nesting = max_value_nesting + 2;
+
+/// Throws `json::exception`, as the JSON library does for a value of the wrong kind.
+template <class... Parts>
+[[noreturn]] void fail_json(const Parts&... parts) {
+  throw json::type_error::create(302, concat(parts...), nullptr);
+}
+
+/// Parses text from a file. Throws `json::exception` if it is damaged or nests too deep.
+inline json parse_json(std::string_view text) {
+  std::size_t depth = 0;
+  bool quoted = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      quoted = !quoted;
+    } else if (quoted) {
+      if (c == '\\') ++i;
+    } else if (c == '[' || c == '{') {
+      if (++depth > max_text_nesting) fail_json("a value nests over ", max_value_nesting, " deep");
+    } else if ((c == ']' || c == '}') && depth > 0) {
+      --depth;
+    }
+  }
+  return json::parse(text);
+}
+
+/// The levels that are left inside an array or object, if `room` are left for it.
+inline std::size_t room_inside(std::size_t room) {
+  if (room == 0) {
+    fail("a value to keep in a sweep's folder nests over ", max_value_nesting,
+         " deep. Keep its nodes in one vector, and link them by index");
+  }
+  return room - 1;
+}
+
+inline void require_room(const json& value, std::size_t room) {
+  if (!value.is_structured()) return;
+  const std::size_t inner = room_inside(room);
+  for (const json& each : value) require_room(each, inner);
+}
+
+/// `value`, which must nest no more than `room` deep.
+inline json within(std::size_t room, json value) {
+  require_room(value, room);
+  return value;
+}
+
 /// A fingerprint only tells values apart, so it has a hash in place of a tensor's elements.
 enum class purpose : bool { record, fingerprint };
 
@@ -45,6 +96,17 @@ inline constexpr bool instance_of<Template<Ts...>, Template> = true;
 
 template <class T>
 using coded_t = std::remove_cvref_t<decltype(codec<T>::encode(std::declval<const T&>()))>;
+
+/// Whether a `T` can be recorded as null. An optional then puts it in an array, to differ from
+/// none.
+template <class T>
+consteval bool can_be_null() {
+  if constexpr (has_codec<T>) {
+    return can_be_null<coded_t<T>>();
+  } else {
+    return instance_of<T, std::optional> || std::same_as<T, json>;
+  }
+}
 
 template <class T, std::size_t I>
 using field_t = std::remove_const_t<boost::pfr::tuple_element_t<I, T>>;
@@ -83,9 +145,22 @@ json encode_real(T value) {
 
 inline double decode_real(const json& stored) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
+  if (!stored.is_string()) return stored.get<double>();
   if (stored == "nan") return std::numeric_limits<double>::quiet_NaN();
   if (stored == "inf") return infinity;
   return stored == "-inf" ? -infinity : stored.get<double>();
+}
+
+template <std::integral T>
+T decode_integer(const json& stored) {
+  T value{};
+  const auto fits = [&](auto wide) { return !__builtin_add_overflow(wide, 0, &value); };
+  if (!stored.is_number_integer() ||
+      !(stored.is_number_unsigned() ? fits(stored.get<std::uint64_t>())
+                                    : fits(stored.get<std::int64_t>()))) {
+    fail_json("a value is not a whole number that fits in ", 8 * sizeof(T), " bits");
+  }
+  return value;
 }
 
 inline json encode_tensor(const tensor_ref& tensor, purpose why) {
@@ -103,47 +178,64 @@ inline json encode_tensor(const tensor_ref& tensor, purpose why) {
 
 inline shared_tensor decode_tensor(const json& stored) {
   const std::string bytes = from_hex(stored.at("data").get_ref<const std::string&>());
-  const writable_tensor tensor = arena().allocate(static_cast<dtype>(stored.at("dtype").get<int>()),
-                                                  stored.at("shape").get<shape>());
-  if (tensor.nbytes() != bytes.size()) fail("a recorded tensor is damaged");
+  const auto code = decode_integer<std::uint8_t>(stored.at("dtype"));
+  shape sizes;
+  for (const json& each : stored.at("shape").get_ref<const json::array_t&>()) {
+    sizes.push_back(decode_integer<std::int64_t>(each));
+  }
+  if (code >= dtype_count || dense_bytes(static_cast<dtype>(code), sizes) != bytes.size()) {
+    fail("a recorded tensor is damaged");
+  }
+  const writable_tensor tensor = arena().allocate(static_cast<dtype>(code), std::move(sizes));
   bytes.copy(reinterpret_cast<char*>(tensor.data()), bytes.size());
   return tensor.freeze();
 }
 
+/// Throws `error` if the result would nest more than `room` deep.
 template <purpose Why = purpose::record, class T>
-json encode(const T& value) {
+json encode(const T& value, [[maybe_unused]] std::size_t room = max_value_nesting) {
+  [[maybe_unused]] const auto inside = [&](const auto& part) -> json {
+    return trials::encode<Why>(part, room_inside(room));
+  };
   if constexpr (has_codec<T>) {
-    return trials::encode<Why>(codec<T>::encode(value));
-  } else if constexpr (std::same_as<T, json> || std::integral<T>) {
+    return trials::encode<Why>(codec<T>::encode(value), room);
+  } else if constexpr (std::same_as<T, json>) {
+    require_room(value, room);
+    return value;
+  } else if constexpr (std::integral<T>) {
     return value;
   } else if constexpr (std::is_enum_v<T>) {
     return +static_cast<std::underlying_type_t<T>>(value);
   } else if constexpr (std::floating_point<T>) {
     return encode_real(value);
   } else if constexpr (instance_of<T, std::complex>) {
-    return json::array({encode_real(value.real()), encode_real(value.imag())});
+    return json::array({inside(value.real()), inside(value.imag())});
   } else if constexpr (std::same_as<T, std::string>) {
-    return as_utf8(value) == value ? json(value) : json::object({{"hex", to_hex(value)}});
+    return as_utf8(value) == value ? json(value)
+                                   : within(room, json::object({{"hex", to_hex(value)}}));
   } else if constexpr (std::same_as<T, shared_tensor>) {
-    return encode_tensor(value, Why);
+    return within(room, encode_tensor(value, Why));
   } else if constexpr (instance_of<T, std::optional>) {
-    return value ? trials::encode<Why>(*value) : json();
-  } else if constexpr (instance_of<T, std::variant>) {
-    const auto held = [](const auto& each) { return trials::encode<Why>(each); };
-    return json::array({value.index(), std::visit(held, value)});
-  } else if constexpr (owning_container<T> || tuple_like<T>) {
-    json items = json::array();
-    if constexpr (std::ranges::range<T>) {
-      for (const typename T::value_type& each : value) items.push_back(trials::encode<Why>(each));
+    if (!value) return {};
+    if constexpr (can_be_null<typename T::value_type>()) {
+      return json::array({inside(*value)});
     } else {
-      std::apply([&](const auto&... each) { (items.push_back(trials::encode<Why>(each)), ...); },
-                 value);
+      return trials::encode<Why>(*value, room);
+    }
+  } else if constexpr (instance_of<T, std::variant>) {
+    return json::array({value.index(), std::visit(inside, value)});
+  } else if constexpr (owning_container<T> || tuple_like<T>) {
+    json items = within(room, json::array());
+    if constexpr (std::ranges::range<T>) {
+      for (const typename T::value_type& each : value) items.push_back(inside(each));
+    } else {
+      std::apply([&](const auto&... each) { (items.push_back(inside(each)), ...); }, value);
     }
     return items;
   } else if constexpr (plain_struct<T>) {
-    json fields = json::object();
+    json fields = within(room, json::object());
     with_indices<boost::pfr::tuple_size_v<T>>([&]<std::size_t... I>() {
-      ((fields[field_name<T, I>()] = trials::encode<Why>(boost::pfr::get<I>(value))), ...);
+      ((fields[field_name<T, I>()] = inside(boost::pfr::get<I>(value))), ...);
     });
     return fields;
   } else {
@@ -160,10 +252,12 @@ template <class T>
 T decode(const json& stored) {
   if constexpr (has_codec<T>) {
     return codec<T>::decode(decode<coded_t<T>>(stored));
-  } else if constexpr (std::same_as<T, json> || std::integral<T>) {
+  } else if constexpr (std::same_as<T, json> || std::same_as<T, bool>) {
     return stored.get<T>();
+  } else if constexpr (std::integral<T>) {
+    return decode_integer<T>(stored);
   } else if constexpr (std::is_enum_v<T>) {
-    return static_cast<T>(stored.get<decltype(+std::underlying_type_t<T>{})>());
+    return static_cast<T>(decode_integer<decltype(+std::underlying_type_t<T>{})>(stored));
   } else if constexpr (std::floating_point<T>) {
     return static_cast<T>(decode_real(stored));
   } else if constexpr (instance_of<T, std::complex>) {
@@ -174,13 +268,17 @@ T decode(const json& stored) {
   } else if constexpr (std::same_as<T, shared_tensor>) {
     return decode_tensor(stored);
   } else if constexpr (instance_of<T, std::optional>) {
-    return stored.is_null() ? T() : T(decode<typename T::value_type>(stored));
+    using held = T::value_type;
+    if (stored.is_null()) return std::nullopt;
+    return T(std::in_place, decode<held>(can_be_null<held>() ? stored.at(0) : stored));
   } else if constexpr (instance_of<T, std::variant>) {
     return with_indices<std::variant_size_v<T>>([&]<std::size_t... I>() {
       constexpr std::array<T (*)(const json&), sizeof...(I)> readers{+[](const json& held) {
         return T(std::in_place_index<I>, decode<std::variant_alternative_t<I, T>>(held));
       }...};
-      return readers.at(stored.at(0).get<std::size_t>())(stored.at(1));
+      const auto index = decode_integer<std::size_t>(stored.at(0));
+      if (index >= readers.size()) fail_json("a variant has no alternative ", index);
+      return readers.at(index)(stored.at(1));
     });
   } else if constexpr (owning_container<T>) {
     std::vector<typename T::value_type> items;

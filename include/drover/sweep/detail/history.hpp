@@ -152,9 +152,8 @@ class history {
     current.heard_for = news.seconds;
     current.waited = news.waited;
     if (news.rung) {
-      rung_values& values = rungs_[news.epochs];
-      values.resize(std::max(values.size(), news.trial + 1));
-      if (!values[news.trial] || news.attempt >= trial.furthest) values[news.trial] = news.rung;
+      double& value = rungs_[news.epochs].try_emplace(news.trial, *news.rung).first->second;
+      if (news.attempt >= trial.furthest) value = *news.rung;
     }
     if (news.attempt < trial.furthest || (news.planned == 0 && news.points.empty())) return;
     if (std::exchange(trial.furthest, news.attempt) != news.attempt) trial.points.clear();

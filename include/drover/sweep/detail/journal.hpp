@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstddef>
 #include <filesystem>
@@ -23,17 +24,26 @@
 
 namespace drover::detail::trials {
 
+/// The longest line, less its newline. It has room for all the reports that a checkpoint can hold.
+inline constexpr std::size_t max_line_bytes = std::size_t{256} << 20U;
+
 inline std::string line_checksum(std::string_view text) {
   boost::crc_32_type crc;
   crc.process_bytes(text.data(), text.size());
   return to_hex(crc.checksum(), 4);
 }
 
-inline std::string journal_line(const record& entry) {
+/// Throws `error` for a record that a reader would refuse.
+inline std::string journal_line(const record& entry, std::size_t longest = max_line_bytes) {
   json object;
   object[std::string(record_names.at(entry.index()))] =
-      std::visit([](const auto& each) { return encode(each); }, entry);
+      std::visit([](const auto& each) { return encode(each, max_value_nesting + 1); }, entry);
   const std::string text = object.dump();
+  if (const std::size_t size = 9 + text.size(); size > longest) {
+    fail("a \"", record_names.at(entry.index()), "\" record takes ", exact_bytes(size),
+         ", over the journal's limit of ", human_bytes(longest),
+         ". Keep configs and error messages small, and pass data as an argument of sweep()");
+  }
   return line_checksum(text) + ' ' + text + '\n';
 }
 
@@ -41,19 +51,22 @@ inline std::string journal_line(const record& entry) {
 inline std::optional<record> parse_journal_line(std::string_view line) {
   if (line.ends_with('\r')) line.remove_suffix(1);
   if (line.size() < 10 || !line.starts_with(line_checksum(line.substr(9)))) return std::nullopt;
+  json version = journal_version;
   try {
-    const json object = json::parse(line.substr(9));
-    if (object.contains("run") && object["run"].at("version") != journal_version) {
-      fail("it has format version ", object["run"]["version"].dump(), ", and this drover reads ",
-           journal_version, ". Use a newer drover, or another folder");
-    }
-    for (std::size_t kind = 0; kind != record_names.size(); ++kind) {
+    json object = parse_json(line.substr(9));
+    if (object.contains("run")) version = object["run"].at("version");
+    for (std::size_t kind = 0; version == journal_version && kind != record_names.size(); ++kind) {
       const auto body = object.find(std::string(record_names.at(kind)));
-      if (body != object.end()) return decode<record>(json::array({kind, *body}));
+      if (body != object.end()) return decode<record>(json::array({kind, std::move(*body)}));
     }
-  } catch (const json::exception&) {  // NOLINT(bugprone-empty-catch): as good as damaged
+  } catch (const json::exception&) {
+    return std::nullopt;
+  } catch (const error&) {
+    return std::nullopt;
   }
-  return std::nullopt;
+  if (version == journal_version) return std::nullopt;
+  fail("it has format version ", version.dump(), ", and this drover reads ", journal_version,
+       ". Use a newer drover, or another folder");
 }
 
 /// Reads the journals of all shards, and appends to that of one, whose lock the caller holds.
@@ -61,8 +74,12 @@ inline std::optional<record> parse_journal_line(std::string_view line) {
 class journal {
  public:
   /// Applies all that is recorded to `known`, and changes no journal.
-  journal(const std::filesystem::path& dir, std::size_t shard, history& known)
-      : folder_(dir / "journal"), path_(folder_ / concat("shard-", shard, ".log")), known_(&known) {
+  journal(const std::filesystem::path& dir, std::size_t shard, history& known,
+          std::size_t longest_line = max_line_bytes)
+      : folder_(dir / "journal"),
+        path_(folder_ / concat("shard-", shard, ".log")),
+        known_(&known),
+        longest_line_(longest_line) {
     make_folder(folder_);
     read_news();
     known.drop_undefined();
@@ -81,8 +98,10 @@ class journal {
 
   /// Applies a record now. It reaches the file with the next `flush`.
   void append(const record& entry) {
+    const std::string line =
+        about_file("write", path_, [&] { return journal_line(entry, longest_line_); });
     known_->apply(entry);
-    pending_ += journal_line(entry);
+    pending_ += line;
   }
 
   /// After this, a kill loses nothing.
@@ -115,21 +134,42 @@ class journal {
     if (!file || ::lseek(file.get(), static_cast<off_t>(consumed), SEEK_SET) < 0) {
       fail_file("read", path, errno);
     }
-    errno = 0;
-    const std::string text = read_all(file.get());
-    // To take a failed read for the end would cut the rest off.
-    if (errno == EIO || errno == ESTALE || errno == EISDIR) fail_file("read", path, errno);
     std::size_t damaged = 0;
-    const std::size_t whole = text.rfind('\n') + 1;  // zero if there is no whole line
-    for (const std::string_view line : split(std::string_view(text).substr(0, whole), "\n")) {
+    consumed += for_each_line(file, path, [&](std::string_view line) {
       if (const std::optional<record> entry = parse_journal_line(line)) {
         known_->apply(*entry);
       } else {
         ++damaged;
       }
-    }
-    consumed += whole;
+    });
     if (damaged > 0) notice("skipped ", damaged, " damaged line(s) of ", path.native());
+  }
+
+  /// Visits the whole lines that are not blank, and returns the bytes up to the end of the last.
+  /// A line that is too long is not kept in memory, and is given as empty.
+  template <class Visit>
+  [[nodiscard]] std::size_t for_each_line(const unique_fd& file, const std::filesystem::path& path,
+                                          Visit visit) const {
+    std::array<char, 16384> chunk{};
+    std::string line;
+    std::size_t length = 0;
+    for (std::size_t whole = 0;;) {
+      const ssize_t n =
+          uninterrupted([&] { return ::read(file.get(), chunk.data(), chunk.size()); });
+      // To take a failed read for the end would cut the rest off.
+      if (n < 0) fail_file("read", path, errno);
+      if (n == 0) return whole;
+      for (std::string_view rest(chunk.data(), static_cast<std::size_t>(n));;) {
+        const std::string_view piece = rest.substr(0, rest.find('\n'));
+        length += piece.size();
+        if (length <= longest_line_) line += piece;
+        if (piece.size() == rest.size()) break;
+        if (length > 0) visit(length <= longest_line_ ? line : std::string_view());
+        whole += std::exchange(length, 0) + 1;
+        line.clear();
+        rest.remove_prefix(piece.size() + 1);
+      }
+    }
   }
 
   void check(bool succeeded) const {
@@ -139,6 +179,7 @@ class journal {
   std::filesystem::path folder_;
   std::filesystem::path path_;
   history* known_;
+  std::size_t longest_line_;
   std::map<std::filesystem::path, std::size_t> consumed_;  // the bytes of whole lines
   unique_fd file_;
   std::string pending_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <map>
 #include <vector>
 
 #include <drover/sweep/detail/objective.hpp>
@@ -12,7 +12,7 @@
 namespace drover::detail::trials {
 
 /// The value with which each trial, by number, reached one rung.
-using rung_values = std::vector<std::optional<double>>;
+using rung_values = std::map<std::size_t, double>;
 
 inline bool is_rung(const asha& rule, int epochs) noexcept {
   std::int64_t rung = rule.first_rung;
@@ -24,17 +24,12 @@ inline bool is_rung(const asha& rule, int epochs) noexcept {
 /// rung at which all are equal still thins them out.
 inline bool survives(const asha& rule, const objective& goal, const rung_values& values,
                      std::size_t trial) {
-  const double own = values.at(trial).value();
-  std::size_t arrived = 0;
+  const double own = values.at(trial);
   std::size_t ahead = 0;
-  for (std::size_t other = 0; other != values.size(); ++other) {
-    if (!values[other]) continue;
-    ++arrived;
-    if (other < trial ? !goal.better(own, *values[other]) : goal.better(*values[other], own)) {
-      ++ahead;
-    }
+  for (const auto& [other, value] : values) {
+    if (other < trial ? !goal.better(own, value) : goal.better(value, own)) ++ahead;
   }
-  return ahead < std::max<std::size_t>(arrived / static_cast<std::size_t>(rule.reduction), 1);
+  return ahead < std::max<std::size_t>(values.size() / static_cast<std::size_t>(rule.reduction), 1);
 }
 
 inline bool out_of_patience(int patience, const objective& goal, const std::vector<point>& points) {

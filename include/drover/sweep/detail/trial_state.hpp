@@ -153,7 +153,7 @@ class trial_state {
            ". Use a newer drover, or delete it to start the trial again");
     }
     try {
-      auto mark = decode<bookmark>(json::parse(notes["drover.trial"]));
+      auto mark = decode<bookmark>(parse_json(notes["drover.trial"]));
       if (mark.owner != order_.owner) {
         fail("it belongs to another config or dataset. Delete it to start the trial again");
       }
