@@ -44,7 +44,9 @@ def hardware() -> str:
 
 def main() -> int:
     options = parse_options()
-    cases = choose(all_cases(options.programs, options.fashion_mnist, options.device), options.cases)
+    cases = choose(
+        all_cases(options.programs, options.fashion_mnist, options.device), options.cases
+    )
     if options.targets:
         print(*{Path(case.drover[0][0]).name for case in cases if not case.skipped})
         return 0

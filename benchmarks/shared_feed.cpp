@@ -90,8 +90,9 @@ void run_models(bench::arguments given) {
   });
 }
 
-const std::array sides{bench::side("standard_noise_models", run_models<standard_noise, 2>),
-                       bench::side("gaussian_noise_models", run_models<drover::gaussian_noise, 20>)};
+const std::array sides{
+    bench::side("standard_noise_models", run_models<standard_noise, 2>),
+    bench::side("gaussian_noise_models", run_models<drover::gaussian_noise, 20>)};
 
 }  // namespace feeds
 }  // namespace

@@ -12,7 +12,11 @@ def echo(n: int) -> int:
 
 
 def compete(
-    case: str, workers: str, trips: int, one: Callable[[int], int], many: Callable[[range], Iterable[int]]
+    case: str,
+    workers: str,
+    trips: int,
+    one: Callable[[int], int],
+    many: Callable[[range], Iterable[int]],
 ) -> None:
     """`one` waits for a task, and `many` maps them. `trips` suits the pool's speed."""
 

@@ -30,12 +30,17 @@ def verdict(row: Row) -> str:
         parts.append(f"{number(leads[0])}x ({target}x{'' if met else ': **missed**'})")
     if (target := row.metric.floor_share) and row.floor:
         share = row.lead_over(row.floor)
-        parts.append(f"{share:.0%} of floor ({target:.0%}{'' if share >= target else ': **missed**'})")
+        parts.append(
+            f"{share:.0%} of floor ({target:.0%}{'' if share >= target else ': **missed**'})"
+        )
     return "; ".join(parts)
 
 
 def table(rows: list[Row]) -> str:
-    lines = ["| Case | Unit | drover | Peers | Floor | Lead (target) |", "|---|---|---|---|---|---|"]
+    lines = [
+        "| Case | Unit | drover | Peers | Floor | Lead (target) |",
+        "|---|---|---|---|---|---|",
+    ]
     for row in rows:
         peers = "; ".join(f"{name} {with_spread(peer)}" for name, peer in row.peers.items())
         floor = with_spread(row.floor) if row.floor else ""
@@ -88,7 +93,9 @@ def chart(rows: list[Row]) -> str:
             marks.append(f'<path d="M{left} {y + 1}H{end:.0f}v14H{left}z" fill="{fill}"/>')
             if n == 0 and row.metric.lead:
                 tick = x_of(row.metric.lead)
-                marks.append(f'<path d="M{tick:.0f} {y - 1}v18" stroke="#e8710a" stroke-width="2"/>')
+                marks.append(
+                    f'<path d="M{tick:.0f} {y - 1}v18" stroke="#e8710a" stroke-width="2"/>'
+                )
                 end = max(end, tick)
             marks.append(text(end + 6, y + 12, f"{number(lead)}\N{MULTIPLICATION SIGN}"))
             y += pitch

@@ -30,16 +30,17 @@ constexpr std::int64_t batch_size = 128;
 
 /// Three waves. A window's target is the next value of the first, whose variance is 0.5.
 torch::Tensor waves() {
-  return torch::sin(torch::outer(torch::arange(windows + window), torch::tensor({0.05, 0.11, 0.23})));
+  return torch::sin(
+      torch::outer(torch::arange(windows + window), torch::tensor({0.05, 0.11, 0.23})));
 }
 
 struct forecaster : torch::nn::Module {
   torch::nn::LSTM lstm =
       register_module("lstm", torch::nn::LSTM(torch::nn::LSTMOptions(3, 9).batch_first(true)));
-  torch::nn::Sequential head = register_module(
-      "head", torch::nn::Sequential(torch::nn::Linear(9, 8), torch::nn::ReLU(),
-                                    torch::nn::Linear(8, 8), torch::nn::ReLU(),
-                                    torch::nn::Linear(8, 1)));
+  torch::nn::Sequential head =
+      register_module("head", torch::nn::Sequential(torch::nn::Linear(9, 8), torch::nn::ReLU(),
+                                                    torch::nn::Linear(8, 8), torch::nn::ReLU(),
+                                                    torch::nn::Linear(8, 1)));
 
   /// Returns the batch's loss.
   double learn(torch::optim::Adam& adam, const torch::Tensor& inputs,
@@ -59,7 +60,8 @@ struct config {
 
 std::vector<config> configs(bench::round kind) {
   std::vector<config> all(kind == bench::round::timed ? 15 : 1);
-  for (std::size_t n = 0; n != all.size(); ++n) all[n].lr = 0.003 + (0.0005 * static_cast<double>(n));
+  for (std::size_t n = 0; n != all.size(); ++n)
+    all[n].lr = 0.003 + (0.0005 * static_cast<double>(n));
   return all;
 }
 
@@ -118,7 +120,8 @@ void bare_loops(bench::arguments /*none*/) {
     std::vector<pid_t> children;
     while (std::ssize(children) != count) {
       children.push_back(bench::fork_to([&] {
-        for (std::size_t n = children.size(); n < all.size(); n += static_cast<std::size_t>(count)) {
+        for (std::size_t n = children.size(); n < all.size();
+             n += static_cast<std::size_t>(count)) {
           torch::manual_seed(n);
           bare_loop(all[n], series);
         }
@@ -160,7 +163,8 @@ void memory(bench::arguments /*none*/) {
   const drover::channel<int> hold(1);
   const auto running = pool.map<train_and_hold>(std::views::iota(0, models), x, losses, hold);
   bench::serve("8 workers", [&](bench::round) {
-    for (int n = 0; n != models; ++n) check_learnt(losses.receive(std::chrono::minutes(10)).value_or(1));
+    for (int n = 0; n != models; ++n)
+      check_learnt(losses.receive(std::chrono::minutes(10)).value_or(1));
     return static_cast<double>(x.nbytes());
   });
 }

@@ -139,7 +139,8 @@ void bare_tensors(bench::arguments /*none*/) {
     const bench::stopwatch watch;
     std::deque<bare_maker> makers;
     for (int first = 0; first != count; ++first) makers.emplace_back(first, count);
-    for (int n = 0; n != tensors; ++n) read(makers[static_cast<std::size_t>(n % count)].await(n), n);
+    for (int n = 0; n != tensors; ++n)
+      read(makers[static_cast<std::size_t>(n % count)].await(n), n);
     return watch.seconds();
   });
 }

@@ -183,7 +183,7 @@ void print_table(const example::sequence_data& data, const results& ranked) {
     if (metric == model.metrics.end() || !metric->second.contains(epoch)) continue;  // in training
     std::printf("%4d  %6ld  %6ld  %5g  %10d  %8.4f  %12.4g  %7.1f\n", ++rank, model.config.hidden,
                 model.config.layers, model.config.learning_rate, epoch, *model.score,
-                metric->second.at(epoch), model.seconds);
+                metric->second.at(epoch), model.duration.count());
   }
   const score constant = baseline(data);
   std::printf("%-39s  %8.4f  %12.4g\n", "a constant guess", constant.loss, constant.metric);

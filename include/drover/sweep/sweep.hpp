@@ -61,15 +61,15 @@ struct typed_sweep {
           options_for<Config>(order, options), order, line, arguments...);
     };
     account run = conduct(options,
-                    {.config_type = type_text<Config>(),
-                     .value_type = type_text<Value>(),
-                     .arguments = {fingerprint(arguments)...},
-                     .seed = options.seed},
-                    supply_from<Config>(search),
-                    {.workers = pool.options().workers,
-                     .threads = pool.options().threads_per_worker,
-                     .submit = submit,
-                     .stopping = [&] { return pool.stop_requested(); }});
+                          {.config_type = type_text<Config>(),
+                           .value_type = type_text<Value>(),
+                           .arguments = {fingerprint(arguments)...},
+                           .seed = options.seed},
+                          supply_from<Config>(search),
+                          {.workers = pool.options().workers,
+                           .threads = pool.options().threads_per_worker,
+                           .submit = submit,
+                           .stopping = [&] { return pool.stop_requested(); }});
     return {collect<Config, Value>(run.known, options.dir), std::move(run.summary),
             adaptive_search<Search, Config> && pool.stop_requested()};
   }

@@ -11,6 +11,8 @@
 #include <type_traits>
 #include <variant>
 
+#include <drover/pool/options.hpp>
+
 namespace drover {
 
 /// The last three are final. Running the sweep again continues a trial in any other.
@@ -46,7 +48,7 @@ struct trial_result {
   std::string error{};
   /// How often it was started, and for how long it ran in all.
   std::size_t attempts = 0;
-  double seconds = 0;
+  seconds duration{};
   /// The model as it was at `score`. Empty if the trial has saved none.
   std::filesystem::path best_model{};
   std::filesystem::path log{};

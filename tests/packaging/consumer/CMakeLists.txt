@@ -1,8 +1,9 @@
 # A user's project. It finds an installed drover, unless DROVER_GIT or DROVER_FOLDER says where the
-# sources are. TORCH and CUDA ask for the components.
+# sources are. TORCH and CUDA ask for the components, and TASKS=OFF leaves only the model.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 enable_testing()
+option(TASKS "Build the program that has a shared library" ON)
 
 if(DROVER_GIT)
   include(FetchContent)
@@ -30,13 +31,15 @@ if(CUDA)
   set(drover drover::cuda)
 endif()
 
-add_library(library SHARED library.cpp)
-set_target_properties(library PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-target_link_libraries(library PUBLIC ${drover})
+if(TASKS)
+  add_library(library SHARED library.cpp)
+  set_target_properties(library PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_link_libraries(library PUBLIC ${drover})
 
-add_executable(tasks tasks.cpp)
-target_link_libraries(tasks PRIVATE library)
-add_test(NAME tasks COMMAND tasks)
+  add_executable(tasks tasks.cpp)
+  target_link_libraries(tasks PRIVATE library)
+  add_test(NAME tasks COMMAND tasks)
+endif()
 
 if(TORCH)
   add_executable(train train.cpp)

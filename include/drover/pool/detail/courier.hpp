@@ -50,9 +50,8 @@ class courier {
   void send_ahead(crew_member& worker) {
     const pool_options& options = config_->options;
     if (worker.runs.empty() || worker.killed || !config_->devices.gpus.empty() ||
-        options.fresh_workers ||
-        crew_->members().size() < options.workers || !can_follow(worker.runs.back().task) ||
-        clock_->now() - worker.run_started > patience) {
+        options.fresh_workers || crew_->members().size() < options.workers ||
+        !can_follow(worker.runs.back().task) || clock_->now() - worker.run_started > patience) {
       return;
     }
     const std::size_t depth = depths_.at(tasks_->at(worker.runs.back().task).wants.gpu.function);

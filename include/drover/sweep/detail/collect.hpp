@@ -36,7 +36,7 @@ std::vector<trial_result<Config, Value>> collect(const history& known,
                        .score = known.score(number),
                        .epochs = trial.epochs,
                        .attempts = trial.attempts.size(),
-                       .seconds = trial.seconds(),
+                       .duration = seconds(trial.seconds()),
                        .log = log_file(dir, number)});
     trial_result<Config, Value>& result = results.back();
     for (const point& each : trial.points) result.metrics[each.metric][each.epoch] = each.value;

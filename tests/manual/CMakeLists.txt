@@ -1,0 +1,28 @@
+# The target `manual` compiles each program of the README and docs/ as it stands there. A program is
+# a C++ block that has an #include and a main.
+if(NOT TARGET drover::torch)
+  return()
+endif()
+
+file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+set(programs "")
+foreach(page IN LISTS pages)
+  cmake_path(GET page STEM name)
+  file(READ "${page}" rest)
+  while(rest MATCHES "\n```cpp\n(.*)")
+    set(rest "${CMAKE_MATCH_1}")
+    string(FIND "${rest}" "\n```\n" end)
+    string(SUBSTRING "${rest}" 0 ${end} code)
+    if(code MATCHES "#include.*int main\\(")
+      list(LENGTH programs number)
+      set(source "${CMAKE_CURRENT_BINARY_DIR}/${name}_${number}.cpp")
+      file(CONFIGURE OUTPUT "${source}" CONTENT "@code@\n" @ONLY)
+      list(APPEND programs "${source}")
+    endif()
+  endwhile()
+endforeach()
+
+add_library(manual OBJECT EXCLUDE_FROM_ALL ${programs})
+target_link_libraries(manual PRIVATE drover::torch drover_runtime Catch2::Catch2)
+set_target_properties(manual PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
