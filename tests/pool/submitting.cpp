@@ -164,6 +164,41 @@ TEST_CASE("tasks sent ahead to a worker do not stay stuck behind a slow one") {
   CHECK(error_of(std::move(results[1000])).kind() == failure::cancelled);
 }
 
+#ifndef __SANITIZE_THREAD__  // whose own thread wakes ten times a second
+
+/// How often a process's threads, but for this one, have left a processor. Empty if one is awake.
+std::optional<std::uint64_t> switches_while_asleep(pid_t pid) {
+  using namespace drover::detail;
+  std::uint64_t total = 0;
+  for (const auto& thread : std::filesystem::directory_iterator(concat("/proc/", pid, "/task"))) {
+    if (thread.path().filename() == concat(::gettid())) continue;
+    const std::string status = read_text(thread.path() / "status");
+    if (status.find("S (sleeping)") == std::string::npos) return std::nullopt;
+    total += table_value(status, "voluntary_ctxt_switches").value();
+  }
+  return total;
+}
+
+pid_t server_pid() { return ::getppid(); }
+
+TEST_CASE("an idle pool, its fork server and its workers do not wake") {
+  process_pool pool{{.workers = 1, .timeout = 1h}};
+  for (auto& result : pool.map<twice>(numbers(500))) result.wait();
+  for (const pid_t pid :
+       {::getpid(), pool.submit<server_pid>().get(), pool.submit<own_pid>().get()}) {
+    // Only waiting can show that nothing happens. Polling, or spinning, would trip the watchdog.
+    std::optional<std::uint64_t> before;
+    await([&] {
+      before = switches_while_asleep(pid);
+      std::this_thread::sleep_for(300ms);
+      return before && before == switches_while_asleep(pid);
+    });
+    CHECK(before > 0);
+  }
+}
+
+#endif
+
 TEST_CASE("cancelling quick tasks at any point gives each one outcome") {
   process_pool pool{{.workers = 2}};
   auto results = pool.map<twice>(numbers(3000));
