@@ -133,7 +133,7 @@ std::array<column, 12> columns_of(const sample& s) {
            {"memfd KiB", s.shared, kib},
            {"children", s.children.processes},
            {"their RAM KiB", s.children.memory, kib, 1024 * kib},
-           {"their maps", s.children.mappings, 1, 4},
+           {"their maps", s.children.mappings, 1, 16},
            {"their fds", s.children.descriptors},
            {"their threads", s.children.threads}}};
 }
