@@ -51,7 +51,8 @@ def main() -> int:
         print(*{Path(case.drover[0][0]).name for case in cases if not case.skipped})
         return 0
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or suspended sides would stay
+    for stop in (signal.SIGTERM, signal.SIGHUP):  # or suspended sides would stay
+        signal.signal(stop, signal.default_int_handler)
     rows: list[contest.Row] = []
     failed = []
     for case in cases:

@@ -112,7 +112,7 @@ def loader_cases(torch: str) -> list[Case]:
             [Metric(name, "samples/s", True, lead, 0.8 if all_peers else None)],
             [[torch, "queue", name]],
             peers,
-            None if name == "noise" else [torch, "raw_gather", name],
+            [torch, "bare_normal" if name == "noise" else "raw_gather", name],
             rounds=5,
         )
 
@@ -216,14 +216,18 @@ def gpu_cases(program: str, device: str | None) -> list[Case]:
     batches = [
         Case(
             [Metric(f"gpu_{name}", "batches/s", True, 2, 0.9 if name == "images" else None)],
-            each([program, "gpu_queue", on, name], up_to_cpus(8) if name == "images" else [cpus()]),
-            {"DataLoader": each(script("torch/gpu.py", "data_loader", on, name), [0, cpus()])},
+            each([program, "gpu_queue", on, name], counts),
+            {"DataLoader": each(script("torch/gpu.py", "data_loader", on, name), [0, *counts])},
             [program, "gpu_copy", on, name],
             group="gpu",
             rounds=3,
             skipped=skipped,
         )
-        for name in ("tabular", "sequences", "images")
+        for name, counts in (
+            ("tabular", [cpus()]),
+            ("sequences", [cpus()]),
+            ("images", [cpus(), 8]),
+        )
     ]
     models = [
         Case(

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from harness.cases import Case, Command, Metric, Settings
-from harness.side import Sample, Side, SideError
+from harness.side import Sample, Side
 
 
 @dataclass(frozen=True)
@@ -30,37 +30,27 @@ class Row:
         return ratio if self.metric.higher_is_better else 1 / ratio
 
 
-def best_of(settings: Settings, metric: Metric) -> Side:
+def best_of(settings: Settings, metric: Metric, running: ExitStack) -> Side:
     """Warms up each setting, tries it for a round, and keeps the process of the best."""
-    best: tuple[float, Side] | None = None
-    failure = SideError("there is no setting")
+    merits: dict[Side, float] = {}
     for command in settings:
-        try:
-            side = Side(command)
-            side.play(timed=False)
-            figure = metric.read(side.play(timed=True)) if len(settings) > 1 else 0
-        except SideError as error:  # a DataLoader's workers need room in /dev/shm, say
-            print(f"   left out: {error}", flush=True)
-            failure = error
-            continue
-        merit = figure if metric.higher_is_better else -figure
-        if best and best[0] >= merit:
-            side.close()
-            continue
-        if best:
-            best[1].close()
-        best = (merit, side)
-    if not best:
-        raise failure
-    return best[1]
+        side = running.enter_context(Side(command))
+        side.play(timed=False)
+        figure = metric.read(side.play(timed=True)) if len(settings) > 1 else 0
+        merits[side] = figure if metric.higher_is_better else -figure
+        if len(merits) > 1:
+            worse = min(merits, key=merits.__getitem__)
+            del merits[worse]
+            worse.close()
+    return next(iter(merits))
 
 
 def whole_process(command: Command, *, timed: bool) -> tuple[str, Sample]:
-    side = Side(command)
-    sample = side.play(timed=timed)
-    sample.pss = side.weigh()
-    sample.wall = side.close()
-    return side.setting, sample
+    with Side(command) as side:
+        sample = side.play(timed=timed)
+        sample.pss = side.weigh()
+        sample.wall = side.close()
+        return side.setting, sample
 
 
 def run(case: Case) -> list[Row]:
@@ -74,8 +64,7 @@ def run(case: Case) -> list[Row]:
         warm: dict[str, Side] = {}
         for name, choices in entrants.items():
             if not case.whole_process:
-                warm[name] = best_of(choices, case.metrics[0])
-                running.callback(warm[name].close)
+                warm[name] = best_of(choices, case.metrics[0], running)
             elif case.warm_up:
                 whole_process(choices[0], timed=False)
         for _ in range(case.rounds):

@@ -6,6 +6,7 @@ input does.
 """
 
 import os
+import select
 import signal
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+PATIENCE = 1800  # seconds for a round, after which a side is taken to hang
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -46,6 +48,12 @@ class Side:
         )
         self.setting = self._reply()
 
+    def __enter__(self) -> "Side":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def play(self, *, timed: bool) -> Sample:
         """Between rounds the side is suspended, so that its housekeeping slows no other."""
         assert self._process.stdin
@@ -68,7 +76,8 @@ class Side:
         """Lets the process end, and returns for how many seconds it lived."""
         self._signal(signal.SIGCONT)
         try:
-            self._process.communicate(timeout=60)
+            if self._process.returncode is None:
+                self._process.communicate(timeout=60)
         except subprocess.TimeoutExpired:
             self._signal(signal.SIGKILL)
             self._process.wait()
@@ -77,7 +86,8 @@ class Side:
     def _reply(self) -> str:
         assert self._process.stdout
         try:
-            line = self._process.stdout.readline()
+            answered = select.select([self._process.stdout], [], [], PATIENCE)[0]
+            line = self._process.stdout.readline() if answered else ""
         except KeyboardInterrupt:
             self._signal(signal.SIGKILL)
             raise

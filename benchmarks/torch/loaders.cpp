@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <torch/torch.h>
 
 #include <drover/prefetch.hpp>
@@ -132,6 +133,21 @@ void queue(bench::arguments given) {
   });
 }
 
+/// A round's figure is the sum of `rate_of(thread, round)` over as many threads as drover has.
+template <class Rate>
+void serve_on_threads(const std::string& what, const Rate& rate_of) {
+  bench::serve(what + " on " + bench::counted(bench::cpus(), "thread"), [&](bench::round kind) {
+    std::vector<std::future<double>> rates;
+    while (std::ssize(rates) != bench::cpus()) {
+      rates.push_back(
+          std::async(std::launch::async, rate_of, static_cast<int>(rates.size()), kind));
+    }
+    double total = 0;
+    for (auto& one : rates) total += one.get();
+    return total;
+  });
+}
+
 /// Each thread copies its share of one fixed permutation into one buffer, and hands nothing over.
 void raw_gather(bench::arguments given) {
   const workload work = workload::named(given[0]);
@@ -162,14 +178,19 @@ void raw_gather(bench::arguments given) {
       return inspect.count();
     });
   };
-  bench::serve("a raw gather on " + bench::counted(threads, "thread"), [&](bench::round kind) {
-    std::vector<std::future<double>> rates;
-    while (std::ssize(rates) != threads) {
-      rates.push_back(std::async(std::launch::async, gather, static_cast<int>(rates.size()), kind));
-    }
-    double total = 0;
-    for (auto& one : rates) total += one.get();
-    return total;
+  serve_on_threads("a raw gather", gather);
+}
+
+/// LibTorch's noise alone, with nothing gathered.
+void bare_normal(bench::arguments given) {
+  const workload work = workload::named(given[0]);
+  serve_on_threads("normal_ alone", [&](int thread, bench::round) {
+    const at::Generator random =
+        at::make_generator<at::CPUGeneratorImpl>(static_cast<std::uint64_t>(thread));
+    const torch::Tensor buffer = torch::zeros({work.batch_size, work.width()});
+    const double samples = bench::rate([&] { return buffer.normal_(0, 1, random).size(0); });
+    bench::check(std::abs(buffer.std().item<double>() - 1) < 0.02, "normal noise");
+    return samples;
   });
 }
 
@@ -203,6 +224,7 @@ void torch_data(bench::arguments given) {
 }
 
 const std::array sides{bench::side("queue", queue), bench::side("raw_gather", raw_gather),
+                       bench::side("bare_normal", bare_normal),
                        bench::side("torch_data", torch_data)};
 
 }  // namespace loaders

@@ -40,6 +40,22 @@ void send_tensor_and_exit(const channel<shared_tensor>& out) {
   ::_exit(3);
 }
 
+int take_one(const channel<int>& in) { return in.receive().value(); }
+void give_one(const channel<int>& out, int number) { out.send(number); }
+
+TEST_CASE("quick tasks that use channels start in order, so each finds its partner") {
+  drover::process_pool pool{{.workers = 2}};
+  std::vector<drover::future<int>> taken;
+  for (int n = 0; n != 1000; ++n) {
+    const channel<int> link(1);
+    taken.push_back(pool.submit<take_one>(link));
+    static_cast<void>(pool.submit<give_one>(link, n));
+  }
+  int right = 0;
+  for (int n = 0; auto& number : taken) right += number.get() == n++ ? 1 : 0;
+  CHECK(right == 1000);
+}
+
 void fill_what_arrives(const channel<writable_tensor>& in) {
   const writable_tensor target = in.receive().value();
   std::ranges::fill(target.values<int>(), 7);

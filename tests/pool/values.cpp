@@ -18,6 +18,8 @@
 #include <unordered_map>
 #include <variant>
 
+#include <drover/pool/detail/frames.hpp>
+
 #include "helpers.hpp"
 #include "library.hpp"
 

@@ -54,13 +54,11 @@ class courier {
         !can_follow(worker.runs.back().task) || clock_->now() - worker.run_started > patience) {
       return;
     }
-    const std::size_t depth = depths_.at(tasks_->at(worker.runs.back().task).wants.gpu.function);
-    if (worker.runs.size() > depth / 2) return;
+    if (worker.runs.size() > depth_of(worker.runs.back().task) / 2) return;
     // Leave the other workers their share of what waits.
-    std::size_t count =
-        std::min(depth - worker.runs.size(), plan_->waiting().size() / options.workers);
-    for (; count > 0 && can_follow(plan_->waiting().begin()->first); --count) {
+    for (std::size_t share = plan_->waiting().size() / options.workers; share > 0; --share) {
       const task_id next = plan_->waiting().begin()->first;
+      if (!can_follow(next) || worker.runs.size() >= depth_of(next)) return;
       plan_->withdraw(next);
       send(worker, next);
     }
@@ -95,7 +93,9 @@ class courier {
   void note_duration(task_id id, seconds taken) {
     const std::uintptr_t function = tasks_->at(id).wants.gpu.function;
     if (const double fitting = patience / std::max(taken, patience / most_ahead); fitting >= 2) {
-      depths_[function] = static_cast<std::size_t>(fitting);
+      // It grows by degrees, since one quick run says little of the next.
+      std::size_t& depth = depths_[function];
+      depth = std::min(static_cast<std::size_t>(fitting), depth + 2);
     } else {
       depths_.erase(function);
     }
@@ -109,13 +109,24 @@ class courier {
     return !wanted.empty() && (wanted == spec.options.name || wanted == std::to_string(spec.id));
   }
 
+  [[nodiscard]] std::size_t depth_of(task_id id) const {
+    return depths_.at(tasks_->at(id).wants.gpu.function);
+  }
+
+  static bool has_channel(const call& work) {
+    return std::ranges::count(work.arguments.resources, resource_kind::channel, &resource::kind) >
+           0;
+  }
+
   /// Only tasks that need nothing of their own, no booking, log or timer, go one behind another.
+  /// One with a channel may wait for an earlier task, so it must not start before that.
   bool can_follow(task_id id) {
     const task_table::entry& e = tasks_->at(id);
     const task_spec& spec = e.shared->spec();
     return depths_.contains(e.wants.gpu.function) && spec.gang == 0 && !spec.options.timeout &&
            spec.options.log.empty() && !e.stopped && !is_paused(spec) &&
-           !plan_->host().tracks(e.wants.host);
+           !plan_->host().tracks(e.wants.host) && !has_channel(spec.work) &&
+           !(config_->setup && has_channel(*config_->setup));
   }
 
   const pool_config* config_;
