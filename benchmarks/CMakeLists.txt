@@ -4,18 +4,20 @@ set_target_properties(bench_runtime PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 # The C++ sides of the benchmarks. Most of a source's compile time is the headers, so each program
 # compiles as one unit, and each source keeps its names in a namespace of its own. GCC then takes
 # each for a header, whose types should not be private.
-function(drover_add_benchmark name library)
+function(drover_add_benchmark name library runtime)
   add_executable(${name} harness/main.cpp ${ARGN})
-  target_link_libraries(${name} PRIVATE ${library} bench_runtime)
+  target_link_libraries(${name} PRIVATE ${library} ${runtime})
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_compile_options(${name} PRIVATE -Wno-unknown-warning-option -Wno-subobject-linkage)
 endfunction()
 
-drover_add_benchmark(bench_plain drover::drover all_reduce.cpp scaling.cpp shared_feed.cpp tasks.cpp)
+drover_add_benchmark(bench_plain drover::drover bench_runtime
+  all_reduce.cpp scaling.cpp shared_feed.cpp tasks.cpp)
 
 if(TARGET drover::torch)
-  drover_add_benchmark(bench_gpu drover::torch torch/gpu.cpp)
-  drover_add_benchmark(bench_torch drover::torch torch/loaders.cpp torch/training.cpp torch/workers.cpp)
+  drover_add_benchmark(bench_gpu drover::torch drover_runtime torch/gpu.cpp) # its tasks are long
+  drover_add_benchmark(bench_torch drover::torch bench_runtime
+    torch/loaders.cpp torch/training.cpp torch/workers.cpp)
   find_package(ZLIB)
   if(ZLIB_FOUND)
     target_sources(bench_torch PRIVATE torch/asha.cpp)

@@ -5,7 +5,9 @@
 
 #include <cerrno>
 #include <exception>
+#include <filesystem>
 #include <iostream>
+#include <string>
 #include <system_error>
 
 #include "side.hpp"
@@ -36,6 +38,11 @@ pid_t fork_to(Work work) {
 inline void join(pid_t child) {
   int status = 0;
   checked(::waitpid(child, &status, 0), "waitpid");
+  // LLVM's OpenMP leaves this behind when a process skips its exit handlers.
+  std::error_code ignored;
+  std::filesystem::remove(
+      "/dev/shm/__KMP_REGISTERED_LIB_" + std::to_string(child) + '_' + std::to_string(::getuid()),
+      ignored);
   check(status == 0, "a child to succeed");
 }
 

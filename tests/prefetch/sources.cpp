@@ -2,6 +2,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -290,4 +291,23 @@ TEST_CASE("each sample of each epoch has its own random numbers, even if it is r
   std::set distinct(first.begin(), first.end());
   distinct.insert(second.begin(), second.end());
   CHECK(distinct.size() == 80);
+}
+
+TEST_CASE("a batch too large for the cache is gathered exactly, whatever its rows' alignment") {
+  constexpr std::int64_t width = 100'003;
+  constexpr std::int64_t count = 180;
+  std::vector<std::uint8_t> bytes(width * count);
+  std::uint8_t* const cells = bytes.data();
+  for (std::int64_t i = 0; i != width * count; ++i) cells[i] = static_cast<std::uint8_t>(i % 251);
+  prefetch_queue queue{drover::rows(drover::tensor_ref(bytes).reshape({count, width})),
+                       {.batch_size = count, .shuffle = true, .threads = 1}};
+  std::int64_t right = 0;
+  for (const auto& batch : queue.epoch(0)) {
+    const std::byte* row = batch[0].data();
+    for (const std::int64_t sample : batch.samples()) {
+      right += std::memcmp(row, cells + (sample * width), width) == 0 ? 1 : 0;
+      row += width;
+    }
+  }
+  CHECK(right == count);
 }

@@ -95,6 +95,20 @@ TEST_CASE("a slot and a booking are free only once their worker is reaped") {
   CHECK(s.running() == ids{2});
 }
 
+TEST_CASE("one worker may start while others leave, but its task waits for a slot") {
+  stage s(2, {100 * gib});
+  s.plan.overlap_starts();
+  for (const id task : {1U, 2U, 3U, 4U}) s.plan.add(task, declares(1));
+  CHECK(s.running() == ids{1, 2});
+  CHECK(s.place_of.size() == 2);
+  s.finish(1, false);
+  s.finish(2, false);
+  CHECK(s.running().empty());
+  CHECK(s.place_of.size() == 3);
+  s.reap();
+  CHECK(s.running() == ids{3, 4});
+}
+
 TEST_CASE("a need that no GPU could meet is refused, even behind other tasks") {
   stage s(1, {10 * gib, 20 * gib});
   s.plan.gpus().observe_place(1, 6 * gib);

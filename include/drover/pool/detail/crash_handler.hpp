@@ -21,12 +21,17 @@ namespace drover::detail {
 /// the heap, which may be what broke, so that is left to the parent.
 class DROVER_VISIBLE crash_handler {
  public:
+  /// A handler could not do this safely. It is slow the first time, and a fork inherits it.
+  static void load_unwinder() noexcept {
+    std::array<void*, 1> unused{};
+    ::backtrace(unused.data(), 1);
+  }
+
   /// `page` must live until the process ends.
   void install(const status_page& page) {
     page_ = &page;
     owner_ = ::getpid();
-    std::array<void*, 1> unused{};
-    ::backtrace(unused.data(), 1);  // loads the unwinder now, which a handler could not do safely
+    load_unwinder();
 
     constexpr std::size_t stack_size = std::size_t{128} << 10U;  // so a stack overflow is seen too
     stack_t stack{};

@@ -56,6 +56,7 @@ class fork_server {
     // In a group of its own it survives a kill of the parent's group, and can clean up after it.
     if (group_ > 0) ::setpgid(0, 0);
     remove_openmp_registration(::getpid());
+    crash_handler::load_unwinder();
     flush_streams();  // or every worker would print it again
     // Neither threads nor a CUDA driver survive a fork.
     can_fork_ = numbered_entries("/proc/self/task").size() == 1 && !cuda_driver_started();

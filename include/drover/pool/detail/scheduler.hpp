@@ -68,6 +68,9 @@ class scheduler {
     return std::ranges::any_of(workers_, [](const auto& w) { return w.second.now != phase::idle; });
   }
 
+  /// Lets one worker start while another leaves. Its task still waits for that one's slot.
+  void overlap_starts() noexcept { overlap_ = true; }
+
   /// Adds a task, or puts one back.
   void add(id task, demand wants) {
     if (wants.gpu.declared > 0 || wants.host.declared > 0) unchecked_.push_back(task);
@@ -122,6 +125,11 @@ class scheduler {
     std::size_t passed_over = 0;
   };
 
+  [[nodiscard]] std::size_t count(phase wanted) const {
+    return static_cast<std::size_t>(
+        std::ranges::count_if(workers_, [&](const auto& w) { return w.second.now == wanted; }));
+  }
+
   bool refuse_if_hopeless(id task, round& r) {
     const auto found = waiting_.find(task);
     if (found == waiting_.end()) return false;
@@ -162,6 +170,7 @@ class scheduler {
     }
     const auto starting = [&](id w) { return workers_.at(w).now != phase::idle; };
     if (std::ranges::any_of(seats, starting)) return true;
+    if (overlap_ && count(phase::busy) + count(phase::leaving) + seats.size() > limit_) return true;
     for (const id seat : seats) {
       worker_state& chosen = workers_.at(seat);
       chosen.now = phase::busy;
@@ -231,7 +240,8 @@ class scheduler {
         }
       }
     }
-    if (!r.may_start || workers_.size() >= limit_) return std::nullopt;
+    const std::size_t extra = overlap_ && count(phase::leaving) > 0 ? 1 : 0;
+    if (!r.may_start || workers_.size() >= limit_ + extra) return std::nullopt;
     std::erase_if(places, [&](std::size_t p) { return !fits(wants, p, {}); });
     if (places.empty()) return std::nullopt;
     const std::size_t place = *std::ranges::min_element(places, {}, [&](std::size_t p) {
@@ -303,6 +313,7 @@ class scheduler {
   }
 
   std::size_t limit_;
+  bool overlap_ = false;
   ledger gpus_;
   ledger host_;
   std::map<id, demand> waiting_;

@@ -37,7 +37,9 @@ class supervisor final : crew::listener {
         tasks_(owner, plan_, config.devices.gpus.size()),
         crew_(io, config, clock_, *this),
         courier_(config, clock_, plan_, tasks_, crew_),
-        timer_(*io) {}
+        timer_(*io) {
+    if (config.options.fresh_workers && !has_gpus() && !config.setup) plan_.overlap_starts();
+  }
 
   /// The server loads the program while the caller goes on. A failure shows at the first task.
   void warm_up() {

@@ -14,6 +14,7 @@
 
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/os/error.hpp>
+#include <drover/prefetch/detail/stream_copy.hpp>
 #include <drover/prefetch/field.hpp>
 
 namespace drover::detail {
@@ -74,6 +75,16 @@ class row_gather {
   }
 
  private:
+  /// A batch this large has left the cache before the loop reads it.
+  static constexpr std::size_t beyond_cache = std::size_t{16} << 20U;
+  static constexpr std::size_t long_run = 2048;
+
+  struct plain_copier {
+    void operator()(std::byte* to, const std::byte* from, std::size_t bytes) const noexcept {
+      std::memcpy(to, from, bytes);
+    }
+  };
+
   template <std::size_t Bytes>
   using fixed = std::integral_constant<std::size_t, Bytes>;
 
@@ -93,12 +104,18 @@ class row_gather {
         copy_runs(rows, out, fixed<8>{});
         break;
       default:
-        copy_runs(rows, out, run_bytes_);
+        if (run_bytes_ >= long_run &&
+            static_cast<std::size_t>(rows.end() - rows.begin()) * row_bytes() >= beyond_cache) {
+          copy_runs(rows, out, run_bytes_, stream_copier{});
+        } else {
+          copy_runs(rows, out, run_bytes_);
+        }
     }
   }
 
-  template <class Rows, class Size>
-  void copy_runs(const Rows& rows, std::byte* out, Size bytes) const noexcept {
+  template <class Rows, class Size, class Copier = plain_copier>
+  void copy_runs(const Rows& rows, std::byte* out, Size bytes,
+                 const Copier& copier = {}) const noexcept {
     // The hardware cannot guess where a shuffled row starts, but follows it once shown.
     constexpr std::ptrdiff_t rows_ahead = 2;
     constexpr std::size_t cache_line = 64;
@@ -113,7 +130,7 @@ class row_gather {
       }
       const std::byte* const from = first + (*row * step);
       for (const std::ptrdiff_t run : runs) {
-        std::memcpy(out, from + run, bytes);
+        copier(out, from + run, bytes);
         out += bytes;
       }
     }

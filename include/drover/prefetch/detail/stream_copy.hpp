@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+namespace drover::detail {
+
+/// Copies past the caches, which spares reading each line that is about to be overwritten. Memory
+/// sets the pace, so wider vectors would gain nothing.
+class stream_copier {
+ public:
+  stream_copier() = default;
+  stream_copier(const stream_copier&) = delete;
+  stream_copier& operator=(const stream_copier&) = delete;
+
+#ifdef __SSE2__
+  /// Only now are the copies ordered before what this thread does next.
+  ~stream_copier() { _mm_sfence(); }
+
+  void operator()(std::byte* to, const std::byte* from, std::size_t bytes) const noexcept {
+    constexpr std::size_t line = 64;
+    std::size_t at = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % line);
+    std::memcpy(to, from, at);
+    for (const std::size_t end = at + ((bytes - at) / line * line); at != end; at += line) {
+      const auto* const source = reinterpret_cast<const __m128i*>(from + at);
+      auto* const target = reinterpret_cast<__m128i*>(to + at);
+      _mm_stream_si128(target, _mm_loadu_si128(source));
+      _mm_stream_si128(target + 1, _mm_loadu_si128(source + 1));
+      _mm_stream_si128(target + 2, _mm_loadu_si128(source + 2));
+      _mm_stream_si128(target + 3, _mm_loadu_si128(source + 3));
+    }
+    std::memcpy(to + at, from + at, bytes - at);
+  }
+#else
+  ~stream_copier() = default;
+
+  void operator()(std::byte* to, const std::byte* from, std::size_t bytes) const noexcept {
+    std::memcpy(to, from, bytes);
+  }
+#endif
+};
+
+}  // namespace drover::detail
