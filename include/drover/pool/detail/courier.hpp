@@ -93,9 +93,9 @@ class courier {
   void note_duration(task_id id, seconds taken) {
     const std::uintptr_t function = tasks_->at(id).wants.gpu.function;
     if (const double fitting = patience / std::max(taken, patience / most_ahead); fitting >= 2) {
-      // It grows by degrees, since one quick run says little of the next.
+      // It grows by steps, since one quick run says little of the next.
       std::size_t& depth = depths_[function];
-      depth = std::min(static_cast<std::size_t>(fitting), depth + 2);
+      depth = std::min(static_cast<std::size_t>(fitting), 2 * (depth + 1));
     } else {
       depths_.erase(function);
     }
