@@ -73,7 +73,8 @@ struct workload {
 class inspector {
  public:
   inspector(const workload& work, bench::round kind)
-      : work_(&work), seen_(kind == bench::round::warm_up ? work.samples : 0) {}
+      : work_(&work),
+        seen_(kind == bench::round::warm_up ? static_cast<std::size_t>(work.samples) : 0) {}
 
   void operator()(const torch::Tensor& inputs, const torch::Tensor& labels) {
     look(inputs.const_data_ptr<float>(), labels.const_data_ptr<std::int64_t>(), labels.size(0));
@@ -162,7 +163,7 @@ void raw_gather(bench::arguments given) {
 
   const auto gather = [&](int thread, bench::round kind) {
     const float* const from = x.values<float>().data();
-    float* const to = buffers[thread].data_ptr<float>();
+    auto* const to = buffers[thread].data_ptr<float>();
     return bench::rate([&] {
       inspector inspect(work, kind);
       for (std::int64_t at = thread * work.batch_size; at < work.samples;

@@ -133,8 +133,8 @@ void bare_loops(bench::arguments /*none*/) {
 }
 
 /// Fits each row's first value for an epoch, reports the loss, and stays until `hold` is closed.
-void train_and_hold(int seed, const drover::shared_tensor& x, drover::channel<double> losses,
-                    drover::channel<int> hold) {
+void train_and_hold(int seed, const drover::shared_tensor& x, const drover::channel<double>& losses,
+                    const drover::channel<int>& hold) {
   torch::nn::Sequential net(torch::nn::Linear(x.size(1), 8), torch::nn::Tanh(),
                             torch::nn::Linear(8, 1));
   torch::optim::Adam adam(net->parameters(), 1e-3);

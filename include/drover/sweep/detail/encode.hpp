@@ -191,6 +191,10 @@ inline shared_tensor decode_tensor(const json& stored) {
   return tensor.freeze();
 }
 
+inline json encode_text(const std::string& text, std::size_t room) {
+  return as_utf8(text) == text ? json(text) : within(room, json::object({{"hex", to_hex(text)}}));
+}
+
 /// Throws `error` if the result would nest more than `room` deep.
 template <purpose Why = purpose::record, class T>
 json encode(const T& value, [[maybe_unused]] std::size_t room = max_value_nesting) {
@@ -211,8 +215,7 @@ json encode(const T& value, [[maybe_unused]] std::size_t room = max_value_nestin
   } else if constexpr (instance_of<T, std::complex>) {
     return json::array({inside(value.real()), inside(value.imag())});
   } else if constexpr (std::same_as<T, std::string>) {
-    return as_utf8(value) == value ? json(value)
-                                   : within(room, json::object({{"hex", to_hex(value)}}));
+    return encode_text(value, room);
   } else if constexpr (std::same_as<T, shared_tensor>) {
     return within(room, encode_tensor(value, Why));
   } else if constexpr (instance_of<T, std::optional>) {
