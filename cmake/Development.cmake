@@ -45,9 +45,9 @@ endfunction()
 if(CMAKE_VERIFY_INTERFACE_HEADER_SETS)
   file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/*.hpp)
   list(FILTER headers EXCLUDE REGEX /detail/)
-  set(torch_headers ${headers})
-  list(FILTER torch_headers INCLUDE REGEX "^include/drover/torch")
   list(FILTER headers EXCLUDE REGEX "^include/drover/torch")
   drover_verify_headers(headers ${drover_without_torch} ${headers})
-  drover_verify_headers(torch_headers drover::torch ${torch_headers})
+  # Each of these takes half a minute, so only those that users may include are tried.
+  drover_verify_headers(torch_headers drover::torch
+    include/drover/torch.hpp include/drover/torch/data_parallel.hpp)
 endif()

@@ -32,7 +32,7 @@ struct classifier : torch::nn::Module {
 
 // Rows of 3 to 30 tokens. A row's label says whether it has more 1s than 2s.
 auto make_data(drover::arena& arena, std::size_t count) {
-  std::mt19937 random(1);
+  drover::generator random(1);
   std::uniform_int_distribution<std::size_t> length(3, 30);
   std::uniform_int_distribution<std::int64_t> token(1, vocabulary - 1);
   std::vector<std::vector<std::int64_t>> rows(count);
