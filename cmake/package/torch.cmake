@@ -32,7 +32,10 @@ component \"cuda\". ${drover_cuda_MISSING}")
 endif()
 
 add_library(drover::torch INTERFACE IMPORTED ${drover_TARGET_SCOPE})
-# LibTorch comes first, so that its headers win over another copy that shares Boost's prefix.
+# The libtorch.so of PyTorch's wheel exports parts of the C++ runtime, among them a
+# std::filesystem::remove_all that crashes, so the real runtime must be found first.
+target_link_libraries(drover::torch INTERFACE stdc++)
+# LibTorch precedes drover, so that its headers win over another copy that shares Boost's prefix.
 target_link_libraries(drover::torch INTERFACE torch drover::drover)
 if(TARGET torch_cuda)
   target_compile_definitions(drover::torch INTERFACE DROVER_TORCH_CUDA)

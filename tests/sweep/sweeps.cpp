@@ -182,6 +182,23 @@ struct bisection {
   std::multimap<double, double> told;
 };
 
+/// Warms up until it breaks, then trains, and dies once in the second loop.
+double in_two_phases(drover::trial& trial, const config& /*unused*/) {
+  double steps = 0;
+  trial.keep(steps);
+  for (const int epoch : trial.epochs(10)) {
+    if (epoch == 2) break;
+    steps += 1;
+    trial.save();
+  }
+  for (const int epoch : trial.epochs(6)) {
+    if (epoch == 4 && drover::this_task::attempt() == 1) std::raise(SIGKILL);
+    steps += 100;
+    trial.save();
+  }
+  return steps;
+}
+
 }  // namespace
 
 TEST_CASE("a sweep ranks its trials, and a second run only reads them") {
@@ -279,23 +296,6 @@ TEST_CASE("a trial that dies is retried from its checkpoint, and one that fails 
   CHECK(second.finished());
   CHECK(second.best().attempts == 3);
   CHECK(second.best().value->at(1) == 16);
-}
-
-/// Warms up until it breaks, then trains, and dies once in the second loop.
-static double in_two_phases(drover::trial& trial, const config& /*unused*/) {
-  double steps = 0;
-  trial.keep(steps);
-  for (const int epoch : trial.epochs(10)) {
-    if (epoch == 2) break;
-    steps += 1;
-    trial.save();
-  }
-  for (const int epoch : trial.epochs(6)) {
-    if (epoch == 4 && drover::this_task::attempt() == 1) std::raise(SIGKILL);
-    steps += 100;
-    trial.save();
-  }
-  return steps;
 }
 
 TEST_CASE("a trial continues in the loop that it had reached") {
