@@ -32,7 +32,7 @@ drover_add_runtime(drover_runtime) # for the tests and examples
 target_compile_options(drover_runtime PRIVATE ${DROVER_TEST_FLAGS})
 
 # With CMAKE_VERIFY_INTERFACE_HEADER_SETS, the target all_verify_interface_header_sets
-# compiles each public header alone.
+# compiles alone each header that users may include.
 function(drover_verify_headers name library)
   if(TARGET ${library} AND ARGN)
     add_library(${name} INTERFACE)
@@ -43,11 +43,9 @@ function(drover_verify_headers name library)
 endfunction()
 
 if(CMAKE_VERIFY_INTERFACE_HEADER_SETS)
-  file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/*.hpp)
-  list(FILTER headers EXCLUDE REGEX /detail/)
-  list(FILTER headers EXCLUDE REGEX "^include/drover/torch")
-  drover_verify_headers(headers ${drover_without_torch} ${headers})
-  # Each of these takes half a minute, so only those that users may include are tried.
+  file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/drover/*.hpp)
+  list(REMOVE_ITEM headers include/drover/torch.hpp)
+  drover_verify_headers(headers ${drover_without_torch} ${headers} include/drover/pool/async.hpp)
   drover_verify_headers(torch_headers drover::torch
     include/drover/torch.hpp include/drover/torch/data_parallel.hpp)
 endif()
