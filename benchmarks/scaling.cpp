@@ -13,7 +13,7 @@
 #include <drover/drover.hpp>
 #include <drover/sweep.hpp>
 
-#include "harness/scratch.hpp"
+#include "../tests/support/scratch.hpp"
 #include "harness/side.hpp"
 
 namespace {
@@ -78,7 +78,7 @@ void report_only(drover::trial& trial, config c) { trial.report("loss", c.x); }
 void trials(bench::arguments given) {
   const std::size_t count = std::stoul(given[0]);
   const auto configs = drover::random_search<config>(count).uniform(&config::x, 0, 1);
-  const bench::scratch folder;
+  const support::scratch folder;
   const bench::stopwatch watch;
   drover::process_pool pool{{.workers = static_cast<std::size_t>(bench::cpus()), .devices = "cpu"}};
   const auto results = drover::sweep<report_only>(

@@ -11,7 +11,7 @@
 #include <drover/torch.hpp>
 
 #include "../../examples/torch/idx_file.hpp"
-#include "../harness/scratch.hpp"
+#include "../../tests/support/scratch.hpp"
 #include "../harness/side.hpp"
 
 namespace {
@@ -76,7 +76,7 @@ void search(bench::arguments given) {
 
   drover::process_pool pool;
   bench::serve("27 configs", [&](bench::round) {
-    const bench::scratch folder;
+    const support::scratch folder;
     const auto results = drover::sweep<train>(
         pool, configs, {.dir = folder.path(), .maximize = "accuracy", .asha = asha, .quiet = true},
         training, validation);

@@ -17,8 +17,8 @@
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
 
+#include "../../tests/support/scratch.hpp"
 #include "../harness/forked.hpp"
-#include "../harness/scratch.hpp"
 #include "../harness/side.hpp"
 
 namespace {
@@ -89,7 +89,7 @@ void sweep(bench::arguments /*none*/) {
     drover::process_pool pool{{.workers = static_cast<std::size_t>(bench::cpus()),
                                .threads_per_worker = 1,
                                .devices = "cpu"}};
-    const bench::scratch folder;
+    const support::scratch folder;
     const auto results = drover::sweep<train>(
         pool, configs(kind), {.dir = folder.path(), .minimize = "loss", .quiet = true},
         drover::to_shared(drover::arena{}, waves()));
