@@ -208,6 +208,25 @@ TEST_CASE("a gang starts whole, each rank on its own GPU, and is not overtaken")
   CHECK(s.place_of.at(s.worker_of.at(2)) != s.place_of.at(s.worker_of.at(3)));
 }
 
+TEST_CASE("a rank whose worker died before it began still gets a GPU of its own") {
+  stage s(3, {80 * gib, 10 * gib});
+  s.plan.add(1, declares(1));
+  s.plan.add(2, declares(1));
+  for (const id task : s.running()) s.finish(task);
+  const scheduler::demand rank{.gpu = {.declared = gib}, .gang = 3, .own_gpu = true};
+  for (const id task : {3U, 4U}) s.plan.add(task, rank);
+  s.plan.add(5, declares(20));
+  REQUIRE(s.running() == ids{3, 4, 5});
+  s.finish(5);  // this leaves an idle worker beside one rank
+  const auto place = [&](id task) { return s.place_of.at(s.worker_of.at(task)); };
+  const id lost = place(3) == 1 ? 3 : 4;
+  s.finish(lost, false, false);
+  s.reap();
+  s.plan.add(lost, rank);
+  REQUIRE(s.running() == ids{3, 4});
+  CHECK(place(3) != place(4));
+}
+
 TEST_CASE("a gang that cannot fit together is refused, and later tasks run") {
   for (const bool own_gpu : {false, true}) {
     stage s(3, {40 * gib, 16 * gib});

@@ -114,6 +114,7 @@ class scheduler {
     phase now = phase::starting;
     bool used = false;
     id task = 0;
+    id gang = 0;  // that task's
   };
 
   /// What one call of `plan` has decided so far.
@@ -146,7 +147,7 @@ class scheduler {
   /// if a task got none.
   bool seat_group(const std::vector<id>& group, round& r) {
     std::vector<id> seats;
-    std::set<std::size_t> taken;
+    std::set<std::size_t> taken = places_of_running_ranks(waiting_.at(group.front()));
     for (const id task : group) {
       if (waiting_.at(task).gang == 0 && refuse_if_hopeless(task, r)) return true;
       demand& wants = waiting_.at(task);
@@ -162,6 +163,7 @@ class scheduler {
       }
       worker_state& chosen = workers_.at(*seat);
       chosen.task = task;
+      chosen.gang = wants.gang;
       gpus_.book(*seat, chosen.place, wants.gpu);
       host_.book(*seat, 0, wants.host);
       r.promised.insert(*seat);
@@ -181,6 +183,16 @@ class scheduler {
       r.actions.emplace_back(run_task{.worker = seat, .task = chosen.task});
     }
     return true;
+  }
+
+  /// A rank whose worker died before it began waits again, while the rest of its gang runs.
+  [[nodiscard]] std::set<std::size_t> places_of_running_ranks(const demand& wants) const {
+    if (!wants.own_gpu) return {};
+    std::set<std::size_t> places;
+    for (const auto& [worker, w] : workers_) {
+      if (w.now == phase::busy && w.gang == wants.gang) places.insert(w.place);
+    }
+    return places;
   }
 
   /// A gang that is stuck while nothing runs gets one more try with new workers, and is refused.
