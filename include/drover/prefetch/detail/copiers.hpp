@@ -11,6 +11,13 @@
 
 namespace drover::detail {
 
+struct plain_copier {
+  void operator()(std::byte* to, const std::byte* from, std::size_t bytes) const noexcept {
+    std::memcpy(to, from, bytes);
+  }
+};
+
+#ifdef __SSE2__
 /// Copies past the caches, which spares reading each line that is about to be overwritten. Memory
 /// sets the pace, so wider vectors would gain nothing.
 class stream_copier {
@@ -19,7 +26,6 @@ class stream_copier {
   stream_copier(const stream_copier&) = delete;
   stream_copier& operator=(const stream_copier&) = delete;
 
-#ifdef __SSE2__
   /// Only now are the copies ordered before what this thread does next.
   ~stream_copier() { _mm_sfence(); }
 
@@ -37,13 +43,9 @@ class stream_copier {
     }
     std::memcpy(to + at, from + at, bytes - at);
   }
-#else
-  ~stream_copier() = default;
-
-  void operator()(std::byte* to, const std::byte* from, std::size_t bytes) const noexcept {
-    std::memcpy(to, from, bytes);
-  }
-#endif
 };
+#else
+using stream_copier = plain_copier;
+#endif
 
 }  // namespace drover::detail

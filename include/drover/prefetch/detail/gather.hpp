@@ -14,7 +14,7 @@
 
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/os/error.hpp>
-#include <drover/prefetch/detail/stream_copy.hpp>
+#include <drover/prefetch/detail/copiers.hpp>
 #include <drover/prefetch/field.hpp>
 
 namespace drover::detail {
@@ -78,12 +78,6 @@ class row_gather {
   /// A batch this large has left the cache before the loop reads it.
   static constexpr std::size_t beyond_cache = std::size_t{16} << 20U;
   static constexpr std::size_t long_run = 2048;
-
-  struct plain_copier {
-    void operator()(std::byte* to, const std::byte* from, std::size_t bytes) const noexcept {
-      std::memcpy(to, from, bytes);
-    }
-  };
 
   template <std::size_t Bytes>
   using fixed = std::integral_constant<std::size_t, Bytes>;
