@@ -1,14 +1,11 @@
 drover_add_runtime(bench_runtime) # optimised, unlike that of the tests
 set_target_properties(bench_runtime PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-# The C++ sides of the benchmarks. Most of a source's compile time is the headers, so each program
-# compiles as one unit, and each source keeps its names in a namespace of its own. GCC then takes
-# each for a header, whose types should not be private.
+# The C++ sides of the benchmarks. Each source keeps its names in a namespace of its own.
 function(drover_add_benchmark name library runtime)
   add_executable(${name} harness/main.cpp ${ARGN})
   target_link_libraries(${name} PRIVATE ${library} ${runtime})
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_compile_options(${name} PRIVATE -Wno-unknown-warning-option -Wno-subobject-linkage)
+  drover_compile_as_one(${name})
 endfunction()
 
 drover_add_benchmark(bench_plain drover::drover bench_runtime

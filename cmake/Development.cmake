@@ -27,6 +27,14 @@ function(drover_add_runtime name)
   target_link_libraries(${name} PUBLIC drover::drover drover_warnings)
 endfunction()
 
+# drover_compile_as_one(<target>)
+# Most of a source's compile time is drover's headers, so the target's sources become one unit. GCC
+# then takes each for a header, whose types should not be private.
+function(drover_compile_as_one target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${target} PRIVATE -Wno-unknown-warning-option -Wno-subobject-linkage)
+endfunction()
+
 set(DROVER_TEST_FLAGS "" CACHE STRING "Compiler options for the tests, as a list")
 drover_add_runtime(drover_runtime) # for the tests and examples
 target_compile_options(drover_runtime PRIVATE ${DROVER_TEST_FLAGS})

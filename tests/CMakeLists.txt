@@ -3,12 +3,6 @@ find_package(Catch2 3.8 REQUIRED) # in earlier ones, four failures exit like a s
 set(DROVER_TEST_ARGUMENTS "" CACHE STRING "Catch2 arguments for every suite, as a list")
 add_compile_options(${DROVER_TEST_FLAGS})
 
-# Most of a source's compile time is drover's headers, so a suite's sources compile as one. GCC
-# would then take each for a header, whose types should not be private.
-set(CMAKE_UNITY_BUILD ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-set(CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS} -Wno-unknown-warning-option -Wno-subobject-linkage")
-
 add_library(test_support OBJECT support/watchdog.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC drover_runtime Catch2::Catch2WithMain)
@@ -22,6 +16,7 @@ add_custom_target(gpu_suites)
 function(drover_add_suite name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LIBRARIES)
   add_executable(${name}_tests ${arg_UNPARSED_ARGUMENTS})
+  drover_compile_as_one(${name}_tests)
   target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} test_support)
   add_test(NAME ${name} COMMAND ${name}_tests ${DROVER_TEST_ARGUMENTS})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 4)

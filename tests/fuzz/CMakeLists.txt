@@ -2,4 +2,3 @@
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL journal.cpp messages.cpp npy.cpp safetensors.cpp)
 target_include_directories(fuzz_targets PRIVATE ..)
 target_link_libraries(fuzz_targets PRIVATE drover_runtime)
-set_target_properties(fuzz_targets PROPERTIES UNITY_BUILD OFF)

@@ -25,4 +25,4 @@ endforeach()
 
 add_library(manual OBJECT EXCLUDE_FROM_ALL ${programs})
 target_link_libraries(manual PRIVATE drover::torch drover_runtime Catch2::Catch2)
-set_target_properties(manual PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(manual PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
