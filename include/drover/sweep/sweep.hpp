@@ -8,6 +8,7 @@
 
 #include <drover/pool/process_pool.hpp>
 #include <drover/sweep/detail/collect.hpp>
+#include <drover/sweep/detail/fingerprint.hpp>
 #include <drover/sweep/detail/runtime.hpp>
 #include <drover/sweep/options.hpp>
 #include <drover/sweep/results.hpp>

@@ -24,8 +24,7 @@ inline objective checked_objective(const sweep_options& options) {
   }
   if (!options.task.name.empty() || options.task.seed || !options.task.log.empty()) {
     fail(
-        "a sweep chooses each trial's name, seed and log: leave them unset in "
-        "sweep_options::task, ",
+        "a sweep chooses each trial's name, seed and log: leave them unset in sweep_options::task, "
         "and vary the seeds with sweep_options::seed");
   }
   objective goal{.metric = options.minimize + options.maximize,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -21,70 +20,17 @@
 
 #include <boost/pfr/core.hpp>
 #include <boost/pfr/core_name.hpp>
-#include <nlohmann/json.hpp>
 
 #include <drover/arena/arena.hpp>
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/pool/detail/serialize.hpp>
 #include <drover/pool/detail/serialize_tensors.hpp>
 #include <drover/sweep/detail/digest.hpp>
+#include <drover/sweep/detail/json.hpp>
 
 // Values as JSON, exactly and under their fields' names. It covers the types that can cross
 // between processes, but unlike their wire format it outlives the binary.
 namespace drover::detail::trials {
-
-using json = nlohmann::ordered_json;
-
-/// How deep the arrays and objects of one value may nest. JSON is copied and printed by recursion.
-inline constexpr std::size_t max_value_nesting = 1000;
-/// The same for text, in which a value lies inside a record or a checkpoint's list of parts.
-inline constexpr std::size_t max_text_nesting = max_value_nesting + 2;
-
-/// Throws `json::exception`, as the JSON library does for a value of the wrong kind.
-template <class... Parts>
-[[noreturn]] void fail_json(const Parts&... parts) {
-  throw json::type_error::create(302, concat(parts...), nullptr);
-}
-
-/// Parses text from a file. Throws `json::exception` if it is damaged or nests too deep.
-inline json parse_json(std::string_view text) {
-  std::size_t depth = 0;
-  bool quoted = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') {
-      quoted = !quoted;
-    } else if (quoted) {
-      if (c == '\\') ++i;
-    } else if (c == '[' || c == '{') {
-      if (++depth > max_text_nesting) fail_json("a value nests over ", max_value_nesting, " deep");
-    } else if ((c == ']' || c == '}') && depth > 0) {
-      --depth;
-    }
-  }
-  return json::parse(text);
-}
-
-/// The levels that are left inside an array or object, if `room` are left for it.
-inline std::size_t room_inside(std::size_t room) {
-  if (room == 0) {
-    fail("a value to keep in a sweep's folder nests over ", max_value_nesting,
-         " deep. Keep its nodes in one vector, and link them by index");
-  }
-  return room - 1;
-}
-
-inline void require_room(const json& value, std::size_t room) {
-  if (!value.is_structured()) return;
-  const std::size_t inner = room_inside(room);
-  for (const json& each : value) require_room(each, inner);
-}
-
-/// `value`, which must nest no more than `room` deep.
-inline json within(std::size_t room, json value) {
-  require_room(value, room);
-  return value;
-}
 
 /// A fingerprint only tells values apart, so it has a hash in place of a tensor's elements.
 enum class purpose : bool { record, fingerprint };
@@ -122,12 +68,6 @@ decltype(auto) with_indices(Visit visit) {
   return [&]<std::size_t... I>(std::index_sequence<I...>) -> decltype(auto) {
     return visit.template operator()<I...>();
   }(std::make_index_sequence<N>{});
-}
-
-/// `text` with U+FFFD in place of whatever is not UTF-8.
-inline std::string as_utf8(const std::string& text) {
-  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return text;
-  return json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace));
 }
 
 template <std::floating_point T>
@@ -297,57 +237,6 @@ T decode(const json& stored) {
     return with_indices<boost::pfr::tuple_size_v<T>>([&]<std::size_t... I>() {
       return T{decode<field_t<T, I>>(stored.at(field_name<T, I>()))...};
     });
-  }
-}
-
-/// The structure of a type, the same from any compiler: "{lr: float64, widths: [int32]}".
-template <class T>
-std::string type_text([[maybe_unused]] int depth = 0) {
-  if constexpr (std::is_void_v<T>) {
-    return "nothing";
-  } else if constexpr (has_codec<T>) {
-    return type_text<coded_t<T>>(depth);
-  } else if constexpr (std::same_as<T, bool>) {
-    return "bool";
-  } else if constexpr (std::is_enum_v<T>) {
-    return "enum";
-  } else if constexpr (std::is_arithmetic_v<T>) {
-    return concat(std::integral<T> ? "int" : "float", 8 * sizeof(T));
-  } else if constexpr (std::same_as<T, std::string>) {
-    return "string";
-  } else if constexpr (instance_of<T, std::optional>) {
-    return type_text<typename T::value_type>(depth) + '?';
-  } else if constexpr (std::ranges::range<T>) {
-    // A type may hold a vector of itself.
-    return depth > 4 ? "[]" : concat('[', type_text<typename T::value_type>(depth + 1), ']');
-  } else if constexpr (tuple_like<T>) {
-    return with_indices<std::tuple_size_v<T>>([&]<std::size_t... I>() {
-      return concat('(',
-                    concat(I == 0 ? "" : ", ",
-                           type_text<std::remove_const_t<std::tuple_element_t<I, T>>>(depth))...,
-                    ')');
-    });
-  } else if constexpr (plain_struct<T>) {
-    return with_indices<boost::pfr::tuple_size_v<T>>([&]<std::size_t... I>() {
-      return concat(
-          '{',
-          concat(I == 0 ? "" : ", ", field_name<T, I>(), ": ", type_text<field_t<T, I>>(depth))...,
-          '}');
-    });
-  } else {
-    return std::same_as<T, shared_tensor> ? "tensor" : "other";
-  }
-}
-
-/// Text that differs if the value does: the value itself where that is short, and else a hash.
-template <class T>
-std::string fingerprint(const T& value) {
-  const std::string text = trials::encode<purpose::fingerprint>(value).dump();
-  const std::string hash = "hash " + to_hex(digest().add(text).value(), 8);
-  if constexpr (std::same_as<T, shared_tensor>) {
-    return concat(to_string(value.dtype()), ' ', shape_text(value.shape()), " with ", hash);
-  } else {
-    return text.size() <= 60 ? text : "data with " + hash;
   }
 }
 
