@@ -94,7 +94,7 @@ void save_numbers(const std::filesystem::path& folder, int value, std::size_t co
   trial.save();
 }
 
-drover::shard shard_given(const std::map<std::string, std::string>& environment) {
+checked_shard shard_given(const std::map<std::string, std::string>& environment) {
   return choose_shard({}, [&](const char* name) {
     return environment.contains(name) ? environment.at(name).c_str() : nullptr;
   });
@@ -367,22 +367,23 @@ TEST_CASE("a use of a trial that could not resume exactly is explained") {
 }
 
 TEST_CASE("the shard comes from DROVER_SHARD, a job array, a job step or both") {
-  using drover::shard;
-  CHECK(shard_given({{"SLURM_NTASKS", "4"}, {"SLURM_PROCID", "0"}}) == shard{0, 1});
+  CHECK(shard_given({{"SLURM_NTASKS", "4"}, {"SLURM_PROCID", "0"}}) == checked_shard{0, 1});
   std::map<std::string, std::string> job{{"SLURM_ARRAY_TASK_ID", "3"},
                                          {"SLURM_ARRAY_TASK_MIN", "1"},
                                          {"SLURM_ARRAY_TASK_MAX", "5"},
                                          {"SLURM_ARRAY_TASK_STEP", "2"},
                                          {"SLURM_ARRAY_TASK_COUNT", "3"}};
-  CHECK(shard_given(job) == shard{1, 3});
+  CHECK(shard_given(job) == checked_shard{1, 3});
   job.insert({{"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_PROCID", "1"}});
-  CHECK(shard_given(job) == shard{3, 6});
+  CHECK(shard_given(job) == checked_shard{3, 6});
   job["SLURM_ARRAY_TASK_MAX"] = "9";
   CHECK_THROWS_WITH(shard_given(job), ContainsSubstring("evenly spaced"));
   job["DROVER_SHARD"] = "2/8";
-  CHECK(shard_given(job) == shard{2, 8});
+  CHECK(shard_given(job) == checked_shard{2, 8});
   CHECK_THROWS_WITH(shard_given({{"DROVER_SHARD", "2/2"}}), ContainsSubstring("count from 0"));
   CHECK_THROWS_WITH(shard_given({{"DROVER_SHARD", "-1/2"}}), ContainsSubstring("such as 0/4"));
+  CHECK_THROWS_WITH(choose_shard(drover::shard{.index = -1, .count = 2}),
+                    ContainsSubstring("no shard -1 of 2"));
 }
 
 TEST_CASE("the CPUs and memory that Slurm granted are limits, enforced or not") {

@@ -349,7 +349,7 @@ TEST_CASE("successive halving ends poor trials at its rungs, judging by every sh
   drover::sweep_options options = in(dir.path());
   options.asha = {.first_rung = 2, .reduction = 2};
   std::optional<results> got;
-  for (std::size_t index = 0; index != 4; ++index) {
+  for (int index = 0; index != 4; ++index) {
     options.shard = {.index = index, .count = 4};
     got = run({{.level = 1}, {.level = 5}, {.level = 0}, {.level = 0.5}}, options, 9);
   }
@@ -393,7 +393,7 @@ TEST_CASE("shards that are killed are continued by another count of shards") {
     CHECK_THROWS_WITH(subject_results(dir.path()), ContainsSubstring("shard count other than 1"));
   }
   std::optional<results> got;
-  for (const std::size_t index : {2U, 0U, 1U}) {
+  for (const int index : {2, 0, 1}) {
     CHECK_FALSE((got && got->finished()));
     drover::sweep_options options = in(dir.path());
     options.shard = {.index = index, .count = 3};

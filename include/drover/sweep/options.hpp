@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -20,8 +19,9 @@ struct asha {
 
 /// One of `count` processes that divide a sweep's trials among them.
 struct shard {
-  std::size_t index = 0;
-  std::size_t count = 1;
+  /// Which shard this is, from 0.
+  std::int64_t index = 0;
+  std::int64_t count = 1;
 
   friend bool operator==(const shard&, const shard&) = default;
 };

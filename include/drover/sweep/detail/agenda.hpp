@@ -14,7 +14,7 @@
 
 #include <drover/sweep/detail/admission.hpp>
 #include <drover/sweep/detail/history.hpp>
-#include <drover/sweep/options.hpp>
+#include <drover/sweep/detail/sharding.hpp>
 
 namespace drover::detail::trials {
 
@@ -29,7 +29,7 @@ struct config_supply {
 class agenda {
  public:
   /// Adds the trials of a list to `known`. Throws `error` if the list lacks a recorded one.
-  agenda(const std::filesystem::path& dir, config_supply supply, shard part, history& known)
+  agenda(const std::filesystem::path& dir, config_supply supply, checked_shard part, history& known)
       : supply_(std::move(supply)), part_(part), known_(&known) {
     if (adaptive()) return;
     for (const trial_record& trial : number_configs(dir, known, std::move(supply_.listed))) {
@@ -102,7 +102,7 @@ class agenda {
   }
 
   config_supply supply_;
-  shard part_;
+  checked_shard part_;
   history* known_;
   std::deque<std::size_t> due_;
   std::size_t total_ = 0;

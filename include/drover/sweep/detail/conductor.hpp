@@ -269,7 +269,7 @@ class conductor {
   sweep_options options_;
   stage pool_;
   history known_;
-  shard part_;
+  checked_shard part_;
   std::filesystem::path dir_;
   folder_lock lock_;
   journal journal_;

@@ -15,6 +15,7 @@
 #include <drover/pool/attempt.hpp>
 #include <drover/sweep/detail/agenda.hpp>
 #include <drover/sweep/detail/history.hpp>
+#include <drover/sweep/detail/sharding.hpp>
 #include <drover/sweep/detail/terminal.hpp>
 #include <drover/sweep/detail/wording.hpp>
 
@@ -29,7 +30,7 @@ class display {
   display& operator=(const display&) = delete;
   ~display() { say(""); }
 
-  void begin(const std::filesystem::path& dir, const shard& part) {
+  void begin(const std::filesystem::path& dir, const checked_shard& part) {
     for (const std::size_t number : agenda_->due()) work_at_start_ += 1 - done_share(number);
     const std::size_t kept = agenda_->total() - agenda_->due().size();
     say(concat("Sweep in ", one_line(dir),

@@ -21,7 +21,7 @@ namespace drover::detail::trials {
 class folder_lock {
  public:
   /// Throws `error` if a live run would run some of the same trials.
-  folder_lock(const std::filesystem::path& dir, const shard& part) : path_(dir / "lock") {
+  folder_lock(const std::filesystem::path& dir, const checked_shard& part) : path_(dir / "lock") {
     make_folder(dir);
     file_ = unique_fd(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
     if (!file_) fail_file("open", path_, errno);
