@@ -15,7 +15,7 @@
 
 namespace drover {
 
-/// The type of a tensor's elements.
+/// The type of a tensor's elements. Journals hold these numbers, so a new one goes at the end.
 enum class dtype : std::uint8_t {
   boolean,
   uint8,

@@ -20,7 +20,8 @@
 namespace drover {
 namespace detail {
 
-/// A `torch::Tensor` between processes. Its bytes are in `small` or in `large`.
+/// A `torch::Tensor` between processes, with its bytes in `small` or in `large`. A sweep's folder
+/// holds a returned tensor under these fields' names, so they must never change.
 struct packed_tensor {
   c10::ScalarType type = c10::ScalarType::Undefined;
   shape sizes;
