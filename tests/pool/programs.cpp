@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <termios.h>
 
 #include <csignal>
@@ -300,6 +301,28 @@ TEST_CASE("Ctrl-Z suspends workers too, at no cost to their timeouts, and they r
   const std::string text = program(on_terminal).finish();
   if (text.ends_with("code 77")) SKIP("this system has no pseudo-terminals");
   CHECK_THAT(text, ContainsSubstring("in time 1"));
+}
+
+const std::string lead_and_pause = add_scenario("lead a session and pause", [] {
+  ::setpgid(0, ::getpgid(::getppid()));  // a group's leader cannot start a session
+  if (::setsid() < 0) return 1;
+  std::signal(SIGHUP, SIG_DFL);
+  process_pool pool{{.workers = 1}};
+  say("worker ", pool.submit<own_pid>().get());
+  std::raise(SIGSTOP);
+  say("result ", pool.submit<twice>(21).get());
+  return 0;
+});
+
+TEST_CASE("a service that is paused is not hung up on when its last worker dies") {
+  program service(lead_and_pause);
+  const pid_t worker = std::stoi(service.expect("worker "));
+  REQUIRE(::waitpid(service.pid(), nullptr, WUNTRACED) == service.pid());
+  const process_watch watch(worker);
+  ::kill(worker, SIGKILL);
+  watch.await_end();
+  ::kill(service.pid(), SIGCONT);
+  CHECK_THAT(service.finish(), ContainsSubstring("result 42\nexited with code 0"));
 }
 
 class marked {

@@ -11,11 +11,7 @@
 #include <drover/torch/device.hpp>
 
 #include "prefetch/helpers.hpp"
-
-// LibTorch's logging has a macro of this name too.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
+#include "support/catch_after_torch.hpp"
 
 using drover::as_torch;
 using drover::prefetch_queue;

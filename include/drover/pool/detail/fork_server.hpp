@@ -54,7 +54,9 @@ class fork_server {
     // The socket alone would not tell of the parent's death if it had forked a child that lives on.
     ::prctl(PR_SET_PDEATHSIG, SIGCHLD);
     // In a group of its own it survives a kill of the parent's group, and can clean up after it.
-    if (group_ > 0) ::setpgid(0, 0);
+    // But a session's first group has no shell over it: if our workers were its only tie to another
+    // group, the kernel would send it SIGHUP when the last of them died while it was stopped.
+    if (group_ > 0 && group_ != ::getsid(0)) ::setpgid(0, 0);
     remove_openmp_registration(::getpid());
     crash_handler::load_unwinder();
     flush_streams();  // or every worker would print it again
