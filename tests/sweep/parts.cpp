@@ -5,15 +5,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <csignal>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <limits>
 #include <map>
 #include <optional>
 #include <set>
+#include <stack>
 #include <string>
 #include <tuple>
+#include <unordered_map>
 #include <variant>
 #include <vector>
 
@@ -23,6 +27,7 @@
 #include <drover/os/limits.hpp>
 #include <drover/sweep/detail/admission.hpp>
 #include <drover/sweep/detail/collect.hpp>
+#include <drover/sweep/detail/fingerprint.hpp>
 #include <drover/sweep/detail/journal.hpp>
 #include <drover/sweep/detail/sharding.hpp>
 #include <drover/sweep/detail/summary.hpp>
@@ -147,6 +152,36 @@ TEST_CASE("values survive as JSON text, exactly and under their fields' names") 
   CHECK(decode<assortment>(stored) == value);
   CHECK(stored["inner"]["dropout"].dump() == "0.1");
   CHECK(flatten(stored).front().first == "inner.rate");
+}
+
+TEST_CASE("half-precision numbers and adaptors are recorded, and told apart as arguments") {
+  const auto halves = [](float last) {
+    return std::tuple(std::vector{drover::float16(0.1F)}, drover::bfloat16(last));
+  };
+  const auto [small, large] = decode<decltype(halves(0))>(json::parse(encode(halves(3)).dump()));
+  CHECK((small.at(0) == drover::float16(0.1F) && large == 3));
+  CHECK(fingerprint(halves(1)) != fingerprint(halves(2)));
+
+  const std::stack<int> pile(std::deque{1, 2});
+  CHECK(decode<std::stack<int>>(encode(pile)) == pile);
+  CHECK(fingerprint(pile) != fingerprint(std::stack<int>(std::deque{2, 1})));
+}
+
+TEST_CASE("equal hashed containers are recorded alike, however they were filled") {
+  std::unordered_map<int, int> rising;
+  std::unordered_map<int, int> falling(1000);
+  for (int i = 0; i != 20; ++i) {
+    rising[i] = 1;
+    falling[19 - i] = 1;
+  }
+  CHECK(encode(rising) == encode(falling));
+  CHECK(decode<decltype(rising)>(encode(falling)) == rising);
+}
+
+TEST_CASE("a type's text names each part that decides how a record is read") {
+  CHECK(type_text<std::variant<std::uint8_t, char, std::complex<float>, drover::bfloat16>>() ==
+        "(uint8 | int8 | complex64 | bfloat16)");
+  CHECK(type_text<std::stack<drover::float16>>() == "[float16]");
 }
 
 TEST_CASE("an optional that holds an empty one is not recorded as empty") {

@@ -1,6 +1,6 @@
 // A user's program and the folder that it left, both as they were at the first release. Neither may
 // change: if this stops compiling or passing, so do users' programs. Beside the formats it pins all
-// that a folder relies on: fingerprints, seeds, random configs and the order of a shuffled epoch.
+// that a folder relies on: fingerprints, seeds, random configs and the order of an epoch's samples.
 
 #include <array>
 #include <cmath>
@@ -14,6 +14,7 @@
 #include <stdexcept>
 #include <string>
 #include <tuple>
+#include <unordered_set>
 #include <variant>
 #include <vector>
 
@@ -52,7 +53,7 @@ namespace {
 
 /// Trial 1 is pruned and 2 diverges. With UNFINISHED set, 3 fails within an epoch and 4 after one.
 outcome train(drover::trial& trial, const config& c, drover::shared_tensor data,
-              const std::string& name) {
+              const std::string& name, const std::unordered_set<std::string>& /*long_list*/) {
   const std::size_t number = trial.number();
   const bool fails = std::getenv("UNFINISHED") != nullptr;
   drover::prefetch_queue batches{drover::rows(data),
@@ -90,14 +91,16 @@ auto run_sweep(const std::filesystem::path& dir, std::size_t trials) {
                            .choice(&config::kind, {activation::relu, activation::tanh})
                            .choice(&config::layers, {{}, {8, 4}});
   drover::process_pool pool{{.workers = 1, .threads_per_worker = 1, .handle_signals = false}};
-  return drover::sweep<train>(pool, configs,
-                              {.dir = dir,
-                               .minimize = "loss",
-                               .asha = drover::asha{.first_rung = 1, .reduction = 4},
-                               .seed = 3,
-                               .shard = drover::shard{},
-                               .quiet = true},
-                              drover::arena().copy(numbers), std::string("width"));
+  return drover::sweep<train>(
+      pool, configs,
+      {.dir = dir,
+       .minimize = "loss",
+       .asha = drover::asha{.first_rung = 1, .reduction = 4},
+       .seed = 3,
+       .shard = drover::shard{},
+       .quiet = true},
+      drover::arena().copy(numbers), std::string("width"),
+      std::unordered_set{std::string(40, 'a'), std::string(40, 'b'), std::string()});
 }
 
 }  // namespace
@@ -125,6 +128,21 @@ TEST_CASE("a folder of version 1 is continued as if it had never stopped") {
   }
   CHECK(got[4].status == drover::trial_status::pruned);
   CHECK(got[5].status == drover::trial_status::diverged);
+}
+
+TEST_CASE("a position in a checkpoint means the same samples, for every order") {
+  using samples = std::vector<std::int64_t>;
+  const auto first_of = [](const auto& order, std::int64_t count) {
+    samples all = drover::epoch_samples(order, count, 2, 5);
+    all.resize(4);
+    return all;
+  };
+  CHECK(first_of(drover::shuffled{}, 1 << 20) == samples{876845, 690681, 761688, 100883});
+  CHECK(first_of(drover::shuffled{}, (1 << 20) + 1) == samples{277441, 60482, 536522, 894654});
+  CHECK(first_of(drover::weighted(std::vector{1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0}, 10), 7) ==
+        samples{1, 2, 2, 6});
+  CHECK(first_of(drover::sharded{drover::shuffled{}, {.index = 1, .count = 3}}, 100) ==
+        samples{82, 13, 80, 51});
 }
 
 TEST_CASE("store an unfinished sweep in the present format", "[.store]") {

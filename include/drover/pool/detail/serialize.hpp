@@ -46,6 +46,12 @@ concept container_adaptor = requires(T& adaptor) {
   adaptor.pop();
 };
 
+/// The container inside an adaptor, which only a derived class may name.
+template <container_adaptor T>
+struct opened_adaptor : T {
+  static constexpr auto contents() { return &opened_adaptor::c; }
+};
+
 template <class T>
 concept tuple_like = requires { typename std::tuple_size<T>::type; } && !std::ranges::view<T>;
 
@@ -153,15 +159,12 @@ struct wire<T> {
 
 template <container_adaptor T>
 struct wire<T> {
-  struct opened : T {
-    static constexpr auto contents() { return &opened::c; }
-  };
   static void write(parcel_writer& out, const T& adaptor) {
-    detail::write_value(out, adaptor.*opened::contents());
+    detail::write_value(out, adaptor.*opened_adaptor<T>::contents());
   }
   static T read(parcel_reader& in) {
     T adaptor;
-    adaptor.*opened::contents() = read_value<typename T::container_type>(in);
+    adaptor.*opened_adaptor<T>::contents() = read_value<typename T::container_type>(in);
     return adaptor;
   }
 };

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <optional>
 #include <ranges>
 #include <string>
@@ -23,6 +24,7 @@
 
 #include <drover/arena/arena.hpp>
 #include <drover/arena/tensor_ref.hpp>
+#include <drover/io/half.hpp>
 #include <drover/pool/detail/serialize.hpp>
 #include <drover/pool/detail/serialize_tensors.hpp>
 #include <drover/sweep/detail/digest.hpp>
@@ -39,6 +41,9 @@ template <class T, template <class...> class Template>
 inline constexpr bool instance_of = false;
 template <template <class...> class Template, class... Ts>
 inline constexpr bool instance_of<Template<Ts...>, Template> = true;
+
+template <class T>
+concept half_float = std::same_as<T, float16> || std::same_as<T, bfloat16>;
 
 template <class T>
 using coded_t = std::remove_cvref_t<decltype(codec<T>::encode(std::declval<const T&>()))>;
@@ -135,6 +140,17 @@ inline json encode_text(const std::string& text, std::size_t room) {
   return as_utf8(text) == text ? json(text) : within(room, json::object({{"hex", to_hex(text)}}));
 }
 
+/// Puts the items of a hashed container in an order that depends on them alone.
+inline void sort_items(json& items) {
+  std::multimap<std::string, json> sorted;
+  for (json& each : items) {
+    std::string text = each.dump();
+    sorted.emplace(std::move(text), std::move(each));
+  }
+  items.clear();
+  for (auto& [text, each] : sorted) items.push_back(std::move(each));
+}
+
 /// Throws `error` if the result would nest more than `room` deep.
 template <purpose Why = purpose::record, class T>
 json encode(const T& value, [[maybe_unused]] std::size_t room = max_value_nesting) {
@@ -152,6 +168,8 @@ json encode(const T& value, [[maybe_unused]] std::size_t room = max_value_nestin
     return +static_cast<std::underlying_type_t<T>>(value);
   } else if constexpr (std::floating_point<T>) {
     return encode_real(value);
+  } else if constexpr (half_float<T>) {
+    return encode_real<float>(value);
   } else if constexpr (instance_of<T, std::complex>) {
     return json::array({inside(value.real()), inside(value.imag())});
   } else if constexpr (std::same_as<T, std::string>) {
@@ -167,10 +185,13 @@ json encode(const T& value, [[maybe_unused]] std::size_t room = max_value_nestin
     }
   } else if constexpr (instance_of<T, std::variant>) {
     return json::array({value.index(), std::visit(inside, value)});
+  } else if constexpr (container_adaptor<T>) {
+    return trials::encode<Why>(value.*opened_adaptor<T>::contents(), room);
   } else if constexpr (owning_container<T> || tuple_like<T>) {
     json items = within(room, json::array());
     if constexpr (std::ranges::range<T>) {
       for (const typename T::value_type& each : value) items.push_back(inside(each));
+      if constexpr (requires { typename T::hasher; }) sort_items(items);
     } else {
       std::apply([&](const auto&... each) { (items.push_back(inside(each)), ...); }, value);
     }
@@ -203,6 +224,8 @@ T decode(const json& stored) {
     return static_cast<T>(decode_integer<decltype(+std::underlying_type_t<T>{})>(stored));
   } else if constexpr (std::floating_point<T>) {
     return static_cast<T>(decode_real(stored));
+  } else if constexpr (half_float<T>) {
+    return T(decode<float>(stored));
   } else if constexpr (instance_of<T, std::complex>) {
     using part = T::value_type;
     return {decode<part>(stored.at(0)), decode<part>(stored.at(1))};
@@ -223,6 +246,10 @@ T decode(const json& stored) {
       if (index >= readers.size()) fail_json("a variant has no alternative ", index);
       return readers.at(index)(stored.at(1));
     });
+  } else if constexpr (container_adaptor<T>) {
+    T adaptor;
+    adaptor.*opened_adaptor<T>::contents() = decode<typename T::container_type>(stored);
+    return adaptor;
   } else if constexpr (owning_container<T>) {
     std::vector<typename T::value_type> items;
     for (const json& each : stored.get_ref<const json::array_t&>()) {

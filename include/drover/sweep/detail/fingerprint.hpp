@@ -1,5 +1,6 @@
 #pragma once
 
+#include <complex>
 #include <concepts>
 #include <cstddef>
 #include <optional>
@@ -7,6 +8,7 @@
 #include <string>
 #include <tuple>
 #include <type_traits>
+#include <variant>
 
 #include <boost/pfr/core.hpp>
 
@@ -29,13 +31,23 @@ std::string type_text([[maybe_unused]] int depth = 0) {
     return "bool";
   } else if constexpr (std::is_enum_v<T>) {
     return "enum";
-  } else if constexpr (std::is_arithmetic_v<T>) {
-    return concat(std::integral<T> ? "int" : "float", 8 * sizeof(T));
+  } else if constexpr (std::integral<T>) {
+    return concat(std::is_signed_v<T> || std::same_as<T, char> ? "int" : "uint", 8 * sizeof(T));
+  } else if constexpr (std::floating_point<T> || half_float<T>) {
+    return concat(std::same_as<T, bfloat16> ? "bfloat" : "float", 8 * sizeof(T));
+  } else if constexpr (instance_of<T, std::complex>) {
+    return concat("complex", 8 * sizeof(T));
   } else if constexpr (std::same_as<T, std::string>) {
     return "string";
   } else if constexpr (instance_of<T, std::optional>) {
     return type_text<typename T::value_type>(depth) + '?';
-  } else if constexpr (std::ranges::range<T>) {
+  } else if constexpr (instance_of<T, std::variant>) {
+    return with_indices<std::variant_size_v<T>>([&]<std::size_t... I>() {
+      return concat(
+          '(', concat(I == 0 ? "" : " | ", type_text<std::variant_alternative_t<I, T>>(depth))...,
+          ')');
+    });
+  } else if constexpr (std::ranges::range<T> || container_adaptor<T>) {
     // A type may hold a vector of itself.
     return depth > 4 ? "[]" : concat('[', type_text<typename T::value_type>(depth + 1), ']');
   } else if constexpr (tuple_like<T>) {
