@@ -182,6 +182,7 @@ TEST_CASE("a type's text names each part that decides how a record is read") {
   CHECK(type_text<std::variant<std::uint8_t, char, std::complex<float>, drover::bfloat16>>() ==
         "(uint8 | int8 | complex64 | bfloat16)");
   CHECK(type_text<std::stack<drover::float16>>() == "[float16]");
+  CHECK(type_text<std::variant<std::monostate, std::tuple<>>>() == "({} | ())");
 }
 
 TEST_CASE("an optional that holds an empty one is not recorded as empty") {

@@ -27,6 +27,7 @@
 
 namespace first_release {
 
+// NOLINTBEGIN(misc-use-internal-linkage): fields have names only in a type with linkage
 enum class activation : std::uint8_t { relu, tanh };
 
 struct config {
@@ -48,6 +49,7 @@ struct outcome {
   std::string bytes{};
   drover::shared_tensor tensor{};
 };
+// NOLINTEND(misc-use-internal-linkage)
 
 namespace {
 

@@ -21,6 +21,7 @@
 
 namespace first_release {
 
+// NOLINTBEGIN(misc-use-internal-linkage): fields have names only in a type with linkage
 struct config {
   std::string optimiser;
   bool fails = true;
@@ -30,6 +31,7 @@ struct outcome {
   drover::tensor_dict weights;
   int restored_steps = 0;
 };
+// NOLINTEND(misc-use-internal-linkage)
 
 namespace {
 
@@ -113,7 +115,7 @@ TEST_CASE("checkpoints of version 1 are continued as if they had never stopped")
     const auto& is = got[rank];
     const auto& was = wanted[rank];
     CAPTURE(is.number);
-    CHECK(is.attempts == (is.config.fails ? 2 : 1));
+    CHECK(is.attempts == (is.config.fails ? 2U : 1U));
     CHECK(is.value->restored_steps == (is.config.fails ? 7 : 0));
     for (const auto& [epoch, loss] : was.metrics.at("loss")) {
       CHECK(std::abs(is.metrics.at("loss").at(epoch) - loss) < 1e-7);

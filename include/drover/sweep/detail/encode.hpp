@@ -45,6 +45,10 @@ inline constexpr bool instance_of<Template<Ts...>, Template> = true;
 template <class T>
 concept half_float = std::same_as<T, float16> || std::same_as<T, bfloat16>;
 
+/// What is recorded as one number, or as a boolean.
+template <class T>
+concept scalar_type = std::is_arithmetic_v<T> || std::is_enum_v<T> || half_float<T>;
+
 template <class T>
 using coded_t = std::remove_cvref_t<decltype(codec<T>::encode(std::declval<const T&>()))>;
 
@@ -108,6 +112,34 @@ T decode_integer(const json& stored) {
   return value;
 }
 
+template <scalar_type T>
+json encode_scalar(T value) {
+  if constexpr (std::integral<T>) {
+    return value;
+  } else if constexpr (std::is_enum_v<T>) {
+    return +static_cast<std::underlying_type_t<T>>(value);
+  } else if constexpr (half_float<T>) {
+    return encode_real<float>(value);
+  } else {
+    return encode_real(value);
+  }
+}
+
+template <scalar_type T>
+T decode_scalar(const json& stored) {
+  if constexpr (std::same_as<T, bool>) {
+    return stored.get<bool>();
+  } else if constexpr (std::integral<T>) {
+    return decode_integer<T>(stored);
+  } else if constexpr (std::is_enum_v<T>) {
+    return static_cast<T>(decode_integer<decltype(+std::underlying_type_t<T>{})>(stored));
+  } else if constexpr (half_float<T>) {
+    return T(decode_scalar<float>(stored));
+  } else {
+    return static_cast<T>(decode_real(stored));
+  }
+}
+
 inline json encode_tensor(const tensor_ref& tensor, purpose why) {
   digest hash;
   std::string hex;
@@ -151,6 +183,18 @@ inline void sort_items(json& items) {
   for (auto& [text, each] : sorted) items.push_back(std::move(each));
 }
 
+template <class T, class Encode>
+json encode_items(const T& value, std::size_t room, Encode one) {
+  json items = within(room, json::array());
+  if constexpr (std::ranges::range<T>) {
+    for (const typename T::value_type& each : value) items.push_back(one(each));
+    if constexpr (requires { typename T::hasher; }) sort_items(items);
+  } else {
+    std::apply([&](const auto&... each) { (items.push_back(one(each)), ...); }, value);
+  }
+  return items;
+}
+
 /// Throws `error` if the result would nest more than `room` deep.
 template <purpose Why = purpose::record, class T>
 json encode(const T& value, [[maybe_unused]] std::size_t room = max_value_nesting) {
@@ -162,14 +206,8 @@ json encode(const T& value, [[maybe_unused]] std::size_t room = max_value_nestin
   } else if constexpr (std::same_as<T, json>) {
     require_room(value, room);
     return value;
-  } else if constexpr (std::integral<T>) {
-    return value;
-  } else if constexpr (std::is_enum_v<T>) {
-    return +static_cast<std::underlying_type_t<T>>(value);
-  } else if constexpr (std::floating_point<T>) {
-    return encode_real(value);
-  } else if constexpr (half_float<T>) {
-    return encode_real<float>(value);
+  } else if constexpr (scalar_type<T>) {
+    return encode_scalar(value);
   } else if constexpr (instance_of<T, std::complex>) {
     return json::array({inside(value.real()), inside(value.imag())});
   } else if constexpr (std::same_as<T, std::string>) {
@@ -188,14 +226,7 @@ json encode(const T& value, [[maybe_unused]] std::size_t room = max_value_nestin
   } else if constexpr (container_adaptor<T>) {
     return trials::encode<Why>(value.*opened_adaptor<T>::contents(), room);
   } else if constexpr (owning_container<T> || tuple_like<T>) {
-    json items = within(room, json::array());
-    if constexpr (std::ranges::range<T>) {
-      for (const typename T::value_type& each : value) items.push_back(inside(each));
-      if constexpr (requires { typename T::hasher; }) sort_items(items);
-    } else {
-      std::apply([&](const auto&... each) { (items.push_back(inside(each)), ...); }, value);
-    }
-    return items;
+    return encode_items(value, room, inside);
   } else if constexpr (plain_struct<T>) {
     json fields = within(room, json::object());
     with_indices<boost::pfr::tuple_size_v<T>>([&]<std::size_t... I>() {
@@ -216,16 +247,10 @@ template <class T>
 T decode(const json& stored) {
   if constexpr (has_codec<T>) {
     return codec<T>::decode(decode<coded_t<T>>(stored));
-  } else if constexpr (std::same_as<T, json> || std::same_as<T, bool>) {
-    return stored.get<T>();
-  } else if constexpr (std::integral<T>) {
-    return decode_integer<T>(stored);
-  } else if constexpr (std::is_enum_v<T>) {
-    return static_cast<T>(decode_integer<decltype(+std::underlying_type_t<T>{})>(stored));
-  } else if constexpr (std::floating_point<T>) {
-    return static_cast<T>(decode_real(stored));
-  } else if constexpr (half_float<T>) {
-    return T(decode<float>(stored));
+  } else if constexpr (std::same_as<T, json>) {
+    return stored;
+  } else if constexpr (scalar_type<T>) {
+    return decode_scalar<T>(stored);
   } else if constexpr (instance_of<T, std::complex>) {
     using part = T::value_type;
     return {decode<part>(stored.at(0)), decode<part>(stored.at(1))};

@@ -20,6 +20,29 @@
 // must never change.
 namespace drover::detail::trials {
 
+template <scalar_type T>
+std::string scalar_text() {
+  if constexpr (std::same_as<T, bool>) {
+    return "bool";
+  } else if constexpr (std::is_enum_v<T>) {
+    return "enum";
+  } else if constexpr (std::integral<T>) {
+    return concat(std::is_signed_v<T> || std::same_as<T, char> ? "int" : "uint", 8 * sizeof(T));
+  } else {
+    return concat(std::same_as<T, bfloat16> ? "bfloat" : "float", 8 * sizeof(T));
+  }
+}
+
+/// The texts that `part` gives for the indices 0 to `N` - 1, with `separator` between them.
+template <std::size_t N, class Part>
+std::string joined([[maybe_unused]] const char* separator, [[maybe_unused]] Part part) {
+  std::string text;
+  with_indices<N>([&]<std::size_t... I>() {
+    (text.append(I == 0 ? "" : separator).append(part.template operator()<I>()), ...);
+  });
+  return text;
+}
+
 /// The structure of a type, the same from any compiler: "{lr: float64, widths: [int32]}".
 template <class T>
 std::string type_text([[maybe_unused]] int depth = 0) {
@@ -27,14 +50,8 @@ std::string type_text([[maybe_unused]] int depth = 0) {
     return "nothing";
   } else if constexpr (has_codec<T>) {
     return type_text<coded_t<T>>(depth);
-  } else if constexpr (std::same_as<T, bool>) {
-    return "bool";
-  } else if constexpr (std::is_enum_v<T>) {
-    return "enum";
-  } else if constexpr (std::integral<T>) {
-    return concat(std::is_signed_v<T> || std::same_as<T, char> ? "int" : "uint", 8 * sizeof(T));
-  } else if constexpr (std::floating_point<T> || half_float<T>) {
-    return concat(std::same_as<T, bfloat16> ? "bfloat" : "float", 8 * sizeof(T));
+  } else if constexpr (scalar_type<T>) {
+    return scalar_text<T>();
   } else if constexpr (instance_of<T, std::complex>) {
     return concat("complex", 8 * sizeof(T));
   } else if constexpr (std::same_as<T, std::string>) {
@@ -42,28 +59,23 @@ std::string type_text([[maybe_unused]] int depth = 0) {
   } else if constexpr (instance_of<T, std::optional>) {
     return type_text<typename T::value_type>(depth) + '?';
   } else if constexpr (instance_of<T, std::variant>) {
-    return with_indices<std::variant_size_v<T>>([&]<std::size_t... I>() {
-      return concat(
-          '(', concat(I == 0 ? "" : " | ", type_text<std::variant_alternative_t<I, T>>(depth))...,
-          ')');
-    });
+    const auto one = [&]<std::size_t I>() {
+      return type_text<std::variant_alternative_t<I, T>>(depth);
+    };
+    return concat('(', joined<std::variant_size_v<T>>(" | ", one), ')');
   } else if constexpr (std::ranges::range<T> || container_adaptor<T>) {
     // A type may hold a vector of itself.
     return depth > 4 ? "[]" : concat('[', type_text<typename T::value_type>(depth + 1), ']');
   } else if constexpr (tuple_like<T>) {
-    return with_indices<std::tuple_size_v<T>>([&]<std::size_t... I>() {
-      return concat('(',
-                    concat(I == 0 ? "" : ", ",
-                           type_text<std::remove_const_t<std::tuple_element_t<I, T>>>(depth))...,
-                    ')');
-    });
+    const auto one = [&]<std::size_t I>() {
+      return type_text<std::remove_const_t<std::tuple_element_t<I, T>>>(depth);
+    };
+    return concat('(', joined<std::tuple_size_v<T>>(", ", one), ')');
   } else if constexpr (plain_struct<T>) {
-    return with_indices<boost::pfr::tuple_size_v<T>>([&]<std::size_t... I>() {
-      return concat(
-          '{',
-          concat(I == 0 ? "" : ", ", field_name<T, I>(), ": ", type_text<field_t<T, I>>(depth))...,
-          '}');
-    });
+    const auto one = [&]<std::size_t I>() {
+      return concat(field_name<T, I>(), ": ", type_text<field_t<T, I>>(depth));
+    };
+    return concat('{', joined<boost::pfr::tuple_size_v<T>>(", ", one), '}');
   } else {
     return std::same_as<T, shared_tensor> ? "tensor" : "other";
   }
