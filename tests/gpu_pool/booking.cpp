@@ -323,14 +323,16 @@ TEST_CASE("a killed worker's memory goes to the next task") {
 TEST_CASE("the cost of a context is learnt") {
   const stage machine{{.context_bytes = 1536 * MiB}};
   process_pool pool{on_gpu(4)};
-  auto first = submit_jobs(pool, 1, {.bytes = 3 * GiB}, {.gpu_memory = 3 * GiB});
-  REQUIRE(machine.come_to_hold(1));
-  give_it_a_chance();
-  auto rest = submit_jobs(pool, 5, {.id = 1, .bytes = 3 * GiB}, {.gpu_memory = 3 * GiB});
+  machine.release(6);
+  for (int round = 0; round != 2; ++round) {  // the pool measures as each task ends
+    auto small = submit_declared(pool, {.id = 6, .kept = 2 * MiB});
+    result_of(small);
+  }
+  auto tasks = submit_jobs(pool, 6, {.bytes = 3 * GiB}, {.gpu_memory = 3 * GiB});
   REQUIRE(machine.come_to_hold(3));
   give_it_a_chance();
   machine.run_abreast(3, 6);
-  CHECK(finish(first) + finish(rest) == 6);
+  CHECK(finish(tasks) == 6);
 }
 
 TEST_CASE("where NVML knows no sizes, tasks still run and back off in a few attempts") {
