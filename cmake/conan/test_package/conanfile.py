@@ -22,6 +22,7 @@ class DroverTest(ConanFile):
         toolchain = CMakeToolchain(self)
         toolchain.user_presets_path = False
         toolchain.cache_variables["TORCH"] = bool(options.libtorch)
+        toolchain.cache_variables["TASKS"] = not options.libtorch  # the model's is a task too
         toolchain.cache_variables["CUDA"] = bool(options.cuda)
         toolchain.generate()
 
