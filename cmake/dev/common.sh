@@ -22,6 +22,7 @@ quietly() {
 }
 
 # Prints how many compilers fit in this machine or container. One that reads LibTorch needs 1.5 GB.
+# With an argument, the memory is shared between that many builds.
 job_count() {
   if [[ ${CMAKE_BUILD_PARALLEL_LEVEL:-} ]]; then
     echo "$CMAKE_BUILD_PARALLEL_LEVEL"
@@ -40,7 +41,7 @@ job_count() {
       bytes=$((amount < bytes ? amount : bytes))
     fi
   done
-  local fit=$((bytes / (1536 * 1024 * 1024)))
+  local fit=$((bytes / ${1:-1} / (1536 * 1024 * 1024)))
   fit=$((cores < fit ? cores : fit))
   echo $((fit > 1 ? fit : 1))
 }
