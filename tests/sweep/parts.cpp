@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <limits>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <stack>
@@ -37,6 +38,25 @@
 
 #include "support/forked.hpp"
 #include "support/scratch.hpp"
+
+namespace {
+
+/// It holds itself with no container in between.
+struct chain {
+  std::shared_ptr<chain> next;
+};
+
+}  // namespace
+
+template <>
+struct drover::codec<chain> {
+  static std::optional<chain> encode(const chain& from) {
+    return from.next ? std::optional(*from.next) : std::nullopt;
+  }
+  static chain decode(const std::optional<chain>& next) {
+    return {next ? std::make_shared<chain>(*next) : nullptr};
+  }
+};
 
 namespace {
 
@@ -183,6 +203,12 @@ TEST_CASE("a type's text names each part that decides how a record is read") {
         "(uint8 | int8 | complex64 | bfloat16)");
   CHECK(type_text<std::stack<drover::float16>>() == "[float16]");
   CHECK(type_text<std::variant<std::monostate, std::tuple<>>>() == "({} | ())");
+}
+
+TEST_CASE("a type that holds itself through a codec has a text, and is recorded") {
+  CHECK(type_text<chain>() == "..." + std::string(5, '?'));
+  const auto pair = decode<chain>(encode(chain{std::make_shared<chain>()}));
+  CHECK((pair.next && !pair.next->next));
 }
 
 TEST_CASE("an optional that holds an empty one is not recorded as empty") {

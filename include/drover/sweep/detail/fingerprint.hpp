@@ -43,13 +43,16 @@ std::string joined([[maybe_unused]] const char* separator, [[maybe_unused]] Part
   return text;
 }
 
+/// A type may hold itself, through a container or a codec, so its text stops this far inside them.
+inline constexpr int deepest_text = 4;
+
 /// The structure of a type, the same from any compiler: "{lr: float64, widths: [int32]}".
 template <class T>
 std::string type_text([[maybe_unused]] int depth = 0) {
   if constexpr (std::is_void_v<T>) {
     return "nothing";
   } else if constexpr (has_codec<T>) {
-    return type_text<coded_t<T>>(depth);
+    return depth > deepest_text ? "..." : type_text<coded_t<T>>(depth + 1);
   } else if constexpr (scalar_type<T>) {
     return scalar_text<T>();
   } else if constexpr (instance_of<T, std::complex>) {
@@ -64,8 +67,8 @@ std::string type_text([[maybe_unused]] int depth = 0) {
     };
     return concat('(', joined<std::variant_size_v<T>>(" | ", one), ')');
   } else if constexpr (std::ranges::range<T> || container_adaptor<T>) {
-    // A type may hold a vector of itself.
-    return depth > 4 ? "[]" : concat('[', type_text<typename T::value_type>(depth + 1), ']');
+    if (depth > deepest_text) return "[]";
+    return concat('[', type_text<typename T::value_type>(depth + 1), ']');
   } else if constexpr (tuple_like<T>) {
     const auto one = [&]<std::size_t I>() {
       return type_text<std::remove_const_t<std::tuple_element_t<I, T>>>(depth);
