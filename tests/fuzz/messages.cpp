@@ -158,7 +158,8 @@ std::vector<std::string> seeds() {
   std::string deep;
   for (int level = 0; level != 1020; ++level) deep += pack(std::uint64_t{1}).bytes;
   std::vector<std::string> all{
-      stream_of<to_server>({spawn{.worker = 1, .environment = {"A=1", ""}}, protocol::kill{1}}),
+      stream_of<to_server>(
+          {protocol::spawn{.worker = 1, .environment = {"A=1", ""}}, protocol::kill{1}}),
       stream_of<from_server>({listening{}, spawned{1, 2}, not_spawned{1, "why"}, exited{1, 9}}),
       stream_of<to_worker>({configure{.device = drover::gpu{"GPU-1", "card", 1}},
                             run{.function = {"library", 1, 2}, .arguments = contents},
