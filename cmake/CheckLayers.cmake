@@ -3,14 +3,16 @@
 
 cmake_minimum_required(VERSION 3.25)
 
-set(layers os io device arena pool prefetch sweep torch)
+set(layers kernels os io device arena pool prefetch sweep torch)
 
 # A path under drover/ belongs to the layer that its folder or its umbrella header names.
-# drover.hpp and runtime.hpp gather what needs no LibTorch.
+# drover.hpp and runtime.hpp gather what needs no LibTorch, and nn.hpp a part of torch.
 function(rank_of path result)
   string(REGEX MATCH "^[^/.]+" layer "${path}")
   if(layer MATCHES "^(drover|runtime)$")
     set(layer sweep)
+  elseif(layer STREQUAL "nn")
+    set(layer torch)
   endif()
   list(FIND layers "${layer}" rank)
   if(rank EQUAL -1)

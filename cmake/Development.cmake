@@ -53,8 +53,8 @@ endfunction()
 if(CMAKE_VERIFY_INTERFACE_HEADER_SETS)
   file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/drover/*.hpp)
   # Every build compiles runtime.hpp alone, as cmake/runtime.cpp.
-  list(REMOVE_ITEM headers include/drover/runtime.hpp include/drover/torch.hpp)
+  list(REMOVE_ITEM headers include/drover/runtime.hpp include/drover/nn.hpp include/drover/torch.hpp)
   drover_verify_headers(headers ${drover_without_torch} ${headers} include/drover/pool/async.hpp)
   drover_verify_headers(torch_headers drover::torch
-    include/drover/torch.hpp include/drover/torch/data_parallel.hpp)
+    include/drover/nn.hpp include/drover/torch.hpp include/drover/torch/data_parallel.hpp)
 endif()

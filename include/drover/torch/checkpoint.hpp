@@ -23,8 +23,9 @@ namespace drover {
 ///
 ///     drover::checkpoint state{trial, net, adam, batches};
 ///
-/// A part is a module or a pointer to one; SGD, Adam, AdamW or RMSprop; an `LRScheduler`; a
-/// `prefetch_queue`; an `at::Generator`; a tensor; or any value that a trial could return.
+/// A part is a module or a pointer to one; SGD, Adam, AdamW or RMSprop; an `LRScheduler` or
+/// any schedule of drover's; a `prefetch_queue`; an `at::Generator`; a tensor; or any value that a
+/// trial could return.
 /// LibTorch's default generators are always included. The parts must outlive the checkpoint.
 /// The end of each batch of a queue becomes an interruption point of the trial.
 class checkpoint {

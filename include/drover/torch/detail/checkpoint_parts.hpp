@@ -19,6 +19,7 @@
 #include <drover/prefetch/queue_position.hpp>
 #include <drover/sweep/detail/encode.hpp>
 #include <drover/sweep/detail/trial_order.hpp>
+#include <drover/torch/detail/saved_state.hpp>
 #include <drover/torch/state_dict.hpp>
 
 // How each kind of thing goes into a checkpoint and comes out of it. A part puts its tensors under
@@ -195,6 +196,8 @@ json save_part(const part_slot& slot, T& part) {
     return save_optimiser(slot, part);
   } else if constexpr (std::derived_from<T, torch::optim::LRScheduler>) {
     return schedule_position::of(part);
+  } else if constexpr (has_saved_state<T>) {
+    return encode(state_to_save(part));
   } else if constexpr (queue_part<T>) {
     // After an epoch nothing is skipped, even by a loop that always asks for the same epoch.
     const queue_position at = part.position();
@@ -222,6 +225,8 @@ void restore_part(const part_slot& slot, T& part, const json& saved) {
     restore_optimiser(slot, part, saved);
   } else if constexpr (std::derived_from<T, torch::optim::LRScheduler>) {
     schedule_position::of(part) = saved.get<unsigned>();
+  } else if constexpr (has_saved_state<T>) {
+    state_to_save(part) = decode<typename T::state_type>(saved);
   } else if constexpr (queue_part<T>) {
     part.seek(decode<queue_position>(saved));
   } else if constexpr (std::same_as<T, at::Generator>) {

@@ -1,0 +1,46 @@
+// Part of recurrent.hpp: the logistic function and tanh, to a few units in the last place of the
+// result however small it is. Both saturate exactly, and pass a NaN on.
+
+/// 2^t as `scale * (even + odd) / (even - odd)`. Leaving it as a fraction lets each function do
+/// with one division.
+struct power_of_two {
+  floats scale;
+  floats even;
+  floats odd;
+};
+
+/// `t` is from -126 to 128, where the scale is infinite.
+[[gnu::always_inline]] inline power_of_two two_to(floats t) noexcept {
+  // This sum has no fraction bits, and its last eight are the exponent field of 2^round(t).
+  constexpr float shifter = 0x1.8p23F + 127;
+  const floats shifted = t + shifter;
+  const floats r = t - (shifted - shifter);
+  // The series of r coth(r ln(2) / 2).
+  const floats square = r * r;
+  const floats tail = multiply_add(square, splat(-9.25068478e-4F), splat(0.115524530F));
+  return {.scale = reinterpret_cast<floats>(reinterpret_cast<bits>(shifted) << 23U),
+          .even = multiply_add(square, tail, splat(2.88539008F)),
+          .odd = r};
+}
+
+inline constexpr float log2_e = 1.44269504F;
+
+[[gnu::always_inline]] inline floats logistic(floats x) noexcept {
+  const power_of_two e = two_to(clamp(x * -log2_e, splat(-64), splat(128)));
+  const floats below = e.even - e.odd;
+  return below / multiply_add(e.scale, e.even + e.odd, below);
+}
+
+/// Near zero the scale is 1, and nothing cancels.
+[[gnu::always_inline]] inline floats tanh(floats x) noexcept {
+  const power_of_two e = two_to(clamp(x * (2 * log2_e), splat(-32), splat(32)));
+  const floats less = e.scale - 1;
+  const floats more = e.scale + 1;
+  return multiply_add(less, e.even, more * e.odd) / multiply_add(more, e.even, less * e.odd);
+}
+
+/// The derivatives, from the functions' values.
+[[gnu::always_inline]] inline floats logistic_slope(floats y) noexcept { return y * (1 - y); }
+[[gnu::always_inline]] inline floats tanh_slope(floats y) noexcept {
+  return multiply_add(-y, y, splat(1));
+}

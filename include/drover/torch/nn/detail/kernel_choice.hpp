@@ -1,0 +1,46 @@
+#pragma once
+
+// When drover's kernel runs, and when LibTorch's code does.
+
+#include <cstdint>
+
+#include <drover/kernels/recurrent_forms.hpp>
+#include <drover/kernels/recurrent_job.hpp>
+
+namespace drover::detail::recurrent {
+
+/// Tests and benchmarks change it, to try each form on any shape.
+struct kernel_choice {
+  const kernels::recurrent_form* form = nullptr;  ///< null if there is none worth running
+  bool even_if_slower = false;
+};
+
+inline kernel_choice& chosen_kernel() {
+#if defined(__clang__) && !defined(__OPTIMIZE__)
+  static kernel_choice choice;  // Clang cannot optimise a part of an unoptimised build
+#else
+  static kernel_choice choice{.form = kernels::supported_forms().front()};
+#endif
+  return choice;
+}
+
+/// Whether the kernel is the faster on a layer. The bounds come from timing both on a grid of
+/// shapes; docs/layers.md gives the method. The two round differently, so the answer depends on
+/// nothing but the shape and the instruction set: no clock, and no count of threads.
+inline bool kernel_pays(const kernels::recurrent_shape& shape, std::int64_t lanes) noexcept {
+  // The weights of one gate. The portable form is slower by about this factor.
+  const std::int64_t size = shape.hidden * (shape.hidden + shape.inputs) * (lanes < 8 ? 4 : 1);
+  // The kernel's copy of the weights is made anew for each call.
+  if (shape.steps < 4 && size > 1200) return false;
+  // LibTorch multiplies the inputs of all steps at once.
+  if (shape.inputs > 128 && size > 2304) return false;
+  // Its GRU spends most of a small batch's time between operators.
+  if (shape.kind == kernels::cell::gru) {
+    return size <= 4608 || (size <= 20'000 && size * shape.batch <= 2'100'000);
+  }
+  // An empty lane costs as much as a full one.
+  const std::int64_t paid_for = kernels::work_plan::divide_up(shape.batch, lanes) * lanes;
+  return size * paid_for <= 9216 * shape.batch;
+}
+
+}  // namespace drover::detail::recurrent

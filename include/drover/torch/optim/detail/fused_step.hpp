@@ -1,0 +1,189 @@
+#pragma once
+
+// What the optimisers share: they sort parameters into the lists that ATen's fused operators take.
+//
+// An optimiser's state stays LibTorch's own, so either can continue the other's, and the step
+// counts and rates on the host stay the ones that count. The operators read copies of them on the
+// parameters' device, where a captured CUDA graph can see them change.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <torch/csrc/autograd/variable.h>
+#include <torch/optim/optimizer.h>
+#include <torch/types.h>
+
+namespace drover::detail::fused {
+
+using torch::Tensor;
+
+/// A number's copy on a device. It is written only when the number has changed.
+class device_copy {
+ public:
+  const Tensor& of(double value, torch::Device device, torch::ScalarType type) {
+    if (!tensor_.defined() || tensor_.device() != device) {
+      tensor_ = at::full({}, value, at::device(device).dtype(type));
+    } else if (value != value_) {
+      tensor_.fill_(value);
+    }
+    value_ = value;
+    return tensor_;
+  }
+
+  /// The caller adds one to the tensor.
+  void will_increment() noexcept { ++value_; }
+
+ private:
+  Tensor tensor_;
+  double value_ = 0;
+};
+
+/// The arguments of one call: parameters of one group, device and dtype.
+struct call {
+  std::vector<Tensor> parameters{};
+  std::vector<Tensor> gradients{};
+  std::array<std::vector<Tensor>, 3> moments{};
+  std::vector<Tensor> steps{};
+  Tensor rate{};
+  bool first_step = false;
+};
+
+/// The operators walk all their tensors' memory in step. On the CPU they do not check that this
+/// pairs the right elements.
+inline Tensor laid_out_like(const Tensor& parameter, const Tensor& tensor) {
+  const bool alike = tensor.strides() == parameter.strides() &&
+                     tensor.sizes() == parameter.sizes() && tensor.dtype() == parameter.dtype() &&
+                     tensor.device() == parameter.device() && !tensor.is_neg();
+  return alike ? tensor : at::empty_like(parameter).copy_(tensor);
+}
+
+/// Adds a parameter's moment to a call. One that is undefined starts as zeros.
+inline void add_moment(std::vector<Tensor>& list, const Tensor& parameter, Tensor& moment) {
+  moment = moment.defined() ? laid_out_like(parameter, moment) : at::zeros_like(parameter);
+  list.push_back(moment);
+}
+
+/// Whether the operators can update every parameter that has a gradient. They cannot take one that
+/// is complex, sparse or has gaps, or one that is listed twice.
+inline bool can_fuse(const torch::optim::Optimizer& optimiser) {
+  std::vector<const void*> seen;
+  for (const auto& group : optimiser.param_groups()) {
+    for (const Tensor& each : group.params()) {
+      if (!each.grad().defined()) continue;
+      if (!(each.is_cpu() || each.is_cuda()) || !each.is_floating_point() ||
+          each.layout() != at::kStrided || each.grad().layout() != at::kStrided ||
+          !each.is_non_overlapping_and_dense()) {
+        return false;
+      }
+      seen.push_back(each.unsafeGetTensorImpl());
+    }
+  }
+  std::ranges::sort(seen);
+  return std::ranges::adjacent_find(seen) == seen.end();
+}
+
+/// An optimiser's `State` for a parameter, which is made if there is none.
+template <class State>
+State& state_for(torch::optim::Optimizer& optimiser, const Tensor& parameter) {
+  auto& state = optimiser.state()[parameter.unsafeGetTensorImpl()];
+  if (!state) state = std::make_unique<State>();
+  return static_cast<State&>(*state);
+}
+
+/// LibTorch's optimiser `Stock`, with a step that calls `update` for each group of parameters.
+template <class Stock, class Options>
+class optimiser : public Stock {
+ public:
+  using Stock::Stock;
+
+  Tensor step(torch::optim::Optimizer::LossClosure closure = nullptr) override {
+    Tensor loss;
+    if (closure) {
+      const at::AutoGradMode enabled(true);
+      loss = closure();
+    }
+    if (!can_fuse(*this)) {
+      Stock::step();
+      return loss;
+    }
+    const at::NoGradGuard no_grad;
+    for (std::size_t number = 0; number != this->param_groups_.size(); ++number) step_group(number);
+    return loss;
+  }
+
+ private:
+  /// Whether this parameter needs a call that starts its state.
+  [[nodiscard]] virtual bool starts(const Options& /*options*/, const Tensor& /*parameter*/) {
+    return false;
+  }
+  virtual void add_state(const Options& options, const Tensor& parameter, call& to) = 0;
+  virtual void update(const Options& options, const call& with) = 0;
+
+  void step_group(std::size_t number) {
+    const auto& group = this->param_groups_[number];
+    const auto& options = static_cast<const Options&>(group.options());
+    std::map<std::tuple<int, torch::ScalarType, bool>, call> calls;
+    for (const Tensor& parameter : group.params()) {
+      if (!parameter.grad().defined()) continue;
+      const int device = parameter.is_cpu() ? -1 : static_cast<int>(parameter.get_device());
+      const bool first_step = starts(options, parameter);
+      call& to = calls[{device, parameter.scalar_type(), first_step}];
+      if (to.parameters.empty()) {
+        to.first_step = first_step;
+        to.rate = rates_[{number, device}].of(options.lr(), parameter.device(),
+                                              parameter.is_cpu() ? at::kDouble : at::kFloat);
+      }
+      to.parameters.push_back(parameter);
+      to.gradients.push_back(laid_out_like(parameter, parameter.grad()));
+      add_state(options, parameter, to);
+      // The operators do not, and a graph that holds the old values must refuse to go backward.
+      torch::autograd::impl::bump_version(parameter);
+    }
+    for (const auto& each : calls) update(options, each.second);
+  }
+
+  std::map<std::pair<std::size_t, int>, device_copy> rates_;  // by group and device
+};
+
+/// Adam or AdamW.
+template <class Stock, class Options, class State, bool DecoupledDecay>
+class adam : public optimiser<Stock, Options> {
+ public:
+  using optimiser<Stock, Options>::optimiser;
+
+ private:
+  void add_state(const Options& options, const Tensor& parameter, call& to) override {
+    auto& state = state_for<State>(*this, parameter);
+    add_moment(to.moments[0], parameter, state.exp_avg());
+    add_moment(to.moments[1], parameter, state.exp_avg_sq());
+    if (options.amsgrad()) add_moment(to.moments[2], parameter, state.max_exp_avg_sq());
+    device_copy& steps = steps_[parameter.unsafeGetTensorImpl()];
+    to.steps.push_back(
+        steps.of(static_cast<double>(state.step()++), parameter.device(), at::kFloat));
+    steps.will_increment();
+  }
+
+  void update(const Options& options, const call& with) override {
+    at::_foreach_add_(with.steps, 1);
+    const auto [beta1, beta2] = options.betas();
+    const auto run = [](const auto&... arguments) {
+      DecoupledDecay ? at::_fused_adamw_(arguments...) : at::_fused_adam_(arguments...);
+    };
+    run(with.parameters, with.gradients, with.moments[0], with.moments[1], with.moments[2],
+        with.steps, with.rate, beta1, beta2, options.weight_decay(), options.eps(),
+        options.amsgrad(), /*maximize=*/false);
+  }
+
+  std::unordered_map<const void*, device_copy> steps_;  // by parameter
+};
+
+}  // namespace drover::detail::fused

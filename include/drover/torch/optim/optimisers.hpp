@@ -1,0 +1,57 @@
+#pragma once
+
+#include <torch/optim/adam.h>
+#include <torch/optim/adamw.h>
+#include <torch/optim/sgd.h>
+#include <torch/types.h>
+
+#include <drover/torch/optim/detail/fused_step.hpp>
+
+// Each is LibTorch's optimiser of that name, with its constructors, options and state, so the two
+// continue each other's checkpoints. A step updates all of a group's parameters in one call. With a
+// sparse gradient, or a parameter that is complex, has gaps or is listed twice, it is LibTorch's.
+namespace drover::optim {
+
+/// `torch::optim::Adam`, fused.
+class Adam : public detail::fused::adam<torch::optim::Adam, torch::optim::AdamOptions,
+                                        torch::optim::AdamParamState, false> {
+ public:
+  using adam::adam;
+};
+
+/// `torch::optim::AdamW`, fused.
+class AdamW : public detail::fused::adam<torch::optim::AdamW, torch::optim::AdamWOptions,
+                                         torch::optim::AdamWParamState, true> {
+ public:
+  using adam::adam;
+};
+
+/// `torch::optim::SGD`, fused.
+class SGD : public detail::fused::optimiser<torch::optim::SGD, torch::optim::SGDOptions> {
+ public:
+  using optimiser::optimiser;
+
+ private:
+  torch::Tensor& momentum_of(const torch::Tensor& parameter) {
+    return detail::fused::state_for<torch::optim::SGDParamState>(*this, parameter)
+        .momentum_buffer();
+  }
+
+  bool starts(const torch::optim::SGDOptions& options, const torch::Tensor& parameter) override {
+    return options.momentum() != 0 && !momentum_of(parameter).defined();
+  }
+
+  void add_state(const torch::optim::SGDOptions& options, const torch::Tensor& parameter,
+                 detail::fused::call& to) override {
+    if (options.momentum() == 0) return;
+    detail::fused::add_moment(to.moments[0], parameter, momentum_of(parameter));
+  }
+
+  void update(const torch::optim::SGDOptions& options, const detail::fused::call& with) override {
+    at::_fused_sgd_(with.parameters, with.gradients, with.moments[0], options.weight_decay(),
+                    options.momentum(), with.rate, options.dampening(), options.nesterov(),
+                    /*maximize=*/false, with.first_step);
+  }
+};
+
+}  // namespace drover::optim

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <drover/kernels/recurrent_forms.hpp>
+
+// The kernel with AVX-512's sixteen lanes but none of its instructions, so that any machine tests
+// that width. It needs -Wno-psabi.
+namespace drover::detail::kernels::sixteen_lanes {
+
+inline constexpr const char* form_name = "sixteen lanes";
+using floats = float __attribute__((vector_size(64), aligned(64)));
+
+inline floats multiply_add(floats a, floats b, floats c) noexcept { return (a * b) + c; }
+inline floats clamp(floats x, floats low, floats high) noexcept {
+  x = low > x ? low : x;
+  return high < x ? high : x;
+}
+#include <drover/kernels/lanes/recurrent.hpp>
+
+}  // namespace drover::detail::kernels::sixteen_lanes
+
+namespace support {
+
+inline std::vector<const drover::detail::kernels::recurrent_form*> kernel_forms() {
+  auto forms = drover::detail::kernels::supported_forms();
+  forms.push_back(&drover::detail::kernels::sixteen_lanes::form);
+  return forms;
+}
+
+}  // namespace support
