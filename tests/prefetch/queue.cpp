@@ -301,6 +301,26 @@ TEST_CASE("producers make the batches, side by side") {
   CHECK_FALSE(threads.contains(std::this_thread::get_id()));
 }
 
+TEST_CASE("a consumer that helps makes later batches while a producer is stuck on an earlier one") {
+  std::latch helped(1);
+  const auto consumer = std::this_thread::get_id();
+  const numbers source{2, [&](std::int64_t index) {
+                         if (std::this_thread::get_id() != consumer) return helped.wait();
+                         if (index == 1) helped.count_down();
+                       }};
+  drover::detail::cursor pass(
+      std::make_shared<drover::detail::pipeline>(
+          drover::detail::recipe(source, {.batch_size = 1, .threads = 1}), /*consumer_helps=*/true),
+      0);
+  pass.start();
+  await_states(side::producers, "S");
+  CHECK(*pass.take().batch.samples == indices{0});
+  CHECK(*pass.take().batch.samples == indices{1});
+
+  static_assert(drover::detail::own_part<drover::subset<drover::row_source<2>>>);
+  static_assert(!drover::detail::own_part<drover::subset<numbers>>);
+}
+
 TEST_CASE("the consumer and its producers together fit a worker's share") {
   auto& share = drover::detail::process_wide<drover::detail::cpu_share>().threads;
   const auto producers = [&](std::size_t threads) {

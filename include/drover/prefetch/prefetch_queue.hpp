@@ -16,6 +16,7 @@
 #include <drover/prefetch/batch_tensor.hpp>
 #include <drover/prefetch/detail/cursor.hpp>
 #include <drover/prefetch/detail/feed_client.hpp>
+#include <drover/prefetch/detail/own_parts.hpp>
 #include <drover/prefetch/detail/pipeline.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
 #include <drover/prefetch/order.hpp>
@@ -67,7 +68,8 @@ class prefetch_queue {
   explicit prefetch_queue(Source source, queue_options options = {}, Parts... parts) {
     detail::recipe steps(std::move(source), options);
     (add(steps, std::move(parts)), ...);
-    line_ = std::make_shared<detail::pipeline>(std::move(steps));
+    line_ = std::make_shared<detail::pipeline>(
+        std::move(steps), (detail::own_part<Source> && ... && detail::own_part<Parts>));
   }
 
   prefetch_queue(prefetch_queue&&) noexcept = default;

@@ -10,7 +10,7 @@ namespace drover {
 struct queue_stats {
   /// Batches handed to the consumer.
   std::int64_t batches = 0;
-  /// Time that the consumer spent waiting for batches, or making them if there are no threads.
+  /// Time that the consumer spent waiting for batches, or making them itself.
   std::chrono::nanoseconds consumer_wait{};
   /// Time that producers spent waiting for the consumer during a pass, summed over threads.
   std::chrono::nanoseconds producer_wait{};

@@ -44,7 +44,9 @@ class pipeline {
  public:
   using pass = std::shared_ptr<const epoch_plan>;
 
-  explicit pipeline(recipe steps) : recipe_(std::move(steps)) {
+  /// With `consumer_helps`, a consumer whose batch is not ready makes one itself, if any is left.
+  pipeline(recipe steps, bool consumer_helps)
+      : recipe_(std::move(steps)), consumer_helps_(consumer_helps) {
     const queue_options& options = recipe_.options();
     if (options.threads.value_or(0) < 0 || options.depth.value_or(1) < 1) {
       fail("a queue needs threads of 0 or more and a depth of 1 or more; leave them unset for the ",
@@ -152,7 +154,9 @@ class pipeline {
     require_current(plan);
     if (!cell(taken_)) {
       const clock::time_point since = clock::now();
-      if (producers_.empty()) make_next(lock, own_reader_);
+      // Sleeping and being woken can cost more than a small batch.
+      while ((consumer_helps_ || producers_.empty()) && !cell(taken_) && has_work())
+        make_next(lock, own_reader_);
       arrived_.wait(lock, [this] { return cell(taken_).has_value(); });
       charge(stats_.consumer_wait, waits_->consumer_nanoseconds, since);
     }
@@ -272,6 +276,7 @@ class pipeline {
   }
 
   const recipe recipe_;
+  const bool consumer_helps_;
   data_waits* waits_ = &process_wide<data_waits>();
 
   // The consumer's alone.
