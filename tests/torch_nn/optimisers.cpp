@@ -78,7 +78,8 @@ void take_steps(Optimizer& optimiser, const tensors& parameters, int first, int 
     for (int number = 0; const Tensor& each : parameters) {
       if (++number % 2 == 0 && step % (number + 1) == 0) continue;
       const Tensor gradient = torch::randn(each.sizes(), each.options()) + each.detach();
-      each.mutable_grad() = each.dim() == 2 ? gradient.t().contiguous().t().clone() : gradient.contiguous();
+      each.mutable_grad() =
+          each.dim() == 2 ? gradient.t().contiguous().t().clone() : gradient.contiguous();
     }
     for (auto& group : optimiser.param_groups()) {
       if (step % 50 == 49) group.options().set_lr(group.options().get_lr() * 0.7);

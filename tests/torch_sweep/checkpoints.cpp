@@ -1,5 +1,6 @@
 // Real models in real sweeps: exact resume, and files that PyTorch can use.
 
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -11,6 +12,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <torch/torch.h>
 
+#include <drover/nn.hpp>
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
 
@@ -30,7 +32,8 @@ struct config {
   std::string optimiser;
 };
 
-const std::vector<config> configs{{"sgd"}, {"adam"}, {"adamw"}, {"rmsprop"}};
+const std::vector<config> configs{{"sgd"},       {"adam"},       {"adamw"},      {"rmsprop"},
+                                  {"fused sgd"}, {"fused adam"}, {"fused adamw"}};
 constexpr int epochs = 12;
 
 torch::nn::Sequential make_net(std::int64_t width = 8) {
@@ -39,12 +42,31 @@ torch::nn::Sequential make_net(std::int64_t width = 8) {
   return net;
 }
 
+/// Reads a row as two steps, through both of drover's layers.
+struct recurrent_net : torch::nn::Module {
+  drover::nn::LSTM lstm = register_module(
+      "lstm", drover::nn::LSTM(
+                  torch::nn::LSTMOptions(2, 3).num_layers(2).dropout(0.3).bidirectional(true)));
+  drover::nn::GRU gru = register_module("gru", drover::nn::GRU(6, 4));
+
+  torch::Tensor forward(const torch::Tensor& x) {
+    return gru->last_step(std::get<0>(lstm(x.view({-1, 2, 2}).transpose(0, 1))));
+  }
+};
+
 std::unique_ptr<torch::optim::Optimizer> make_optimiser(const std::string& name,
                                                         const std::vector<torch::Tensor>& weights) {
   using namespace torch::optim;
   if (name == "sgd") return std::make_unique<SGD>(weights, SGDOptions(0.01).momentum(0.9));
   if (name == "adam") return std::make_unique<Adam>(weights, AdamOptions(0.01).amsgrad(true));
   if (name == "adamw") return std::make_unique<AdamW>(weights, AdamWOptions(0.01));
+  if (name == "fused sgd") {
+    return std::make_unique<drover::optim::SGD>(weights, SGDOptions(0.01).momentum(0.9));
+  }
+  if (name == "fused adam") {
+    return std::make_unique<drover::optim::Adam>(weights, AdamOptions(0.01).amsgrad(true));
+  }
+  if (name == "fused adamw") return std::make_unique<drover::optim::AdamW>(weights, 0.01);
   return std::make_unique<RMSprop>(weights, RMSpropOptions(0.01).momentum(0.5).centered(true));
 }
 
@@ -62,7 +84,10 @@ void maybe_stop(int epoch, std::size_t samples) {
 
 outcome train(drover::trial& trial, const config& c, drover::shared_tensor x,
               drover::shared_tensor index) {
-  torch::nn::Sequential net = make_net();
+  torch::nn::Sequential net =
+      c.optimiser.starts_with("fused")
+          ? torch::nn::Sequential(std::make_shared<recurrent_net>(), torch::nn::Linear(4, 1))
+          : make_net();
   const auto optimiser = make_optimiser(c.optimiser, net->parameters());
   torch::optim::StepLR schedule(*optimiser, 5, 0.5);
   drover::prefetch_queue batches{drover::rows(x, index),
@@ -213,6 +238,56 @@ TEST_CASE("a checkpoint that does not fit names what is wrong") {
   CHECK_THROWS_WITH(open(longer, "adam"), ContainsSubstring("5.weight is missing"));
   CHECK_THROWS_WITH(open(make_net(), "sgd"), ContainsSubstring("it holds Adam with 6"));
   CHECK(open(make_net(), "adam"));
+}
+
+TEST_CASE("drover's optimisers and LibTorch's continue each other's checkpoints") {
+  const std::string stock = GENERATE("sgd", "adam", "adamw");
+  const std::string fused = "fused " + stock;
+  const auto weights_after = [](const std::vector<std::string>& optimisers) {
+    const support::scratch dir;
+    drover::tensor_dict weights;
+    for (const std::string& name : optimisers) {
+      torch::manual_seed(1);
+      drover::trial trial = lone_trial(dir.path());
+      torch::nn::Linear net(4, 3);
+      const auto optimiser = make_optimiser(name, net->parameters());
+      drover::checkpoint state{trial, net, *optimiser};
+      for (int step = 0; step != 12 / std::ssize(optimisers); ++step) {
+        optimiser->zero_grad();
+        net(torch::randn({5, 4})).square().mean().backward();
+        optimiser->step();
+      }
+      state.save();
+      weights = drover::state_dict(net);
+    }
+    return weights.at("weight");
+  };
+  CHECK(torch::allclose(weights_after({stock, fused, stock, fused}), weights_after({stock}), 0,
+                        1e-6));
+}
+
+TEST_CASE("schedules go on from a checkpoint as if there had been no break") {
+  const auto rates = [](int steps_a_run) {
+    const support::scratch dir;
+    std::vector<double> seen;
+    while (seen.size() != 24) {
+      drover::trial trial = lone_trial(dir.path());
+      drover::optim::Adam adam({torch::zeros({1}, torch::requires_grad())}, 0.1);
+      drover::optim::WarmupLR warm_up(adam, 5);
+      drover::optim::CosineAnnealingLR cosine(adam, 30, 1e-5);
+      drover::optim::ReduceLROnPlateau plateau(adam, {.factor = 0.5, .patience = 2, .cooldown = 2});
+      drover::checkpoint state{trial, warm_up, adam, cosine, plateau};
+      for (int step = 0; step != steps_a_run; ++step) {
+        seen.push_back(adam.param_groups()[0].options().get_lr());
+        warm_up.step();
+        cosine.step();
+        plateau.step(std::abs(static_cast<double>(seen.size()) - 4));
+      }
+      state.save();
+    }
+    return seen;
+  };
+  CHECK(rates(1) == rates(24));
 }
 
 TEST_CASE("several models, and whether each is training, are restored") {

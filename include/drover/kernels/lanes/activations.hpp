@@ -9,12 +9,12 @@ struct power_of_two {
   floats odd;
 };
 
-/// `t` is from -126 to 128, where the scale is infinite.
-[[gnu::always_inline]] inline power_of_two two_to(floats t) noexcept {
-  // This sum has no fraction bits, and its last eight are the exponent field of 2^round(t).
+/// For `t = x * factor`, from -126 to 128, where the scale is infinite.
+[[gnu::always_inline]] inline power_of_two two_to(floats x, float factor) noexcept {
+  // A sum with this has no fraction bits, and its last eight are the exponent field of 2^round(t).
   constexpr float shifter = 0x1.8p23F + 127;
-  const floats shifted = t + shifter;
-  const floats r = t - (shifted - shifter);
+  const floats shifted = multiply_add(x, splat(factor), splat(shifter));
+  const floats r = multiply_add(x, splat(factor), shifter - shifted);
   // The series of r coth(r ln(2) / 2).
   const floats square = r * r;
   const floats tail = multiply_add(square, splat(-9.25068478e-4F), splat(0.115524530F));
@@ -26,14 +26,14 @@ struct power_of_two {
 inline constexpr float log2_e = 1.44269504F;
 
 [[gnu::always_inline]] inline floats logistic(floats x) noexcept {
-  const power_of_two e = two_to(clamp(x * -log2_e, splat(-64), splat(128)));
+  const power_of_two e = two_to(clamp(x, splat(-88.7F), splat(32)), -log2_e);
   const floats below = e.even - e.odd;
   return below / multiply_add(e.scale, e.even + e.odd, below);
 }
 
 /// Near zero the scale is 1, and nothing cancels.
 [[gnu::always_inline]] inline floats tanh(floats x) noexcept {
-  const power_of_two e = two_to(clamp(x * (2 * log2_e), splat(-32), splat(32)));
+  const power_of_two e = two_to(clamp(x, splat(-12), splat(12)), 2 * log2_e);
   const floats less = e.scale - 1;
   const floats more = e.scale + 1;
   return multiply_add(less, e.even, more * e.odd) / multiply_add(more, e.even, less * e.odd);

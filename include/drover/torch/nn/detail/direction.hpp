@@ -191,7 +191,8 @@ class kernel_call {
     // loop is compiled into LibTorch.
     const Tensor numbers = at::arange(plan_.groups, at::kLong);
     at::TensorIteratorConfig().add_const_input(numbers).build().for_each(
-        [&](char** data, const std::int64_t* /*strides*/, std::int64_t count) {
+        [&](char** data, const std::int64_t* /*strides*/, std::int64_t count,
+            std::int64_t /*one*/) {
           const std::int64_t first = *reinterpret_cast<const std::int64_t*>(data[0]);
           in_mode(first, first + count);
         },

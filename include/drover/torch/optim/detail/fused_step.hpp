@@ -10,7 +10,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <map>
 #include <memory>
 #include <tuple>
@@ -173,7 +172,8 @@ class adam : public optimiser<Stock, Options> {
   }
 
   void update(const Options& options, const call& with) override {
-    at::_foreach_add_(with.steps, 1);
+    // A plain number would be made into a tensor again for each parameter on the CPU.
+    with.rate.is_cpu() ? at::_foreach_add_(with.steps, one_, 1) : at::_foreach_add_(with.steps, 1);
     const auto [beta1, beta2] = options.betas();
     const auto run = [](const auto&... arguments) {
       DecoupledDecay ? at::_fused_adamw_(arguments...) : at::_fused_adam_(arguments...);
@@ -183,6 +183,7 @@ class adam : public optimiser<Stock, Options> {
         options.amsgrad(), /*maximize=*/false);
   }
 
+  Tensor one_ = at::ones({}, at::kFloat);
   std::unordered_map<const void*, device_copy> steps_;  // by parameter
 };
 
