@@ -12,6 +12,11 @@ foreach(source IN LISTS sources)
   endif()
 endforeach()
 
+if(TARGET example_lstm)
+  target_sources(example_lstm PRIVATE torch/lstm/sequence_data.cpp)
+  set_source_files_properties(torch/lstm/sequence_data.cpp PROPERTIES COMPILE_OPTIONS -O2)
+endif()
+
 if(TARGET example_fashion_mnist)
   find_package(ZLIB)
   if(ZLIB_FOUND)
@@ -32,6 +37,7 @@ if(TARGET example_images)
   endif()
 endif()
 
-# These spend their time inside LibTorch, and optimising them takes minutes.
+# These spend their time inside LibTorch and drover's kernel, which optimises itself. Optimising
+# the rest of them takes minutes.
 file(GLOB slow_to_compile torch/*.cpp)
 set_source_files_properties(${slow_to_compile} PROPERTIES COMPILE_OPTIONS -O0)

@@ -9,6 +9,7 @@
 
 #include <torch/torch.h>
 
+#include <drover/nn.hpp>
 #include <drover/prefetch.hpp>
 #include <drover/torch.hpp>
 
@@ -18,15 +19,14 @@ constexpr std::int64_t vocabulary = 10;  // token 0 is the padding
 
 struct classifier : torch::nn::Module {
   torch::nn::Embedding embed = register_module("embed", torch::nn::Embedding(vocabulary, 8));
-  torch::nn::GRU gru = register_module("gru", torch::nn::GRU(8, 16));
+  drover::nn::GRU gru =
+      register_module("gru", drover::nn::GRU(torch::nn::GRUOptions(8, 16).batch_first(true)));
   torch::nn::Linear head = register_module("head", torch::nn::Linear(16, 2));
 
-  // Packing keeps the padding out of the GRU. It needs `lengths` on the CPU, where the queue
-  // leaves them even when the tokens go to a GPU.
+  // The lengths keep the padding out of the GRU. The queue leaves them on the CPU, where they are
+  // read, even when the tokens go to a GPU.
   torch::Tensor forward(const torch::Tensor& tokens, const torch::Tensor& lengths) {
-    const auto packed = torch::nn::utils::rnn::pack_padded_sequence(
-        embed(tokens), lengths, /*batch_first=*/true, /*enforce_sorted=*/false);
-    return head(std::get<1>(gru->forward_with_packed_input(packed))[0]);
+    return head(gru->last_step(embed(tokens), lengths));
   }
 };
 
@@ -58,7 +58,7 @@ int main() {
   torch::manual_seed(1);
   classifier net;
   net.to(drover::torch_device());
-  torch::optim::Adam adam(net.parameters(), 1e-2);
+  drover::optim::Adam adam(net.parameters(), 1e-2);
   for (int epoch = 0; epoch < 5; ++epoch) {
     // A ragged tensor gives two fields.
     for (auto [tokens, lengths, labels] : drover::as_torch(train.epoch(epoch))) {

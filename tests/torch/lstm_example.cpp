@@ -6,23 +6,31 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <limits>
+#include <numeric>
 #include <random>
+#include <set>
+#include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <drover/arena.hpp>
 
 #include "support/scratch.hpp"
+#include "support/stored_folder.hpp"
 
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::WithinRel;
 using drover::detail::concat;
 using drover::detail::split;
 
@@ -47,6 +55,14 @@ struct run {
     return values;
   }
 
+  /// The RMSE or accuracy in a baseline's line.
+  [[nodiscard]] double baseline(const std::string& name) const {
+    for (const auto line : split(output, "\n")) {
+      if (line.starts_with(name)) return std::stod(std::string(split(line, " ").back()));
+    }
+    return std::numeric_limits<double>::quiet_NaN();
+  }
+
   int exit_code = 0;
   std::string output;
 };
@@ -55,6 +71,20 @@ template <class T>
 void save(const std::filesystem::path& path, const std::vector<T>& values,
           const drover::shape& sizes) {
   drover::save_npy(path, drover::tensor_ref(values).reshape(sizes));
+}
+
+template <class T>
+std::vector<T> load(const std::filesystem::path& path, const drover::shape& sizes) {
+  const drover::shared_tensor array = drover::arena().load(path);
+  REQUIRE(array.shape() == sizes);
+  return {array.values<T>().begin(), array.values<T>().end()};
+}
+
+/// The root of the mean square of `a - b`, over the last `count` elements of each.
+double rmse(std::span<const double> a, std::span<const double> b, std::size_t count) {
+  double sum = 0;
+  for (std::size_t i = 1; i <= count; ++i) sum += std::pow(a[a.size() - i] - b[b.size() - i], 2);
+  return std::sqrt(sum / static_cast<double>(count));
 }
 
 }  // namespace
@@ -99,11 +129,20 @@ TEST_CASE("integer samples with a constant feature are regressed and classified"
   save(dir / "y.npy", y, {300, 2});
   save(dir / "labels.npy", sorted_labels, {300});
 
-  const run regression(dir, "--x x.npy --y y.npy --models 1");
-  const run classification(dir, "--x x.npy --y labels.npy --models 1 --classify");
+  const run regression(dir, "--x x.npy --y y.npy --models 1 --save numbers");
+  const run classification(dir, "--x x.npy --y labels.npy --models 1 --classify --save classes");
   INFO(regression.output << classification.output);
   CHECK(regression.column(6).at(0) < 100);  // Y's deviation is 290
   CHECK(classification.column(6).at(0) > 0.95);
+  CHECK_THAT(regression.output, !ContainsSubstring("last value"));
+
+  REQUIRE(run(dir, "--predict numbers --x x.npy").exit_code == 0);
+  CHECK_THAT(rmse(load<double>(dir / "predictions.npy", {300, 2}), y, 120),
+             WithinRel(regression.column(6).at(0), 1e-3));
+  REQUIRE(run(dir, "--predict classes --x x.npy --out found.npy").exit_code == 0);
+  const auto found = load<std::int64_t>(dir / "found.npy", {300});
+  CHECK(std::inner_product(found.begin(), found.end(), sorted_labels.begin(), 0, std::plus(),
+                           std::equal_to()) > 285);
 }
 
 TEST_CASE("one series predicts itself, even as a small signal on a large offset") {
@@ -114,6 +153,74 @@ TEST_CASE("one series predicts itself, even as a small signal on a large offset"
   const run result(dir, "--x x.npy --window 8 --models 1 --epochs 4");
   INFO(result.output);
   CHECK(result.column(6).at(0) < 0.1);
+}
+
+TEST_CASE("lists make the grid, and a folder does not take another cell for its own") {
+  const support::scratch dir;
+  const std::string lists = "--hidden 4,5 --layers 1,3 --lr 2e-2 --epochs 1 --dir here";
+  const run result(dir, lists + " --cell gru --save best.safetensors");
+  INFO(result.output);
+  std::set<std::tuple<double, double, double>> trained;
+  for (std::size_t i = 0; i != result.column(0).size(); ++i) {
+    trained.emplace(result.column(1)[i], result.column(2)[i], result.column(3)[i]);
+  }
+  CHECK(trained == decltype(trained){{4, 1, 0.02}, {5, 1, 0.02}, {4, 3, 0.02}, {5, 3, 0.02}});
+  const auto weights = drover::arena().load(dir / "best.safetensors", "gru.weight_hh_l0");
+  CHECK(weights.size(0) == 3 * weights.size(1));
+  CHECK_THAT(run(dir, lists).output, ContainsSubstring("holds a different sweep"));
+  CHECK_THAT(run(dir, lists + " --cell lstm,gru").output, ContainsSubstring("4 finished before"));
+}
+
+TEST_CASE("a series is compared with its last value, and a saved model forecasts it") {
+  std::vector<double> series(500);
+  for (int t = 0; double& value : series) {
+    value = 300 + (0.5 * t) + std::sin(0.3 * t);
+    ++t;
+  }
+  const support::scratch dir;
+  save(dir / "x.npy", series, {500});
+  const run result(dir,
+                   "--x x.npy --window 8 --horizon 3 --hidden 6 --lr 0.01 --layers 2 --cell gru "
+                   "--epochs 2 --save model");
+  INFO(result.output);
+  REQUIRE_THAT(result.output, ContainsSubstring(" 96 held out"));
+  CHECK_THAT(result.baseline("repeat the last value"),
+             WithinRel(rmse(series, std::span(series).first(497), 96), 1e-3));
+  CHECK_THAT(result.output, ContainsSubstring("No model beats"));
+
+  CHECK_THAT(run(dir, "--predict model --x x.npy").output,
+             ContainsSubstring("predicts row i + 10"));
+  const auto predicted = load<double>(dir / "predictions.npy", {493});
+  // The last three lie beyond the series.
+  CHECK_THAT(rmse(std::span(predicted).first(490), series, 96),
+             WithinRel(result.column(6).at(0), 1e-3));
+
+  save(dir / "wide.npy", series, {250, 2});
+  save(dir / "short.npy", std::vector<double>(7), {7});
+  const auto complaint = [&](const std::string& rest) {
+    return run(dir, "--predict model " + rest).output;
+  };
+  CHECK_THAT(complaint("--x wide.npy"), ContainsSubstring("takes 1 feature"));
+  CHECK_THAT(complaint("--x short.npy"), ContainsSubstring("too few for one window of 8"));
+  CHECK_THAT(complaint("--x x.npy --window 9"), ContainsSubstring("trained with a window of 8"));
+}
+
+// The first release left this folder with one model finished and one stopped in mid-epoch, and
+// saved the best one so far. X and Y are small whole numbers, so their scales are exact on any
+// machine.
+TEST_CASE("the first release's folder is continued, and its saved model predicts") {
+  const support::stored_folder dir(__FILE__, "lstm_version_1");
+  const run continued(dir, "--x x.npy --y y.npy --models 2 --epochs 12 --dir run");
+  INFO(continued.output);
+  REQUIRE(continued.exit_code == 0);
+  CHECK_THAT(continued.output, ContainsSubstring("1 finished before"));
+  CHECK_THAT(continued.output, ContainsSubstring("trial 1 completed after 12 epochs"));
+  CHECK(continued.column(6).at(1) < 0.05);  // it was 0.14 when it stopped
+
+  REQUIRE(run(dir, "--predict saved.safetensors --x x.npy").exit_code == 0);
+  const auto y = load<std::int8_t>(dir / "y.npy", {400});
+  CHECK(rmse(load<double>(dir / "predictions.npy", {400, 1}),
+             std::vector<double>(y.begin(), y.end()), 400) < 0.1);
 }
 
 TEST_CASE("a mistake in the files or the arguments is explained") {
@@ -136,6 +243,12 @@ TEST_CASE("a mistake in the files or the arguments is explained") {
       {"--x x.csv --y x2.npy", "read_csv"},
       {"--x x3.npy --y x2.npy --save x2.npy", "would overwrite"},
       {"--x x3.npy", "needs --y"},
+      {"--hidden 8,,16", "--hidden needs a whole number"},
+      {"--lr 0.1,nan", "above 0"},
+      {"--cell rnn", "lstm, gru"},
+      {"--predict x2.npy --x x3.npy", "is not a model from --save"},
+      {"--predict x2.npy --x x3.npy --out x3.npy", "would overwrite"},
+      {"--predict x2.npy --x x3.npy --epochs 2", "does not go with --predict"},
       {"--epochs 2x", "whole number"},
       {"--epoch 2", "\"--epoch\" is unknown"},
   }));

@@ -1,0 +1,154 @@
+#pragma once
+
+// What the command line asks for.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "../command_line.hpp"
+#include "network.hpp"
+
+namespace example {
+
+inline constexpr const char* usage =
+    R"(Trains a grid of LSTMs or GRUs in parallel and ranks them on a held-out fifth of the data.
+
+The data
+  --x FILE        inputs: [samples, steps, features], or [steps, features] with --window
+                  (default: a generated series)
+  --y FILE        targets: [samples] or [samples, outputs]; with --window, one row a step
+                  (default with --window: X itself)
+  --window N      cut one long series into samples of N steps
+  --horizon N     with --window, the target is N rows after a sample's last (default 1)
+  --classify      Y holds labels 0, 1, 2, ... (default: regression)
+
+The models: one for each combination of these lists
+  --cell LIST     lstm, gru or lstm,gru (default lstm)
+  --hidden LIST   units in a layer (default 16,32,64)
+  --layers LIST   (default 1)
+  --lr LIST       learning rates (default 0.01,0.003)
+  --models N      train this many instead. Further ones have two layers, unless --layers is
+                  given, and then repeat the grid with other seeds
+
+The run
+  --workers N     how many to train at once (default: one for each CPU)
+  --epochs N      passes over the data (default 10)
+  --devices D     auto, cpu, gpu, or a list of GPUs such as 0,2 (default auto)
+  --dir FOLDER    holds the checkpoints and the report; give the same one to continue a run
+                  (default: a new one under runs/lstm)
+  --save FILE     write the best model as safetensors
+
+Using a saved model, with no training
+  --predict FILE  write what this file from --save predicts for --x, in Y's units or as labels
+  --out FILE      the .npy file to write them to (default predictions.npy)
+
+  --help          print this
+
+X and Y are .npy files, or safetensors with one tensor, of any real dtype.
+)";
+
+/// Fails now, not after the work.
+inline void check_output(const std::string& option, const std::string& path,
+                         const std::vector<std::optional<std::string>>& inputs) {
+  namespace fs = std::filesystem;
+  if (!fs::is_directory(fs::absolute(path).parent_path()) || fs::is_directory(path)) {
+    throw usage_error(option + " needs the name of a file in a folder that exists");
+  }
+  for (std::error_code absent; const auto& input : inputs) {
+    if (input && fs::equivalent(*input, path, absent)) {
+      throw usage_error(option + " would overwrite " + *input);
+    }
+  }
+}
+
+/// The cell varies fastest, then the width, the rate and the depth.
+inline std::vector<config> read_grid(command_line& line) {
+  using text = const std::string&;
+  const auto count = [](text name, text word) { return whole_number(name, word, 1); };
+  auto hidden = line.list("--hidden", count);
+  auto layers = line.list("--layers", count);
+  auto rates = line.list("--lr", [](text name, text word) {
+    const double rate = parse<double>(word).value_or(0);
+    if (rate > 0 && std::isfinite(rate)) return rate;
+    throw usage_error(name + " needs numbers above 0, such as 0.01,3e-3, not \"" + word + '"');
+  });
+  auto cells = line.list("--cell", [](text name, text word) {
+    if (word == "lstm" || word == "gru") return word;
+    throw usage_error(name + " needs lstm, gru or lstm,gru, not \"" + word + '"');
+  });
+  if (hidden.empty()) hidden = {16, 32, 64};
+  if (rates.empty()) rates = {0.01, 0.003};
+  if (cells.empty()) cells = {"lstm"};
+  const std::size_t combinations =
+      cells.size() * hidden.size() * rates.size() * std::max<std::size_t>(layers.size(), 1);
+  if (layers.empty()) layers = {1, 2};
+
+  const std::optional<int> models = line.number("--models");
+  std::vector<config> grid(models ? static_cast<std::size_t>(*models) : combinations);
+  for (std::size_t number = 0; config& point : grid) {
+    auto next = [rest = number++](const auto& values) mutable {
+      return values[std::exchange(rest, rest / values.size()) % values.size()];
+    };
+    point.cell = next(cells);
+    point.hidden = next(hidden);
+    point.learning_rate = next(rates);
+    point.layers = next(layers);
+  }
+  return grid;
+}
+
+struct training_arguments {
+  explicit training_arguments(command_line& line)
+      : x(line.text("--x")),
+        y(line.text("--y")),
+        window(line.number("--window")),
+        horizon(line.number("--horizon", 0)),
+        classify(line.flag("--classify")),
+        grid(read_grid(line)),
+        workers(line.number("--workers").value_or(0)),
+        epochs(line.number("--epochs").value_or(10)),
+        devices(line.text("--devices").value_or("auto")),
+        dir(line.text("--dir")),
+        save(line.text("--save")) {
+    if (line.text("--out")) throw usage_error("--out needs --predict");
+    line.reject_the_rest();
+    if (!x && (y || classify)) throw usage_error("--y and --classify need --x");
+    if (x && !window && !y) throw usage_error("--x needs --y, or --window to predict X");
+    if (x && !window && horizon) throw usage_error("--horizon needs --window");
+    if (x && !y && horizon == 0) throw usage_error("--horizon 0 needs --y");
+    if (save) check_output("--save", *save, {x, y});
+  }
+
+  std::optional<std::string> x, y;
+  std::optional<int> window, horizon;
+  bool classify;
+  std::vector<config> grid;
+  int workers, epochs;
+  std::string devices;
+  std::optional<std::string> dir, save;
+};
+
+struct prediction_arguments {
+  prediction_arguments(std::string model_file, command_line& line)
+      : model(std::move(model_file)),
+        x(line.text("--x").value_or("")),
+        window(line.number("--window")),
+        out(line.text("--out").value_or("predictions.npy")) {
+    line.reject_the_rest("does not go with --predict, which takes the rest from the model's file");
+    if (x.empty()) throw usage_error("--predict needs --x");
+    check_output("--out", out, {model, x});
+  }
+
+  std::string model, x;
+  std::optional<int> window;  ///< for a file that has none
+  std::string out;
+};
+
+}  // namespace example
