@@ -14,7 +14,7 @@ drover_add_benchmark(bench_plain drover::drover bench_runtime
 if(TARGET drover::torch)
   drover_add_benchmark(bench_gpu drover::torch drover_runtime torch/gpu.cpp) # its tasks are long
   drover_add_benchmark(bench_torch drover::torch bench_runtime
-    torch/loaders.cpp torch/training.cpp torch/workers.cpp)
+    torch/loaders.cpp torch/recurrent.cpp torch/training.cpp torch/workers.cpp)
   find_package(ZLIB)
   if(ZLIB_FOUND)
     target_sources(bench_torch PRIVATE torch/asha.cpp)

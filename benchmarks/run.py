@@ -45,7 +45,8 @@ def hardware() -> str:
 def main() -> int:
     options = parse_options()
     cases = choose(
-        all_cases(options.programs, options.fashion_mnist, options.device), options.cases
+        all_cases(options.programs, options.output, options.fashion_mnist, options.device),
+        options.cases,
     )
     if options.targets:
         print(*{Path(case.drover[0][0]).name for case in cases if not case.skipped})
@@ -53,6 +54,7 @@ def main() -> int:
 
     for stop in (signal.SIGTERM, signal.SIGHUP):  # or suspended sides would stay
         signal.signal(stop, signal.default_int_handler)
+    options.output.mkdir(parents=True, exist_ok=True)
     rows: list[contest.Row] = []
     failed = []
     for case in cases:
@@ -70,7 +72,6 @@ def main() -> int:
 
     if rows:
         print(f"\nMedians, ± half the range, on {hardware()}\n\n{report.table(rows)}")
-        options.output.mkdir(parents=True, exist_ok=True)
         (options.output / "bench.json").write_text(report.as_json(rows))
         (options.output / "bench.svg").write_text(report.chart(rows))
     if failed:

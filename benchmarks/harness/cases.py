@@ -26,6 +26,8 @@ class Metric:
     lead: float | None = None  # the target: this many times as good as the first peer
     floor_share: float | None = None  # and this share of the floor
     read: Callable[[Sample], float] = lambda sample: sample.figures[0]
+    other_leads: dict[str, float] = field(default_factory=dict)  # targets, by peer
+    least: float | None = None  # a target for the figure itself
 
 
 @dataclass(frozen=True)
@@ -102,14 +104,14 @@ def task_cases(plain: str, torch: str) -> list[Case]:
 
 
 def loader_cases(torch: str) -> list[Case]:
-    def loading(name: str, lead: float, *, all_peers: bool) -> Case:
+    def loading(name: str, lead: float, floor_share: float | None, *, all_peers: bool) -> Case:
         peers = {"DataLoader": each(script("torch/loaders.py", "data_loader", name), up_to_cpus(0))}
         if all_peers:
             peers["torch::data"] = each([torch, "torch_data", name], up_to_cpus(0))
             peers["SPDL"] = each(script("torch/loaders.py", "spdl", name), up_to_cpus())
             peers["index_select"] = [script("torch/loaders.py", "index_select", name)]
         return Case(
-            [Metric(name, "samples/s", True, lead, 0.8 if all_peers else None)],
+            [Metric(name, "samples/s", True, lead, floor_share)],
             [[torch, "queue", name]],
             peers,
             [torch, "bare_normal" if name == "noise" else "raw_gather", name],
@@ -117,14 +119,38 @@ def loader_cases(torch: str) -> list[Case]:
         )
 
     return [
-        loading("rows_3k", 12, all_peers=True),
-        loading("rows_32k", 6, all_peers=True),
-        loading("windows", 25, all_peers=False),
-        loading("noise", 4, all_peers=False),
+        loading("rows_3k", 12, 0.8, all_peers=True),
+        loading("rows_32k", 6, 0.8, all_peers=True),
+        loading("windows", 25, 0.4, all_peers=False),
+        loading("noise", 4, None, all_peers=False),
     ]
 
 
-def training_cases(torch: str) -> list[Case]:
+def layer_cases(torch: str, output: Path) -> list[Case]:
+    return [
+        Case(
+            [
+                Metric("long_sequences", "s", lead=2),
+                Metric("long_sequences_memory", "MB", lead=5, read=lambda s: s.figures[1]),
+            ],
+            [[torch, "long_sequences"]],
+            {"torch::nn": [[torch, "long_sequences_stock"]]},
+            rounds=5,
+        ),
+        Case(
+            [
+                Metric("recurrent", "least lead", True, least=0.95),
+                Metric("recurrent_peak", "%", True, read=lambda sample: sample.figures[1]),
+            ],
+            [[torch, "recurrent", str(output / "recurrent.md")]],
+            rounds=1,
+            whole_process=True,
+            warm_up=False,
+        ),
+    ]
+
+
+def training_cases(torch: str, output: Path) -> list[Case]:
     return [
         Case(
             [Metric("sweep", "s", lead=1.4, floor_share=0.95, read=lambda sample: sample.wall)],
@@ -135,6 +161,16 @@ def training_cases(torch: str) -> list[Case]:
             },
             [torch, "bare_loops"],
             rounds=3,
+            whole_process=True,
+        ),
+        Case(
+            [Metric("fast_sweep", "s", lead=7, other_leads={"JAX": 3}, read=lambda s: s.wall)],
+            [[torch, "fast_sweep"]],
+            {
+                "Pool": [script("torch/training.py", "pool_sweep")],
+                "JAX": [script("torch/training_jax.py", "jax_sweep", output / "jax_cache")],
+            },
+            rounds=5,
             whole_process=True,
         ),
         Case(
@@ -244,12 +280,13 @@ def gpu_cases(program: str, device: str | None) -> list[Case]:
     return batches + models
 
 
-def all_cases(programs: Path, fashion_mnist: Path, device: str | None) -> list[Case]:
+def all_cases(programs: Path, output: Path, fashion_mnist: Path, device: str | None) -> list[Case]:
     plain, torch, gpu = (str(programs / f"bench_{name}") for name in ("plain", "torch", "gpu"))
     return [
         *task_cases(plain, torch),
         *loader_cases(torch),
-        *training_cases(torch),
+        *layer_cases(torch, output),
+        *training_cases(torch, output),
         *cooperation_cases(plain),
         *scaling_cases(plain),
         asha_case(torch, fashion_mnist),

@@ -22,17 +22,34 @@ def with_spread(score: Score) -> str:
     return f"{number(score.median)} ±{half_range / score.median:.0%}"
 
 
+def targets(row: Row) -> dict[str, float]:
+    """The lead that drover should have over some of the peers."""
+    first = {next(iter(row.peers)): row.metric.lead} if row.metric.lead else {}
+    return first | row.metric.other_leads
+
+
+def beside(figure: str, target: str, *, met: bool) -> str:
+    return f"{figure} ({target}{'' if met else ': **missed**'})"
+
+
 def verdict(row: Row) -> str:
+    """The leads that have a target, and that over the fastest peer."""
     parts = []
-    if target := row.metric.lead:
-        leads = [row.lead_over(peer) for peer in row.peers.values()]
-        met = leads[0] >= target and min(leads) > 1
-        parts.append(f"{number(leads[0])}x ({target}x{'' if met else ': **missed**'})")
+    if wanted := targets(row):
+        leads = {name: row.lead_over(peer) for name, peer in row.peers.items()}
+        for name, lead in leads.items():
+            figure = f"{number(lead)}x{f' {name}' if len(leads) > 1 else ''}"
+            if name in wanted:
+                met = lead >= wanted[name] and min(leads.values()) > 1
+                parts.append(beside(figure, f"{wanted[name]}x", met=met))
+            elif lead == min(leads.values()):
+                parts.append(figure)
     if (target := row.metric.floor_share) and row.floor:
         share = row.lead_over(row.floor)
-        parts.append(
-            f"{share:.0%} of floor ({target:.0%}{'' if share >= target else ': **missed**'})"
-        )
+        parts.append(beside(f"{share:.0%} of floor", f"{target:.0%}", met=share >= target))
+    if least := row.metric.least:
+        median = row.drover.median
+        parts.append(beside(f"{number(median)}x", f"{least}x", met=median >= least))
     return "; ".join(parts)
 
 
@@ -91,8 +108,8 @@ def chart(rows: list[Row]) -> str:
             marks.append(text(left - 8, y + 12, name, 'text-anchor="end"'))
             fill = "#9db8d9" if n else "#2f66a8"
             marks.append(f'<path d="M{left} {y + 1}H{end:.0f}v14H{left}z" fill="{fill}"/>')
-            if n == 0 and row.metric.lead:
-                tick = x_of(row.metric.lead)
+            if target := targets(row).get(name):
+                tick = x_of(target)
                 marks.append(
                     f'<path d="M{tick:.0f} {y - 1}v18" stroke="#e8710a" stroke-width="2"/>'
                 )

@@ -1,5 +1,5 @@
 // Whole programs that train many models: their time, and their memory. The peers are in
-// training.py, with the same models and data.
+// training.py and training_jax.py, with the same models and data.
 
 #include <algorithm>
 #include <array>
@@ -14,6 +14,7 @@
 #include <torch/torch.h>
 
 #include <drover/drover.hpp>
+#include <drover/nn.hpp>
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
 
@@ -34,9 +35,16 @@ torch::Tensor waves() {
       torch::outer(torch::arange(windows + window), torch::tensor({0.05, 0.11, 0.23})));
 }
 
+torch::Tensor last_step(torch::nn::LSTM& lstm, const torch::Tensor& inputs) {
+  return std::get<0>(lstm(inputs)).select(1, -1);
+}
+torch::Tensor last_step(drover::nn::LSTM& lstm, const torch::Tensor& inputs) {
+  return lstm->last_step(inputs);
+}
+
+template <class LSTM>
 struct forecaster : torch::nn::Module {
-  torch::nn::LSTM lstm =
-      register_module("lstm", torch::nn::LSTM(torch::nn::LSTMOptions(3, 9).batch_first(true)));
+  LSTM lstm = register_module("lstm", LSTM(torch::nn::LSTMOptions(3, 9).batch_first(true)));
   torch::nn::Sequential head =
       register_module("head", torch::nn::Sequential(torch::nn::Linear(9, 8), torch::nn::ReLU(),
                                                     torch::nn::Linear(8, 8), torch::nn::ReLU(),
@@ -46,7 +54,7 @@ struct forecaster : torch::nn::Module {
   double learn(torch::optim::Adam& adam, const torch::Tensor& inputs,
                const torch::Tensor& targets) {
     adam.zero_grad();
-    const torch::Tensor last = std::get<0>(lstm(inputs)).select(1, -1);
+    const torch::Tensor last = last_step(lstm, inputs);
     const torch::Tensor loss = torch::mse_loss(head->forward(last).squeeze(1), targets);
     loss.backward();
     adam.step();
@@ -67,9 +75,10 @@ std::vector<config> configs(bench::round kind) {
 
 void check_learnt(double loss) { bench::check(loss < 0.05, "a model that has learnt the wave"); }
 
+template <class LSTM, class Adam>
 void train(drover::trial& trial, config c, const drover::shared_tensor& series) {
-  forecaster net;
-  torch::optim::Adam adam(net.parameters(), c.lr);
+  forecaster<LSTM> net;
+  Adam adam(net.parameters(), c.lr);
   drover::prefetch_queue batches{drover::windows(series, series.select(1, 0), {.length = window}),
                                  {.batch_size = batch_size, .shuffle = true, .seed = trial.seed()}};
   drover::checkpoint state{trial, net, adam, batches};
@@ -84,13 +93,14 @@ void train(drover::trial& trial, config c, const drover::shared_tensor& series) 
 }
 
 /// A whole sweep, with its checkpoints, journal and report.
+template <class LSTM, class Adam>
 void sweep(bench::arguments /*none*/) {
   bench::serve(bench::counted(bench::cpus(), "worker"), [](bench::round kind) {
     drover::process_pool pool{{.workers = static_cast<std::size_t>(bench::cpus()),
                                .threads_per_worker = 1,
                                .devices = "cpu"}};
     const support::scratch folder;
-    const auto results = drover::sweep<train>(
+    const auto results = drover::sweep<train<LSTM, Adam>>(
         pool, configs(kind), {.dir = folder.path(), .minimize = "loss", .quiet = true},
         drover::to_shared(drover::arena{}, waves()));
     bench::check(results.finished(), "every trial to finish");
@@ -102,7 +112,7 @@ void sweep(bench::arguments /*none*/) {
 void bare_loop(config c, const torch::Tensor& series) {
   const torch::Tensor inputs = series.as_strided({windows, window * 3}, {3, 1});
   const torch::Tensor targets = series.select(1, 0).slice(0, window);
-  forecaster net;
+  forecaster<torch::nn::LSTM> net;
   torch::optim::Adam adam(net.parameters(), c.lr);
   double loss = 0;
   for (const torch::Tensor& rows : torch::randperm(windows).split(batch_size)) {
@@ -169,8 +179,9 @@ void memory(bench::arguments /*none*/) {
   });
 }
 
-const std::array sides{bench::side("sweep", sweep), bench::side("bare_loops", bare_loops),
-                       bench::side("memory", memory)};
+const std::array sides{bench::side("sweep", sweep<torch::nn::LSTM, torch::optim::Adam>),
+                       bench::side("fast_sweep", sweep<drover::nn::LSTM, drover::optim::Adam>),
+                       bench::side("bare_loops", bare_loops), bench::side("memory", memory)};
 
 }  // namespace training
 }  // namespace

@@ -1,0 +1,176 @@
+// drover's recurrent layers beside LibTorch's, on one thread: a forward and a backward pass.
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <fstream>
+#include <iomanip>
+#include <limits>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include <torch/torch.h>
+
+#include <drover/nn.hpp>
+
+#include "../harness/side.hpp"
+
+namespace {
+namespace recurrent {
+
+/// LibTorch's layers give the last step most cheaply as their final state.
+torch::Tensor last_step(torch::nn::LSTM& layer, const torch::Tensor& x) {
+  return std::get<0>(std::get<1>(layer(x)))[-1];
+}
+torch::Tensor last_step(drover::nn::LSTM& layer, const torch::Tensor& x) {
+  return layer->last_step(x);
+}
+
+double peak_megabytes() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
+}
+
+/// The figures are a step's seconds, and how far steps have raised the process's peak memory.
+template <class Layer>
+void long_sequences(bench::arguments /*none*/) {
+  torch::manual_seed(1);
+  Layer layer(torch::nn::LSTMOptions(2, 16).num_layers(3).batch_first(true));
+  torch::nn::LSTM stock(layer->options);
+  for (const auto& each : stock->named_parameters()) {
+    each->detach().copy_(layer->named_parameters()[each.key()].detach());
+  }
+  const torch::Tensor x = torch::randn({128, 4032, 2});
+  const torch::Tensor first_sample = last_step(stock, x.slice(0, 0, 1)).detach();
+  const double before = peak_megabytes();
+  bench::serve("1 thread", [&](bench::round) {
+    const bench::stopwatch watch;
+    layer->zero_grad();
+    const torch::Tensor last = last_step(layer, x);
+    last.square().mean().backward();
+    const double seconds = watch.seconds();
+    bench::check(torch::allclose(last[0], first_sample[0], 0, 1e-5), "LibTorch's output");
+    bench::check(layer->parameters()[0].grad().norm().template item<double>() > 0, "a gradient");
+    return bench::figures{seconds, peak_megabytes() - before};
+  });
+}
+
+/// FLOP/s of twelve independent chains of multiply-adds in the kernel's vectors; 0 without FMA.
+double peak_flops() {
+  double best = 0;
+#ifdef __x86_64__
+  const std::int64_t lanes = drover::detail::kernels::supported_forms().front()->lanes;
+  constexpr int turns = 1'000'000;
+  for (int attempt = 0; attempt != 200 && lanes >= 8; ++attempt) {
+    const bench::stopwatch watch;
+    int left = turns;
+    __asm__ volatile(
+        "vzeroall; cmp $8, %1; je 2f\n"
+        "1: .irp r,0,1,2,3,4,5,6,7,8,9,10,11; vfmadd231ps %%zmm12, %%zmm12, %%zmm\\r; .endr\n"
+        "dec %0; jnz 1b; jmp 3f\n"
+        "2: .irp r,0,1,2,3,4,5,6,7,8,9,10,11; vfmadd231ps %%ymm12, %%ymm12, %%ymm\\r; .endr\n"
+        "dec %0; jnz 2b\n"
+        "3: vzeroall"
+        : "+r"(left)
+        : "r"(lanes)
+        : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9",
+          "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+    best = std::max(best, 24.0 * turns * static_cast<double>(lanes) / watch.seconds());
+  }
+#endif
+  return best;
+}
+
+constexpr std::int64_t steps = 50;
+constexpr std::int64_t inputs = 4;
+
+struct comparison {
+  double lead = 0;
+  double flops = 0;  ///< a second, of the multiply-adds that any method needs
+  bool on_kernel = false;
+};
+
+/// The two take turns. The lead is the median over the turns, and the speed is that of the best.
+template <class Tuned, class Stock>
+comparison compare(std::int64_t units, std::int64_t batch) {
+  torch::manual_seed(1);
+  Tuned tuned(inputs, units);
+  torch::manual_seed(1);
+  Stock stock(inputs, units);
+  const torch::Tensor x = torch::randn({steps, batch, inputs});
+  const torch::Tensor slope = torch::randn({steps, batch, units});
+  const auto seconds = [&](auto& layer) {
+    const bench::stopwatch watch;
+    layer->zero_grad();
+    std::get<0>(layer(x)).backward(slope);
+    return watch.seconds();
+  };
+  std::vector<double> leads;
+  double best = std::numeric_limits<double>::infinity();
+  for (const bench::stopwatch watch; leads.size() < 10 || watch.seconds() < 1;) {
+    // Each goes first in one pair of the two, so that neither always finds the other's leavings.
+    const double ours = seconds(tuned);
+    const double theirs = seconds(stock) + seconds(stock);
+    const double again = seconds(tuned);
+    leads.push_back(theirs / (ours + again));
+    best = std::min({best, ours, again});
+  }
+  const torch::Tensor wanted = stock->parameters()[1].grad();
+  bench::check(torch::allclose(tuned->parameters()[1].grad(), wanted, 0,
+                               1e-4 * wanted.abs().max().template item<double>()),
+               "LibTorch's gradients");
+  std::ranges::sort(leads);
+  const std::int64_t multiplied = steps * batch * wanted.size(0) * ((3 * units) + (2 * inputs));
+  return {.lead = leads[leads.size() / 2],
+          .flops = 2 * static_cast<double>(multiplied) / best,
+          .on_kernel = tuned->last_step(x).grad_fn()->name().find("drover") != std::string::npos};
+}
+
+/// Writes a table to the file that the argument names. The figures are the least lead, and the
+/// kernel's greatest share of the core's peak.
+void grid(bench::arguments given) {
+  constexpr std::array batches{1, 4, 32, 128, 1024};
+  const double peak = peak_flops();
+  const std::string setting =
+      std::string(drover::detail::kernels::supported_forms().front()->name) + " at a peak of " +
+      std::to_string(std::lround(peak / 1e9)) + " GFLOP/s; every shape is in " + given[0];
+  bench::serve(setting, [&](bench::round) {
+    std::ofstream table(given[0]);
+    table << std::fixed << "| Cell | Units |";
+    for (const int batch : batches) table << " Batch " << batch << " |";
+    table << "\n|---|---|---|---|---|---|---|\n";
+    double least_lead = std::numeric_limits<double>::infinity();
+    double most_share = 0;
+    for (const bool lstm : {true, false}) {
+      for (const int units : {4, 8, 16, 32, 64, 128, 256}) {
+        table << (lstm ? "| LSTM | " : "| GRU | ") << units << " |";
+        for (const int batch : batches) {
+          const auto [lead, flops, on_kernel] =
+              lstm ? compare<drover::nn::LSTM, torch::nn::LSTM>(units, batch)
+                   : compare<drover::nn::GRU, torch::nn::GRU>(units, batch);
+          const double share = on_kernel && peak > 0 ? 100 * flops / peak : 0;
+          table << ' ' << std::setprecision(lead < 2 ? 2 : 1) << lead << "×";
+          if (share > 0) table << ", " << std::setprecision(0) << share << '%';
+          table << " |";
+          least_lead = std::min(least_lead, lead);
+          most_share = std::max(most_share, share);
+        }
+        table << '\n';
+      }
+    }
+    bench::check(table.flush().good(), "to write the table");
+    return bench::figures{least_lead, most_share};
+  });
+}
+
+const std::array sides{bench::side("long_sequences", long_sequences<drover::nn::LSTM>),
+                       bench::side("long_sequences_stock", long_sequences<torch::nn::LSTM>),
+                       bench::side("recurrent", grid)};
+
+}  // namespace recurrent
+}  // namespace
