@@ -86,7 +86,7 @@ void print_plan(const sequence_data& data) {
 }
 
 void print_baseline(const char* name, const score& of) {
-  of.loss ? std::printf("%-39s  %8.4f", name, *of.loss) : std::printf("%-49s", name);
+  of.loss ? std::printf("%-42s  %8.4f", name, *of.loss) : std::printf("%-52s", name);
   std::printf("  %12.4g\n", of.metric);
 }
 
@@ -95,7 +95,7 @@ void print_table(const sequence_data& data, const drover::sweep_results<Config>&
   const bool mixed = std::ranges::any_of(ranked, [&](const auto& model) {
     return in_full(model.config).cell != in_full(ranked[0].config).cell;
   });
-  std::printf("\nrank  hidden  layers     lr  best epoch  val loss  %12s  seconds%s\n",
+  std::printf("\nrank  hidden  layers        lr  best epoch  val loss  %12s  seconds%s\n",
               data.classes > 0 ? "val accuracy" : "val RMSE", mixed ? "  cell" : "");
   std::vector<double> metrics;
   for (const auto& model : ranked) {
@@ -107,7 +107,7 @@ void print_table(const sequence_data& data, const drover::sweep_results<Config>&
     if (metric == model.metrics.end() || !metric->second.contains(epoch)) continue;  // in training
     metrics.push_back(metric->second.at(epoch));
     const config c = in_full(model.config);
-    std::printf("%4zu  %6ld  %6ld  %5g  %10d  %8.4f  %12.4g  %7.1f%s\n", metrics.size(), c.hidden,
+    std::printf("%4zu  %6ld  %6ld  %8.3g  %10d  %8.4f  %12.4g  %7.1f%s\n", metrics.size(), c.hidden,
                 c.layers, c.learning_rate, epoch, *model.score, metrics.back(),
                 model.duration.count(), mixed ? ("  " + c.cell).c_str() : "");
   }
@@ -119,7 +119,8 @@ void print_table(const sequence_data& data, const drover::sweep_results<Config>&
     return data.classes > 0 ? metric > repeated.metric : metric < repeated.metric;
   };
   if (!metrics.empty() && std::ranges::none_of(metrics, beats)) {
-    std::puts("No model beats repeating the last value. If Y has a trend, try its differences.");
+    std::printf("No model beats repeating the last value.%s\n",
+                data.classes > 0 ? "" : " If Y has a trend, try its differences.");
   }
 }
 

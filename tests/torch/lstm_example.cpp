@@ -139,6 +139,9 @@ TEST_CASE("integer samples with a constant feature are regressed and classified"
   REQUIRE(run(dir, "--predict numbers --x x.npy").exit_code == 0);
   CHECK_THAT(rmse(load<double>(dir / "predictions.npy", {300, 2}), y, 120),
              WithinRel(regression.column(6).at(0), 1e-3));
+  save(dir / "longer.npy", x, {150, 8, 3});
+  CHECK_THAT(run(dir, "--predict numbers --x longer.npy").output,
+             ContainsSubstring("4 steps, not 8"));
   REQUIRE(run(dir, "--predict classes --x x.npy --out found.npy").exit_code == 0);
   const auto found = load<std::int64_t>(dir / "found.npy", {300});
   CHECK(std::inner_product(found.begin(), found.end(), sorted_labels.begin(), 0, std::plus(),
@@ -202,7 +205,7 @@ TEST_CASE("a series is compared with its last value, and a saved model forecasts
   };
   CHECK_THAT(complaint("--x wide.npy"), ContainsSubstring("takes 1 feature"));
   CHECK_THAT(complaint("--x short.npy"), ContainsSubstring("too few for one window of 8"));
-  CHECK_THAT(complaint("--x x.npy --window 9"), ContainsSubstring("trained with a window of 8"));
+  CHECK_THAT(complaint("--x x.npy --window 9"), ContainsSubstring("samples of 8 steps, not 9"));
 }
 
 // The first release left this folder with one model finished and one stopped in mid-epoch, and
@@ -245,6 +248,7 @@ TEST_CASE("a mistake in the files or the arguments is explained") {
       {"--x x3.npy", "needs --y"},
       {"--hidden 8,,16", "--hidden needs a whole number"},
       {"--lr 0.1,nan", "above 0"},
+      {"--hidden 4,8 --lr 0.1,0.2 --models 3", "only 3 of the 4"},
       {"--cell rnn", "lstm, gru"},
       {"--predict x2.npy --x x3.npy", "is not a model from --save"},
       {"--predict x2.npy --x x3.npy --out x3.npy", "would overwrite"},

@@ -229,6 +229,20 @@ TEMPLATE_TEST_CASE("gradients of gradients match", "", lstm, gru) {
                 with_gradients(penalty(both.by_libtorch(kind)), leaves, both.stock->parameters()));
 }
 
+TEMPLATE_TEST_CASE("gradients that are zero or negated only by a flag are read rightly", "", lstm,
+                   gru) {
+  const call kind = GENERATE(call::forward, call::last_step);
+  twins<TestType> both(typename TestType::options(3, 4), 5, 8, false);
+  const tensors leaves = both.leaves();
+  const Tensor result = both.by_drover(kind)[0];
+  const Tensor slope = torch::randn(result.sizes());
+  const auto gradient = [&](const Tensor& of, const Tensor& given) {
+    return torch::autograd::grad({of}, leaves, {given}, /*retain_graph=*/true)[0];
+  };
+  CHECK(gradient(result, at::_neg_view(slope)).equal(-gradient(result, slope)));
+  CHECK(gradient(result.sgn(), slope).count_nonzero().template item<std::int64_t>() == 0);
+}
+
 TEMPLATE_TEST_CASE("results do not depend on the number of threads", "", lstm, gru) {
   twins<TestType> both(typename TestType::options(3, 9), GENERATE(20, 700), 100, true);
   const tensors leaves = both.leaves();

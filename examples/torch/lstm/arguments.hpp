@@ -34,8 +34,9 @@ The models: one for each combination of these lists
   --hidden LIST   units in a layer (default 16,32,64)
   --layers LIST   (default 1)
   --lr LIST       learning rates (default 0.01,0.003)
-  --models N      train this many instead. Further ones have two layers, unless --layers is
-                  given, and then repeat the grid with other seeds
+  --models N      train this many instead: the first of the default grid, or more than the
+                  lists give. Further ones have two layers, unless --layers is given, and then
+                  repeat the grid with other seeds
 
 The run
   --workers N     how many to train at once (default: one for each CPU)
@@ -83,6 +84,7 @@ inline std::vector<config> read_grid(command_line& line) {
     if (word == "lstm" || word == "gru") return word;
     throw usage_error(name + " needs lstm, gru or lstm,gru, not \"" + word + '"');
   });
+  const bool listed = std::max({cells.size(), hidden.size(), rates.size(), layers.size()}) > 1;
   if (hidden.empty()) hidden = {16, 32, 64};
   if (rates.empty()) rates = {0.01, 0.003};
   if (cells.empty()) cells = {"lstm"};
@@ -91,6 +93,11 @@ inline std::vector<config> read_grid(command_line& line) {
   if (layers.empty()) layers = {1, 2};
 
   const std::optional<int> models = line.number("--models");
+  if (listed && models && std::cmp_less(*models, combinations)) {
+    throw usage_error("--models would train only " + std::to_string(*models) + " of the " +
+                      std::to_string(combinations) +
+                      " combinations; leave it out, or shorten the lists");
+  }
   std::vector<config> grid(models ? static_cast<std::size_t>(*models) : combinations);
   for (std::size_t number = 0; config& point : grid) {
     auto next = [rest = number++](const auto& values) mutable {

@@ -28,13 +28,16 @@ inline void save_model(const std::string& path, const std::filesystem::path& wei
   tensors["x_stddev"] = torch::tensor(data.x_scale.stddev, torch::kFloat64);
   tensors["y_mean"] = torch::tensor(data.y_scale.mean, torch::kFloat64);
   tensors["y_stddev"] = torch::tensor(data.y_scale.stddev, torch::kFloat64);
-  drover::save_state_dict(path, tensors,
-                          {{"cell", settings.cell},
-                           {"hidden", std::to_string(settings.hidden)},
-                           {"layers", std::to_string(settings.layers)},
-                           {"window", std::to_string(data.window)},
-                           {"horizon", std::to_string(data.horizon)},
-                           {"y_rank", std::to_string(y_rank)}});
+  drover::save_state_dict(
+      path, tensors,
+      {{"cell", settings.cell},
+       {"hidden", std::to_string(settings.hidden)},
+       {"layers", std::to_string(settings.layers)},
+       {"steps", std::to_string(data.window > 0 ? data.window : data.x.size(1))},
+       {"window", std::to_string(data.window)},
+       {"horizon", std::to_string(data.horizon)},
+       {"classes", std::to_string(data.classes)},
+       {"y_rank", std::to_string(y_rank)}});
 }
 
 /// Reads such a file. Older ones have only `hidden` and `layers` as metadata, so it takes from the
@@ -57,7 +60,8 @@ class saved_model {
     x_scale.stddev = detail::to_vector(scale("x_stddev"));
     y_mean_ = scale("y_mean");
     y_stddev_ = scale("y_stddev");
-    classifies = outputs != y_mean_.numel();  // labels have one scale, which does nothing
+    classifies = number("classes") > 0 || outputs != y_mean_.numel();  // labels have one scale
+    steps = number("steps");
     window = number("window");
     horizon = number("horizon");
     flat_ = number("y_rank") == 1;
@@ -73,6 +77,10 @@ class saved_model {
   torch::Tensor operator()(const torch::Tensor& inputs) {
     const torch::NoGradGuard no_grad;
     const torch::Tensor outputs = (*net_)(inputs);
+    if (!outputs.isfinite().all().item<bool>()) {
+      detail::reject("X is so far from the data that ", path_, " was trained on that a prediction ",
+                     "overflows; check X's units");
+    }
     if (classifies) return outputs.argmax(1);
     const torch::Tensor values = (outputs.to(torch::kFloat64) * y_stddev_) + y_mean_;
     return flat_ ? values.squeeze(1) : values;
@@ -81,6 +89,7 @@ class saved_model {
   std::int64_t features = 0;
   bool classifies = false;
   drover::normalize x_scale{.field = 0};
+  std::optional<int> steps;   ///< of the samples that it was trained on
   std::optional<int> window;  ///< zero if it was trained on samples that were already cut
   std::optional<int> horizon;
 

@@ -23,16 +23,13 @@ inline sequence_data inputs_for(const saved_model& model, const prediction_argum
   using detail::reject;
   sequence_data data{.x = load_array(args.x), .y = {}, .horizon = 0, .x_scale = model.x_scale};
   const auto shape = detail::shape_of(data.x).vec();
-  const int trained_on = model.window.value_or(0);
-  if (trained_on > 0 && args.window.value_or(trained_on) != trained_on) {
-    reject(args.model, " was trained with a window of ", trained_on, "; leave out --window");
-  }
-  if (trained_on > 0 && shape.size() == 3 && shape[1] != trained_on) {
-    reject("X has samples of ", shape[1], " steps, but ", args.model, " was trained on ",
-           trained_on, "; give the series itself, as [steps, features]");
-  }
-  data.window = args.window.value_or(shape.size() == 3 ? 0 : trained_on);
+  data.window = args.window.value_or(shape.size() == 3 ? 0 : model.window.value_or(0));
   detail::check_input_shape(data);
+  const std::int64_t steps = data.window > 0 ? data.window : shape[1];
+  if (model.steps && *model.steps != steps) {
+    reject(args.model, " was trained on samples of ", *model.steps, " steps, not ", steps,
+           "; give X as such samples, or as one series with --window ", *model.steps);
+  }
   detail::require_finite("X", data.x);
   if (data.x.rank() == 1) data.x = data.x.reshape({-1, 1});
   if (data.x.size(-1) != model.features) {

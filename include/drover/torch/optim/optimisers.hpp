@@ -9,7 +9,8 @@
 
 // Each is LibTorch's optimiser of that name, with its constructors, options and state, so the two
 // continue each other's checkpoints. A step updates all of a group's parameters in one call. With a
-// sparse gradient, or a parameter that is complex, has gaps or is listed twice, it is LibTorch's.
+// sparse gradient, or a parameter that is complex, has gaps or is listed twice, it is LibTorch's,
+// as is SGD's for 16-bit parameters on the CPU.
 namespace drover::optim {
 
 /// `torch::optim::Adam`, fused.

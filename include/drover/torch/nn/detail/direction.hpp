@@ -82,12 +82,17 @@ kernels::layer_weights<Float> weights_of(const operands& all) {
           address<Float>(all.input_bias), address<Float>(all.hidden_bias)};
 }
 
+/// With its values really in its memory: autograd passes on some zeros and negations only as flags.
+inline Tensor resolved(const Tensor& tensor) {
+  return tensor._is_zerotensor() ? at::zeros(tensor.sizes(), at::kFloat) : tensor.resolve_neg();
+}
+
 inline Tensor dense(const Tensor& tensor) {
-  return tensor.defined() ? tensor.contiguous() : tensor;
+  return tensor.defined() ? resolved(tensor).contiguous() : tensor;
 }
 
 inline Tensor dense_rows(const Tensor& rows) {
-  return rows.defined() && rows.stride(-1) != 1 ? rows.contiguous() : rows;
+  return rows.defined() && rows.stride(-1) == 1 ? resolved(rows) : dense(rows);
 }
 
 /// Runs a direction on the kernel, with no regard to autograd.

@@ -131,8 +131,7 @@ struct layer_stack {
  private:
   static bool plain(const Tensor& tensor) {
     return tensor.defined() && tensor.is_cpu() && tensor.scalar_type() == at::kFloat &&
-           tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
-           !tensor._is_zerotensor() && !tensor._fw_grad(0).defined();
+           tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor._fw_grad(0).defined();
   }
   static bool plain(const Tensor& tensor, c10::IntArrayRef sizes) {
     return plain(tensor) && tensor.sizes() == sizes;

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -19,6 +20,7 @@
 
 #include <torch/csrc/autograd/variable.h>
 #include <torch/optim/optimizer.h>
+#include <torch/optim/sgd.h>
 #include <torch/types.h>
 
 namespace drover::detail::fused {
@@ -61,7 +63,8 @@ struct call {
 inline Tensor laid_out_like(const Tensor& parameter, const Tensor& tensor) {
   const bool alike = tensor.strides() == parameter.strides() &&
                      tensor.sizes() == parameter.sizes() && tensor.dtype() == parameter.dtype() &&
-                     tensor.device() == parameter.device() && !tensor.is_neg();
+                     tensor.device() == parameter.device() && !tensor.is_neg() &&
+                     !tensor._is_zerotensor();
   return alike ? tensor : at::empty_like(parameter).copy_(tensor);
 }
 
@@ -73,7 +76,7 @@ inline void add_moment(std::vector<Tensor>& list, const Tensor& parameter, Tenso
 
 /// Whether the operators can update every parameter that has a gradient. They cannot take one that
 /// is complex, sparse or has gaps, or one that is listed twice.
-inline bool can_fuse(const torch::optim::Optimizer& optimiser) {
+inline bool can_fuse(const torch::optim::Optimizer& optimiser, bool cpu_halves) {
   std::vector<const void*> seen;
   for (const auto& group : optimiser.param_groups()) {
     for (const Tensor& each : group.params()) {
@@ -83,6 +86,7 @@ inline bool can_fuse(const torch::optim::Optimizer& optimiser) {
           !each.is_non_overlapping_and_dense()) {
         return false;
       }
+      if (!cpu_halves && each.is_cpu() && each.element_size() < 4) return false;
       seen.push_back(each.unsafeGetTensorImpl());
     }
   }
@@ -110,7 +114,8 @@ class optimiser : public Stock {
       const at::AutoGradMode enabled(true);
       loss = closure();
     }
-    if (!can_fuse(*this)) {
+    // Before LibTorch 2.14, fused SGD on the CPU leaves most of a 16-bit parameter as it was.
+    if (!can_fuse(*this, /*cpu_halves=*/!std::same_as<Stock, torch::optim::SGD>)) {
       Stock::step();
       return loss;
     }
