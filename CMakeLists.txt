@@ -28,6 +28,8 @@ if(NOT PROJECT_IS_TOP_LEVEL)
   set_target_properties(drover PROPERTIES SYSTEM ON)
 endif()
 
+include(cmake/package/runtime.cmake)
+
 if(DROVER_WITH_TORCH)
   include(cmake/package/torch.cmake)
   if(drover_torch_MISSING)

@@ -22,6 +22,12 @@ def parse_options() -> argparse.Namespace:
         metavar="FOLDER",
         help="the IDX files, for the asha case",
     )
+    parser.add_argument(
+        "--earlier",
+        type=Path,
+        metavar="INCLUDE",
+        help="another version's headers, as a peer for build_time",
+    )
     parser.add_argument("--programs", type=Path, required=True, help="the folder of the C++ sides")
     parser.add_argument("--output", type=Path, required=True, help="for bench.json and bench.svg")
     parser.add_argument("--targets", action="store_true", help="only name the programs to build")
@@ -45,11 +51,14 @@ def hardware() -> str:
 def main() -> int:
     options = parse_options()
     cases = choose(
-        all_cases(options.programs, options.output, options.fashion_mnist, options.device),
+        all_cases(
+            options.programs, options.output, options.fashion_mnist, options.device, options.earlier
+        ),
         options.cases,
     )
     if options.targets:
-        print(*{Path(case.drover[0][0]).name for case in cases if not case.skipped})
+        programs = {Path(case.drover[0][0]) for case in cases if not case.skipped}
+        print(*(each.name for each in programs if each.parent == options.programs))
         return 0
 
     for stop in (signal.SIGTERM, signal.SIGHUP):  # or suspended sides would stay

@@ -18,14 +18,11 @@ if(TARGET drover::cuda)
   set(drover_without_torch drover::cuda)
 endif()
 
-# drover_add_runtime(<target>)
-# A program that links it compiles no supervisor or conductor of its own. The packaging tests cover
-# the default, in which each source does.
-function(drover_add_runtime name)
-  add_library(${name} STATIC EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/cmake/runtime.cpp")
-  target_compile_definitions(${name} PUBLIC DROVER_SEPARATE_COMPILATION)
-  target_link_libraries(${name} PUBLIC drover::drover drover_warnings)
-endfunction()
+# Tests, examples and benchmarks all link drover::runtime. The packaging tests cover the default, in
+# which each source compiles that for itself.
+target_link_libraries(drover.runtime PUBLIC drover_warnings)
+set_target_properties(drover.runtime PROPERTIES CXX_EXTENSIONS OFF
+  EXPORT_COMPILE_COMMANDS "${CMAKE_EXPORT_COMPILE_COMMANDS}")
 
 # drover_compile_as_one(<target>)
 # Most of a source's compile time is drover's headers, so the target's sources become one unit. GCC
@@ -36,8 +33,6 @@ function(drover_compile_as_one target)
 endfunction()
 
 set(DROVER_TEST_FLAGS "" CACHE STRING "Compiler options for the tests, as a list")
-drover_add_runtime(drover_runtime) # for the tests and examples
-target_compile_options(drover_runtime PRIVATE ${DROVER_TEST_FLAGS})
 
 # With CMAKE_VERIFY_INTERFACE_HEADER_SETS, the target all_verify_interface_header_sets
 # compiles alone each header that users may include.
@@ -52,8 +47,8 @@ endfunction()
 
 if(CMAKE_VERIFY_INTERFACE_HEADER_SETS)
   file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/drover/*.hpp)
-  # Every build compiles runtime.hpp alone, as cmake/runtime.cpp.
-  list(REMOVE_ITEM headers include/drover/runtime.hpp include/drover/nn.hpp include/drover/torch.hpp)
+  # Every build compiles runtime.hpp alone, as drover::runtime.
+  list(FILTER headers EXCLUDE REGEX "/(nn|precompiled|runtime|torch)\\.hpp$")
   drover_verify_headers(headers ${drover_without_torch} ${headers} include/drover/pool/async.hpp)
   drover_verify_headers(torch_headers drover::torch
     include/drover/nn.hpp include/drover/torch.hpp include/drover/torch/data_parallel.hpp)

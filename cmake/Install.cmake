@@ -7,7 +7,7 @@ include(GNUInstallDirs)
 set(package_folder "${CMAKE_INSTALL_DATADIR}/drover")
 
 install(TARGETS drover EXPORT droverTargets INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(DIRECTORY include/drover TYPE INCLUDE FILES_MATCHING PATTERN "*.hpp")
+install(DIRECTORY include/drover TYPE INCLUDE FILES_MATCHING PATTERN "*.[hi]pp")
 install(EXPORT droverTargets NAMESPACE drover:: DESTINATION "${package_folder}")
 
 write_basic_package_version_file(droverConfigVersion.cmake

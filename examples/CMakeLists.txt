@@ -8,7 +8,7 @@ foreach(source IN LISTS sources)
   if(TARGET ${library})
     cmake_path(GET source STEM name)
     add_executable(example_${name} ${source})
-    target_link_libraries(example_${name} PRIVATE ${library} drover_runtime)
+    target_link_libraries(example_${name} PRIVATE ${library} drover::runtime)
   endif()
 endforeach()
 

@@ -5,7 +5,7 @@ add_compile_options(${DROVER_TEST_FLAGS})
 
 add_library(test_support OBJECT support/watchdog.cpp)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC drover_runtime Catch2::Catch2WithMain)
+target_link_libraries(test_support PUBLIC drover::runtime Catch2::Catch2WithMain)
 
 # Each builds what the tests with its label need: `ctest -L torch`, `ctest -L gpu`.
 add_custom_target(torch_suites)

@@ -228,6 +228,26 @@ def scaling_cases(plain: str) -> list[Case]:
     ]
 
 
+def build_cases(earlier: Path | None) -> list[Case]:
+    def building(name: str, page: str, way: str, floor: str) -> Case:
+        ours = script("build_time.py", "build", page, way)
+        return Case(
+            [Metric(f"build_{name}", "CPU s")],
+            [ours],
+            {"earlier": [[*ours, str(earlier.absolute())]]} if earlier else {},
+            script("build_time.py", "build", floor, way),
+            group="build_time",
+            rounds=3,
+        )
+
+    return [
+        building("header_only", "README.md", "header_only", "standard"),
+        building("separate", "README.md", "separate", "standard"),
+        building("sweep", "docs/sweeps.md", "separate", "libtorch"),
+        building("precompiled", "docs/sweeps.md", "precompiled", "libtorch"),
+    ]
+
+
 def asha_case(torch: str, data: Path) -> Case:
     return Case(
         [
@@ -280,7 +300,9 @@ def gpu_cases(program: str, device: str | None) -> list[Case]:
     return batches + models
 
 
-def all_cases(programs: Path, output: Path, fashion_mnist: Path, device: str | None) -> list[Case]:
+def all_cases(
+    programs: Path, output: Path, fashion_mnist: Path, device: str | None, earlier: Path | None
+) -> list[Case]:
     plain, torch, gpu = (str(programs / f"bench_{name}") for name in ("plain", "torch", "gpu"))
     return [
         *task_cases(plain, torch),
@@ -289,6 +311,7 @@ def all_cases(programs: Path, output: Path, fashion_mnist: Path, device: str | N
         *training_cases(torch, output),
         *cooperation_cases(plain),
         *scaling_cases(plain),
+        *build_cases(earlier),
         asha_case(torch, fashion_mnist),
         *gpu_cases(gpu, device),
     ]

@@ -112,7 +112,7 @@ comparison compare(std::int64_t units, std::int64_t batch) {
   };
   std::vector<double> leads;
   double best = std::numeric_limits<double>::infinity();
-  for (const bench::stopwatch watch; leads.size() < 10 || watch.seconds() < 1;) {
+  for (const bench::stopwatch watch; leads.size() < 5 || watch.seconds() < 1;) {
     // Each goes first in one pair of the two, so that neither always finds the other's leavings.
     const double ours = seconds(tuned);
     const double theirs = seconds(stock) + seconds(stock);

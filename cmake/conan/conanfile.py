@@ -71,7 +71,8 @@ class DroverRecipe(ConanFile):
     def package(self) -> None:
         source, package = Path(self.source_folder), Path(self.package_folder)
         copy(self, "LICENSE", source, package / "licenses")
-        copy(self, "*.hpp", source / "include", package / "include")
+        copy(self, "*.[hi]pp", source / "include", package / "include")
+        copy(self, "runtime.*", source / "cmake/package", package / "cmake")
         for component in ("torch", "cuda"):
             copy(self, f"{component}.cmake", source / "cmake/package", package / "cmake")
             module = package / f"cmake/require_{component}.cmake"
@@ -87,4 +88,4 @@ class DroverRecipe(ConanFile):
 
         wanted = {"torch": self.options.libtorch, "cuda": self.options.cuda}
         modules = [f"cmake/require_{name}.cmake" for name, option in wanted.items() if option]
-        self.cpp_info.set_property("cmake_build_modules", modules)
+        self.cpp_info.set_property("cmake_build_modules", ["cmake/runtime.cmake", *modules])

@@ -1,5 +1,5 @@
-# find_package(drover [COMPONENTS torch cuda]) gives drover::drover, and a target of the same name
-# for each component.
+# find_package(drover [COMPONENTS torch cuda]) gives drover::drover, drover::runtime,
+# drover::precompiled, and a target of the same name for each component.
 
 if(CMAKE_VERSION VERSION_LESS 3.25)
   set(drover_FOUND FALSE)
@@ -14,6 +14,7 @@ if(drover_core_MISSING)
   return()
 endif()
 include("${CMAKE_CURRENT_LIST_DIR}/droverTargets.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/runtime.cmake")
 
 # LibTorch goes first, because a CUDA build of it chooses the toolkit.
 set(drover_components ${drover_FIND_COMPONENTS})

@@ -10,4 +10,6 @@
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/arena/tensor_view.hpp>
 #include <drover/arena/writable_tensor.hpp>
+#include <drover/cpus.hpp>
+#include <drover/error.hpp>
 #include <drover/io.hpp>

@@ -3,3 +3,4 @@
 // The GPUs of this machine.
 
 #include <drover/device/gpu.hpp>
+#include <drover/error.hpp>

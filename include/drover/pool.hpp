@@ -2,6 +2,8 @@
 
 // Typed tasks in supervised processes.
 
+#include <drover/cpus.hpp>
+#include <drover/error.hpp>
 #include <drover/pool/attempt.hpp>
 #include <drover/pool/channel.hpp>
 #include <drover/pool/codec.hpp>

@@ -2,6 +2,8 @@
 
 // Batches made ahead of the training loop: sources, orders, transforms and the queue.
 
+#include <drover/cpus.hpp>
+#include <drover/error.hpp>
 #include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/batch_range.hpp>
 #include <drover/prefetch/batch_tensor.hpp>

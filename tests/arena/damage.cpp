@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include <drover/io/detail/header.hpp>
+
 #include "helpers.hpp"
 
 using namespace arena_tests;

@@ -13,6 +13,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <drover/arena.hpp>
+#include <drover/io/detail/file_index.hpp>
 
 #include "support/forked.hpp"
 #include "support/scratch.hpp"

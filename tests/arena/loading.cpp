@@ -4,6 +4,9 @@
 #include <string>
 #include <utility>
 
+#include <drover/io/detail/npy.hpp>
+#include <drover/os/limits.hpp>
+
 #include "helpers.hpp"
 
 using namespace arena_tests;

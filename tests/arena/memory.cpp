@@ -10,6 +10,11 @@
 #include <thread>
 #include <vector>
 
+#include <drover/arena/detail/free_ranges.hpp>
+#include <drover/arena/detail/segment.hpp>
+#include <drover/os/limits.hpp>
+#include <drover/os/mapping.hpp>
+
 #include "helpers.hpp"
 
 using namespace arena_tests;

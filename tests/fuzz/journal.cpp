@@ -19,7 +19,7 @@
 #include <variant>
 #include <vector>
 
-#include <drover/sweep/detail/journal.hpp>
+#include <drover/sweep/detail/store/journal_reader.hpp>
 
 #include "support/scratch.hpp"
 #include "target.hpp"
@@ -108,7 +108,7 @@ std::optional<std::string> replay_file(std::string_view text) {
   history known = empty_history();
   try {
     const auto path = dir.write("journal/shard-1.log", "");
-    journal reader(dir.path(), 0, known);
+    journal_reader reader(dir.path(), known);
     for (const auto part : {text.substr(0, text.size() / 2), text.substr(text.size() / 2)}) {
       std::ofstream(path, std::ios::app) << part;
       reader.read_news();

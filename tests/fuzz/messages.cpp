@@ -18,9 +18,9 @@
 #include <variant>
 #include <vector>
 
-#include <drover/pool/detail/frames.hpp>
-#include <drover/pool/detail/protocol.hpp>
-#include <drover/pool/detail/serialize_tensors.hpp>
+#include <drover/pool/detail/wire/frames.hpp>
+#include <drover/pool/detail/wire/protocol.hpp>
+#include <drover/pool/detail/wire/serialize_tensors.hpp>
 
 #include "target.hpp"
 

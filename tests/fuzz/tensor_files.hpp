@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#include <drover/io/detail/header.hpp>
 #include <drover/io/detail/read_elements.hpp>
 #include <drover/io/detail/tensor_file.hpp>
 

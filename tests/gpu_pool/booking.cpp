@@ -4,12 +4,15 @@
 #include <filesystem>
 #include <fstream>
 #include <random>
+#include <span>
 #include <string>
 #include <vector>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <drover/os/limits.hpp>
 
 #include "jobs.hpp"
 #include "support/forked.hpp"
@@ -27,8 +30,35 @@ simulator::description one_card(std::uint64_t bytes, nvml_mode nvml = nvml_mode:
 
 drover::pool_options on_gpu(std::size_t workers) { return {.workers = workers, .devices = "gpu"}; }
 
-/// Long enough for a pool that would wrongly start a task to do so.
-void give_it_a_chance() { std::this_thread::sleep_for(std::chrono::milliseconds(250)); }
+void nothing() {}
+
+/// Returns once the pool has decided what to do with every task so far: it is the same decision
+/// that refuses this one.
+void await_decision(auto& pool) {
+  auto hopeless = pool.template submit<nothing>({.host_memory = std::uint64_t{1} << 60U});
+  REQUIRE(error_of(hopeless).kind() == failure::out_of_memory);
+}
+
+/// Whether the pool, with a worker to spare, made a task wait until `before` had ended.
+bool waited_for(const pending& task, const pending& before) {
+  const drover::attempt run = task.attempts().back();
+  return run.held_back > drover::seconds::zero() &&
+         run.started >= before.attempts().back().ended.value();
+}
+
+/// The most tasks whose last attempts overlapped. All have ended.
+std::size_t most_at_once(std::span<const pending> tasks) {
+  std::size_t most = 0;
+  for (const pending& task : tasks) {
+    const auto moment = task.attempts().back().started;
+    const auto running = std::ranges::count_if(tasks, [&](const pending& other) {
+      const drover::attempt run = other.attempts().back();
+      return run.started <= moment && moment < run.ended.value();
+    });
+    most = std::max(most, static_cast<std::size_t>(running));
+  }
+  return most;
+}
 
 pending submit_declared(auto& pool, job given) {
   return pool.template submit<work>({.gpu_memory = given.bytes + given.kept}, given);
@@ -76,9 +106,10 @@ TEST_CASE("five tasks of 15 GiB that declare nothing run two at a time in 35 GiB
   process_pool pool{on_gpu(3)};
   auto tasks = submit_jobs(pool, 5, {.bytes = 15 * GiB});
   REQUIRE(machine.come_to_hold(2));
-  give_it_a_chance();
+  await_decision(pool);
   machine.run_abreast(2, 5);
   CHECK(finish(tasks) <= 6);  // the third may start before the need is known
+  CHECK(most_at_once(tasks) == 2);
   for (const pending& task : tasks) {
     CHECK(task.attempts().back().peak_gpu_memory >= 15 * GiB + 256 * MiB);
     CHECK(task.attempts().back().peak_gpu_memory < 16 * GiB);
@@ -92,6 +123,7 @@ TEST_CASE("tasks that grow into each other still end up two at a time") {
   auto tasks = submit_jobs(pool, 5, {.bytes = 15 * GiB, .steps = 30});
   machine.run_abreast(2, 5);
   CHECK(finish(tasks) <= 8);
+  CHECK(most_at_once(tasks) == 2);
 }
 
 TEST_CASE("thirty tasks whose needs differ tenfold finish while another program grows") {
@@ -133,9 +165,10 @@ TEST_CASE("a need is learnt from a task that is still running") {
     return !attempts.empty() && attempts[0].peak_gpu_memory > 6 * GiB;
   }));
   auto rest = submit_jobs(pool, 3, {.id = 1, .bytes = 6 * GiB});
-  give_it_a_chance();
+  await_decision(pool);
   machine.run_abreast(2, 4);
   CHECK(finish(first) + finish(rest) == 4);
+  CHECK(waited_for(rest[1], first[0]));
 }
 
 TEST_CASE("one large task does not make the small ones after it queue for ever") {
@@ -143,11 +176,11 @@ TEST_CASE("one large task does not make the small ones after it queue for ever")
   process_pool pool{on_gpu(4)};
   auto large = submit_jobs(pool, 1, {.bytes = 14 * GiB});
   machine.run_abreast(1, 1);
-  finish(large);
+  CHECK(finish(large) == 1);
   auto small = submit_jobs(pool, 10, {.id = 1, .bytes = 100 * MiB});
   machine.run_abreast(1, 2);
   machine.run_abreast(4, 8);
-  finish(small);
+  CHECK(finish(small) == 10);
 }
 
 TEST_CASE("declared needs pack a GPU around other programs, contexts and headroom") {
@@ -160,10 +193,11 @@ TEST_CASE("declared needs pack a GPU around other programs, contexts and headroo
   };
   auto tasks = pool.map<work>(need, jobs);
   REQUIRE(machine.come_to_hold(2));
-  give_it_a_chance();
+  await_decision(pool);
   machine.run_abreast(2, 4);
   CHECK(finish(tasks) == 4);
-  CHECK(tasks[2].attempts()[0].held_back > drover::seconds::zero());
+  CHECK(most_at_once(tasks) == 2);
+  CHECK(waited_for(tasks[2], tasks[0]));
 }
 
 TEST_CASE("the task that overdraws its booking is the one that runs out") {
@@ -251,13 +285,15 @@ TEST_CASE("a large task is not starved by a stream of small ones") {
   auto after = submit_jobs(pool, 10, {.id = 3, .bytes = 4 * GiB}, {.gpu_memory = 4 * GiB});
   REQUIRE(machine.come_to_hold(2));
   machine.release(0);
-  give_it_a_chance();
+  before[0].wait();
+  await_decision(pool);
   machine.release(1);
   REQUIRE(eventually([&] { return machine.arrived(2); }));
   machine.release(2);
   machine.run_abreast(3, 10);
   result_of(large);
   CHECK(finish(before) + finish(after) == 12);
+  CHECK(waited_for(after[0], large));
 }
 
 TEST_CASE("a booking lasts until its process is gone, not until its result arrives") {
@@ -270,10 +306,13 @@ TEST_CASE("a booking lasts until its process is gone, not until its result arriv
   auto first = submit_declared(pool, {.id = 0, .kept = 7 * GiB});
   auto second = submit_declared(pool, {.id = 1, .bytes = 7 * GiB});
   first.wait();
-  give_it_a_chance();
+  await_decision(pool);
   CHECK(second.attempts().empty());
+  const auto released = std::chrono::system_clock::now();
   machine.release(lingerer::id);
   result_of(second);
+  CHECK(waited_for(second, first));
+  CHECK(second.attempts().front().started >= released);
   CHECK(machine.counts().refused_for_memory == 0);
   CHECK(result_of(first).given == machine.uuid(0));  // readable after its worker is reaped
 }
@@ -284,8 +323,9 @@ TEST_CASE("idle workers keep their memory booked, and are retired for a task tha
   auto keepers = submit_jobs(pool, 2, {.kept = 6 * GiB}, {.gpu_memory = 6 * GiB});
   machine.run_abreast(2, 2);
   finish(keepers);
-  give_it_a_chance();
+  await_decision(pool);
   CHECK(machine.used(0) > 12 * GiB);
+  CHECK(machine.used(0) < 13 * GiB);
 
   machine.release_all();
   auto large = submit_declared(pool, {.id = 2, .bytes = 12 * GiB});
@@ -296,9 +336,17 @@ TEST_CASE("idle workers keep their memory booked, and are retired for a task tha
 TEST_CASE("what a worker's state holds is booked on top of its task's need") {
   const stage machine;
   process_pool pool{on_gpu(2), drover::setup<load_model>(4 * GiB)};
-  auto tasks = submit_jobs(pool, 4, {.bytes = 2 * GiB}, {.gpu_memory = 2 * GiB});
+  auto small = submit_jobs(pool, 4, {.bytes = 2 * GiB}, {.gpu_memory = 2 * GiB});
   machine.run_abreast(2, 4);
-  CHECK(finish(tasks) == 4);
+  CHECK(finish(small) == 4);
+
+  // Two of these would fit, but for the state.
+  auto large = submit_jobs(pool, 2, {.id = 4, .bytes = 5 * GiB}, {.gpu_memory = 5 * GiB});
+  REQUIRE(machine.come_to_hold(1));
+  await_decision(pool);
+  machine.run_abreast(1, 2);
+  CHECK(finish(large) == 2);
+  CHECK(waited_for(large[1], large[0]));
 }
 
 TEST_CASE("workers whose state does not fit side by side take turns") {
@@ -306,7 +354,8 @@ TEST_CASE("workers whose state does not fit side by side take turns") {
   machine.release_all();
   process_pool pool{on_gpu(3), drover::setup<load_model>(10 * GiB)};
   auto tasks = submit_jobs(pool, 12, {.bytes = GiB});
-  finish(tasks);
+  CHECK(finish(tasks) == 12);
+  CHECK(most_at_once(tasks) == 1);
 }
 
 TEST_CASE("a killed worker's memory goes to the next task") {
@@ -330,9 +379,11 @@ TEST_CASE("the cost of a context is learnt") {
   }
   auto tasks = submit_jobs(pool, 6, {.bytes = 3 * GiB}, {.gpu_memory = 3 * GiB});
   REQUIRE(machine.come_to_hold(3));
-  give_it_a_chance();
+  await_decision(pool);
   machine.run_abreast(3, 6);
   CHECK(finish(tasks) == 6);
+  CHECK(most_at_once(tasks) == 3);
+  CHECK(waited_for(tasks[3], tasks[0]));
 }
 
 TEST_CASE("where NVML knows no sizes, tasks still run and back off in a few attempts") {
@@ -341,7 +392,7 @@ TEST_CASE("where NVML knows no sizes, tasks still run and back off in a few atte
   const std::uint64_t declared = GENERATE(0U, 10U) * GiB;
   auto tasks = submit_jobs(pool, 2, {.bytes = 10 * GiB}, {.gpu_memory = declared});
   REQUIRE(machine.come_to_hold(1));
-  give_it_a_chance();
+  await_decision(pool);
   machine.run_abreast(1, 2);
   CHECK(finish(tasks) <= 5);
 }
@@ -355,10 +406,10 @@ TEST_CASE("declared RAM is booked too") {
 
   auto tasks = submit_jobs(pool, 2, {}, {.host_memory = ram.available / 10 * 7});
   REQUIRE(machine.come_to_hold(1));
-  give_it_a_chance();
-  CHECK(machine.holding().size() == 1);
+  await_decision(pool);
   machine.release_all();
   CHECK(finish(tasks) == 2);
+  CHECK(waited_for(tasks[1], tasks[0]));
 }
 
 TEST_CASE("a task that the kernel's OOM killer ends runs again, without its neighbour") {
@@ -378,12 +429,12 @@ TEST_CASE("a task that the kernel's OOM killer ends runs again, without its neig
     if (!eventually([&] { return !victim.attempts().empty() && victim.attempts()[0].failed; })) {
       return "the victim was never killed";
     }
-    give_it_a_chance();
-    const bool crowded = machine.arrived(1);
+    await_decision(pool);
     machine.release_all();
     victim.get();
+    neighbour.get();
     return drover::detail::concat(to_string(*victim.attempts()[0].failed), ", then ",
-                                  crowded ? "beside its neighbour" : "alone");
+                                  waited_for(victim, neighbour) ? "alone" : "beside its neighbour");
   });
   if (story == support::no_namespaces) SKIP(story);
   CHECK(story == "out_of_memory, then alone");

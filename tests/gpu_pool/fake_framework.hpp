@@ -15,7 +15,7 @@
 #include <drover/device/detail/memory.hpp>
 #include <drover/device/detail/stream.hpp>
 #include <drover/os/this_process.hpp>
-#include <drover/pool/detail/framework.hpp>
+#include <drover/pool/detail/wire/framework.hpp>
 
 namespace fake {
 

@@ -1,8 +1,8 @@
 drover_add_suite(kernels recurrent.cpp)
 target_compile_options(kernels_tests PRIVATE -Wno-psabi)
 
-# A user's options must not reach the kernel's arithmetic.
+# A user's options must not reach the kernel's arithmetic. This suite compiles its own copy.
 drover_add_suite(kernels_fast_math recurrent.cpp)
-target_compile_options(kernels_fast_math_tests PRIVATE -O2 -ffast-math)
+target_compile_options(kernels_fast_math_tests PRIVATE -O2 -ffast-math -UDROVER_SEPARATE_COMPILATION)
 target_compile_definitions(kernels_fast_math_tests PRIVATE ONLY_SHIPPED_FORMS)
 set_target_properties(kernels_fast_math_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -4,12 +4,19 @@ add_test(NAME includes_point_one_way
   COMMAND ${CMAKE_COMMAND} "-DINCLUDE_DIR=${PROJECT_SOURCE_DIR}/include" ${check})
 
 # The check itself must object to a tree whose one header breaks a rule.
-function(expect_objection name header included objection)
+function(expect_objection name header line objection)
   set(tree "${CMAKE_CURRENT_BINARY_DIR}/${name}")
-  file(WRITE "${tree}/drover/${header}" "#include ${included}\n")
+  file(WRITE "${tree}/drover/${header}" "${line}\n")
   add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} "-DINCLUDE_DIR=${tree}" ${check})
   set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "${objection}")
 endfunction()
 
-expect_objection(including_a_later_layer_is_caught arena/a.hpp <drover/pool.hpp> "a later layer")
-expect_objection(including_libtorch_early_is_caught pool/a.hpp <torch/torch.h> "includes LibTorch")
+expect_objection(including_a_later_layer_is_caught arena/a.hpp
+  "#include <drover/pool.hpp>" "a later layer")
+expect_objection(including_a_later_part_is_caught pool/detail/wire/a.hpp
+  "#include <drover/pool/detail/parent/b.hpp>" "a later part")
+expect_objection(a_loose_detail_is_caught sweep/detail/a.hpp "" "no part")
+expect_objection(a_hidden_public_name_is_caught os/a.hpp "namespace drover {" "a public name")
+expect_objection(a_forgotten_implementation_is_caught io/impl/a.ipp "" "missing from runtime")
+expect_objection(including_libtorch_early_is_caught pool/a.hpp
+  "#include <torch/torch.h>" "includes LibTorch")

@@ -24,5 +24,5 @@ foreach(page IN LISTS pages)
 endforeach()
 
 add_library(manual OBJECT EXCLUDE_FROM_ALL ${programs})
-target_link_libraries(manual PRIVATE drover::torch drover_runtime Catch2::Catch2)
+target_link_libraries(manual PRIVATE drover::torch drover::runtime Catch2::Catch2)
 set_target_properties(manual PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -5,6 +5,8 @@
 #include <iostream>
 #include <random>
 
+#include <drover/os/mapping.hpp>
+
 #include "helpers.hpp"
 
 namespace pool_test {

@@ -16,6 +16,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <drover/arena.hpp>
+#include <drover/os/child.hpp>
 #include <drover/pool.hpp>
 
 #include "support/forked.hpp"

@@ -6,6 +6,8 @@
 
 #include <catch2/catch_session.hpp>
 
+#include <drover/pool/detail/task/program.hpp>
+
 #include "helpers.hpp"
 
 int main(int argc, char** argv) {

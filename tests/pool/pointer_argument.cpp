@@ -1,6 +1,6 @@
 // Must not compile: a pointer means nothing in another process.
 
-#include <drover/pool/detail/signature.hpp>
+#include <drover/pool/detail/wire/signature.hpp>
 
 struct config {
   const float* data;

@@ -10,6 +10,8 @@
 #include <cstdlib>
 #include <iostream>
 
+#include <drover/pool/detail/task/program.hpp>
+
 #include "helpers.hpp"
 
 namespace pool_test {

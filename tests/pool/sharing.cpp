@@ -6,6 +6,9 @@
 #include <numeric>
 #include <set>
 
+#include <drover/os/limits.hpp>
+#include <drover/pool/detail/task/program.hpp>
+
 #include "helpers.hpp"
 
 namespace pool_test {

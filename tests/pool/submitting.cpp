@@ -10,7 +10,9 @@
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
 
+#include <drover/os/limits.hpp>
 #include <drover/pool/async.hpp>
+#include <drover/pool/detail/task/program.hpp>
 
 #include "helpers.hpp"
 

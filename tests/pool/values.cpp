@@ -18,7 +18,8 @@
 #include <unordered_map>
 #include <variant>
 
-#include <drover/pool/detail/frames.hpp>
+#include <drover/pool/detail/wire/frames.hpp>
+#include <drover/pool/detail/wire/protocol.hpp>
 
 #include "helpers.hpp"
 #include "library.hpp"

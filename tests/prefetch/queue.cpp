@@ -24,6 +24,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <drover/os/mapping.hpp>
 #include <drover/prefetch.hpp>
 
 #include "prefetch/helpers.hpp"
@@ -349,11 +350,10 @@ TEST_CASE("producers sleep while the ring is full and between epochs, and end wi
   await_states(side::producers, "");
 }
 
-TEST_CASE("each side's wait is counted, for the queue and for the process") {
+TEST_CASE("each side's wait is counted, and the consumer's for the process too") {
   using namespace std::chrono_literals;
   const auto& process = drover::detail::process_wide<drover::detail::data_waits>();
-  const std::int64_t consumer_before = process.consumer_nanoseconds;
-  const std::int64_t producer_before = process.producer_nanoseconds;
+  const std::int64_t consumer_before = process.nanoseconds;
 
   const numbers source{3, [](std::int64_t index) {
                          if (index == 2) await_states(side::consumer, "S");
@@ -366,8 +366,7 @@ TEST_CASE("each side's wait is counted, for the queue and for the process") {
   CHECK(stats.batches == 3);
   CHECK(stats.consumer_wait > 0ns);
   CHECK(stats.producer_wait > 0ns);
-  CHECK(process.consumer_nanoseconds - consumer_before == stats.consumer_wait.count());
-  CHECK(process.producer_nanoseconds - producer_before == stats.producer_wait.count());
+  CHECK(process.nanoseconds - consumer_before == stats.consumer_wait.count());
 }
 
 TEST_CASE("a range keeps its queue's threads, and a queue may move") {

@@ -16,6 +16,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <drover/os/descriptor.hpp>
+#include <drover/os/mapping.hpp>
 #include <drover/prefetch.hpp>
 
 #include "prefetch/helpers.hpp"

@@ -9,12 +9,12 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include <drover/pool/detail/device_health.hpp>
-#include <drover/pool/detail/scheduler.hpp>
+#include <drover/pool/detail/scheduling/device_health.hpp>
+#include <drover/pool/detail/scheduling/scheduler.hpp>
 
 namespace {
 
-using drover::detail::ledger;
+using drover::detail::memory_ledger;
 using drover::detail::scheduler;
 using id = scheduler::id;
 using ids = std::vector<id>;
@@ -29,8 +29,8 @@ scheduler::demand declares(std::uint64_t gibibytes) {
 class stage {
  public:
   stage(std::size_t workers, std::vector<std::uint64_t> gpus)
-      : plan(workers, ledger({.totals = std::move(gpus), .workers = workers}),
-             ledger({.totals = {100 * gib}, .workers = workers, .learn_always = false})) {}
+      : plan(workers, memory_ledger({.totals = std::move(gpus), .workers = workers}),
+             memory_ledger({.totals = {100 * gib}, .workers = workers, .learn_always = false})) {}
 
   void settle() {
     for (auto actions = plan.plan(); !actions.empty(); actions = plan.plan()) {

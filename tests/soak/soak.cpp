@@ -22,7 +22,7 @@
 
 #include <drover/prefetch.hpp>
 #include <drover/sweep.hpp>
-#include <drover/sweep/detail/conductor.hpp>
+#include <drover/sweep/detail/run/trial_recorder.hpp>
 
 #include "killer.hpp"
 #include "usage.hpp"

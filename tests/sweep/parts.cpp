@@ -26,12 +26,13 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <drover/os/limits.hpp>
-#include <drover/sweep/detail/admission.hpp>
-#include <drover/sweep/detail/collect.hpp>
-#include <drover/sweep/detail/fingerprint.hpp>
-#include <drover/sweep/detail/journal.hpp>
-#include <drover/sweep/detail/sharding.hpp>
-#include <drover/sweep/detail/summary.hpp>
+#include <drover/sweep/detail/report/summary.hpp>
+#include <drover/sweep/detail/run/admission.hpp>
+#include <drover/sweep/detail/store/collect.hpp>
+#include <drover/sweep/detail/store/fingerprint.hpp>
+#include <drover/sweep/detail/store/journal_reader.hpp>
+#include <drover/sweep/detail/store/journal_writer.hpp>
+#include <drover/sweep/detail/store/sharding.hpp>
 #include <drover/sweep/grid.hpp>
 #include <drover/sweep/random_search.hpp>
 #include <drover/sweep/trial.hpp>
@@ -235,12 +236,12 @@ TEST_CASE("a recorded value that does not fit its type is refused, before any al
 TEST_CASE("a value may nest 1000 deep in a journal or a checkpoint, and no deeper is written") {
   const support::scratch dir;
   branch deepest = branch_of(500);
-  history written({});
-  journal writer(dir.path(), 0, written);
+  make_folder(journal_folder(dir.path()));
+  journal_writer writer(journal_file(dir.path(), 0), 0);
   writer.append(trial_record{.config = encode(deepest)});
   writer.flush();
   history known({});
-  const journal reader(dir.path(), 1, known);
+  const journal_reader reader(dir.path(), known);
   CHECK((encode(decode<branch>(known[0].definition->config)) == encode(deepest)));
 
   drover::trial trial = trial_in(dir.path());
@@ -286,14 +287,18 @@ TEST_CASE("a line over the limit is not written, and costs a reader only itself"
   dir.write("journal/shard-0.log",
             journal_line(trial_of(0, 40'001)) + journal_line(trial_of(1, 40'000)));
   history known({});
-  journal writer(dir.path(), 0, known, longest);
+  journal_reader limited(dir.path(), known, longest);
+  CHECK(known.ranking() == std::vector<std::size_t>{1});
+  const auto path = journal_file(dir.path(), 0);
+  journal_writer writer(path, std::filesystem::file_size(path), longest);
   CHECK_THROWS_WITH(writer.append(trial_of(2, 40'001)),
                     ContainsSubstring("over the journal's limit"));
   writer.append(trial_of(3, 40'000));
   writer.flush();
+  limited.read_news();
   CHECK(known.ranking() == std::vector<std::size_t>{1, 3});
   history all({});
-  const journal reader(dir.path(), 1, all);
+  const journal_reader reader(dir.path(), all);
   CHECK(all.ranking() == std::vector<std::size_t>{0, 1, 3});
 }
 
@@ -349,13 +354,13 @@ TEST_CASE("a damaged line costs only itself, and a newer format is refused") {
   dir.write("journal/shard-3.log", damaged + journal_line(end_record{.outcome = "completed"}) +
                                        journal_line(trial_record{.trial = 1, .config = 11}));
   history known({});
-  const journal reader(dir.path(), 0, known);
+  const journal_reader reader(dir.path(), known);
   CHECK((!known.defines(0) && !known.finished(0) && known.defines(1)));
   const auto numbered = number_configs(dir.path(), known, {12, 11, 13});
   CHECK((numbered[0].trial == 0 && numbered[1].trial == 1 && numbered[2].trial == 2));
 
   dir.write("journal/shard-4.log", journal_line(run_record{.version = 2}));
-  CHECK_THROWS_WITH(journal(dir.path(), 0, known), ContainsSubstring("format version 2"));
+  CHECK_THROWS_WITH(journal_reader(dir.path(), known), ContainsSubstring("format version 2"));
 }
 
 TEST_CASE("a kill at any system call of a save leaves the old checkpoint or the new") {

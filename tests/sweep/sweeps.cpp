@@ -26,6 +26,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <drover/sweep.hpp>
+#include <drover/sweep/detail/store/journal_reader.hpp>
 
 #include "support/forked.hpp"
 #include "support/python.hpp"
@@ -242,7 +243,7 @@ TEST_CASE("a journal that is cut at any byte resumes, and then has nothing left 
     dir.write("journal/shard-0.log", journal.substr(0, size));
     require_same(run(configs, in(dir.path()), 1), whole);
     drover::detail::trials::history known({.metric = "loss"});
-    const drover::detail::trials::journal again(dir.path(), 0, known);
+    const drover::detail::trials::journal_reader again(dir.path(), known);
     REQUIRE(known.finished(0));
     REQUIRE(occurrences(support::journal_of(dir.path()), "{\"end\"") == 1);
   }

@@ -19,6 +19,8 @@
 #include <torch/torch.h>
 
 #include <drover/drover.hpp>
+#include <drover/io/detail/npy.hpp>
+#include <drover/os/limits.hpp>
 #include <drover/torch.hpp>
 
 #include "support/catch_after_torch.hpp"

@@ -24,6 +24,7 @@ class DroverTest(ConanFile):
         toolchain.cache_variables["TORCH"] = bool(options.libtorch)
         toolchain.cache_variables["TASKS"] = not options.libtorch  # the model's is a task too
         toolchain.cache_variables["CUDA"] = bool(options.cuda)
+        toolchain.cache_variables["TRAIN_ALSO"] = "drover::precompiled"
         toolchain.generate()
 
     def build(self) -> None:

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
 #include <filesystem>
-#include <functional>
 #include <initializer_list>
 #include <ranges>
 #include <string>
@@ -13,11 +10,8 @@
 
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/io/detail/atomic_file.hpp>
-#include <drover/io/detail/file_index.hpp>
-#include <drover/io/detail/npy.hpp>
-#include <drover/io/detail/safetensors.hpp>
-#include <drover/io/file_error.hpp>
 #include <drover/io/metadata.hpp>
+#include <drover/os/linkage.hpp>
 
 // A save writes only a view's own elements, and replaces the file all at once. A failure, a full
 // disk say, throws `file_error` and leaves the old file as it was. Any thread may save.
@@ -26,43 +20,15 @@ namespace detail {
 
 using named_ref = std::pair<std::string, tensor_ref>;
 
-inline void write_elements(atomic_file& file, const tensor_ref& tensor) {
-  for_each_run(tensor, [&](const std::byte* run, std::size_t bytes) {
-    file.write({reinterpret_cast<const char*>(run), bytes});
-  });
-}
+DROVER_RUNTIME void write_elements(atomic_file& file, const tensor_ref& tensor);
 
-inline void write_safetensors(const std::filesystem::path& path, std::vector<named_ref> tensors,
-                              const metadata& notes) {
-  // The format allows no padding, so only widest-first leaves every tensor aligned for `map`.
-  std::ranges::stable_sort(tensors, std::greater<>(),
-                           [](const named_ref& t) { return size_of(t.second.dtype()); });
-  std::vector<stored_tensor> entries;
-  for (const auto& [name, tensor] : tensors) {
-    stored_tensor& entry = entries.emplace_back();
-    entry.name = name;
-    entry.type = tensor.dtype();
-    entry.sizes = tensor.shape();
-  }
-  const std::string header =
-      about_file("save", path, [&] { return safetensors::make_header(entries, notes); });
-  atomic_file file(path);
-  file.write(header);
-  for (const named_ref& entry : tensors) write_elements(file, entry.second);
-  file.commit();
-}
+DROVER_RUNTIME void write_safetensors(const std::filesystem::path& path,
+                                      std::vector<named_ref> tensors, const metadata& notes);
 
 }  // namespace detail
 
 /// Saves a tensor, vector or span for `numpy.load`. NumPy has no bfloat16.
-inline void save_npy(const std::filesystem::path& path, const tensor_ref& tensor) {
-  const std::string header = detail::about_file(
-      "save", path, [&] { return detail::npy::make_header(tensor.dtype(), tensor.shape()); });
-  detail::atomic_file file(path);
-  file.write(header);
-  detail::write_elements(file, tensor);
-  file.commit();
-}
+DROVER_RUNTIME void save_npy(const std::filesystem::path& path, const tensor_ref& tensor);
 
 /// Saves pairs of a name and a tensor: a map, or `{{"x", x}, {"y", y}}`. The format has no
 /// complex128.
@@ -77,3 +43,7 @@ void save_safetensors(const std::filesystem::path& path, const Named& tensors,
 }
 
 }  // namespace drover
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/arena/impl/save.ipp>
+#endif

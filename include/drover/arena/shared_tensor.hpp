@@ -5,7 +5,7 @@
 #include <utility>
 
 #include <drover/arena/detail/block.hpp>
-#include <drover/arena/detail/strided.hpp>
+#include <drover/arena/tensor_interface.hpp>
 
 namespace drover {
 
@@ -14,16 +14,16 @@ namespace drover {
 ///
 /// Any number of threads may read one. The default is an empty float32 tensor of shape [0].
 class shared_tensor
-    : public detail::strided<shared_tensor, const std::byte, detail::ownership::owns> {
+    : public detail::tensor_interface<shared_tensor, const std::byte, detail::ownership::owns> {
  public:
   shared_tensor() = default;
 
  private:
-  friend strided;
+  friend tensor_interface;
   friend detail::tensor_access;
 
   shared_tensor(std::shared_ptr<detail::block> owner, detail::layout layout)
-      : strided(std::move(layout)),
+      : tensor_interface(std::move(layout)),
         owner_(std::move(owner)),
         storage_(owner_ ? owner_->data() : nullptr) {}
 

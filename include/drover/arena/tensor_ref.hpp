@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <drover/arena/detail/layout.hpp>
-#include <drover/arena/detail/strided.hpp>
+#include <drover/arena/tensor_interface.hpp>
 
 namespace drover {
 
@@ -18,8 +18,8 @@ namespace drover {
 /// tensor converts to one, and so does a contiguous range of elements.
 template <class Byte>
 class basic_tensor_ref
-    : public detail::strided<basic_tensor_ref<Byte>, Byte, detail::ownership::borrows> {
-  using base = detail::strided<basic_tensor_ref, Byte, detail::ownership::borrows>;
+    : public detail::tensor_interface<basic_tensor_ref<Byte>, Byte, detail::ownership::borrows> {
+  using base = detail::tensor_interface<basic_tensor_ref, Byte, detail::ownership::borrows>;
   using address = std::conditional_t<std::is_const_v<Byte>, const void*, void*>;
 
  public:
@@ -39,7 +39,8 @@ class basic_tensor_ref
 
   template <class Tensor, class OtherByte, detail::ownership Ownership>
     requires std::convertible_to<OtherByte*, Byte*>
-  explicit(false) basic_tensor_ref(const detail::strided<Tensor, OtherByte, Ownership>& tensor)
+  explicit(false)
+      basic_tensor_ref(const detail::tensor_interface<Tensor, OtherByte, Ownership>& tensor)
       : base(detail::tensor_access::layout_of(tensor)), data_(tensor.data()) {
     this->layout_.offset = 0;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <concepts>
 #include <cstdint>
 
 namespace drover {
@@ -64,4 +65,10 @@ class bfloat16 {
   std::uint16_t bits_ = 0;
 };
 
+namespace detail {
+
+template <class T>
+concept half_precision = std::same_as<T, float16> || std::same_as<T, bfloat16>;
+
+}  // namespace detail
 }  // namespace drover

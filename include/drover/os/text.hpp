@@ -1,62 +1,71 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <charconv>
-#include <cstddef>
 #include <cstdint>
-#include <iomanip>
-#include <locale>
+#include <initializer_list>
 #include <optional>
-#include <sstream>
+#include <ostream>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <drover/os/linkage.hpp>
+
 namespace drover::detail {
+
+/// A reference to anything that can be streamed. Each message has its own list of types, so the
+/// less that depends on them, the quicker a build is.
+struct text_part {
+  using manipulator = std::ios_base&(std::ios_base&);
+
+  template <class T>
+  explicit(false) text_part(const T& part) noexcept : value(&part), print(print_as<T>) {}
+  /// Such as `std::hex`.
+  explicit(false) text_part(manipulator& change) noexcept
+      : value(reinterpret_cast<const void*>(&change)), print(apply) {}
+  explicit(false) text_part(const char* text) noexcept : value(text), print(print_text) {}
+
+  template <class T>
+  static void print_as(std::ostream& out, const void* part) {
+    out << *static_cast<const T*>(part);
+  }
+  static void apply(std::ostream& out, const void* change) {
+    out << reinterpret_cast<manipulator*>(const_cast<void*>(change));
+  }
+  static void print_text(std::ostream& out, const void* text) {
+    out << static_cast<const char*>(text);
+  }
+
+  const void* value;
+  void (*print)(std::ostream&, const void*);
+};
+
+DROVER_RUNTIME std::string concat_parts(std::initializer_list<text_part> parts);
 
 /// Joins anything that can be streamed, whatever the global locale.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  (out << ... << parts);
-  return std::move(out).str();
+  return concat_parts({parts...});
 }
 
 /// "512 B", "1.5 GiB".
-inline std::string human_bytes(std::uint64_t bytes) {
-  if (bytes < 1024) return concat(bytes, " B");
-  constexpr std::array units{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  double value = static_cast<double>(bytes) / 1024;
-  std::size_t unit = 0;
-  for (; value >= 1024; ++unit) value /= 1024;
-  return concat(std::fixed, std::setprecision(1), value, ' ', units.at(unit));
-}
+DROVER_RUNTIME std::string human_bytes(std::uint64_t bytes);
 
 /// "1610612736 bytes (1.5 GiB)".
-inline std::string exact_bytes(std::uint64_t bytes) {
-  return bytes < 1024 ? concat(bytes, " bytes")
-                      : concat(bytes, " bytes (", human_bytes(bytes), ")");
-}
+DROVER_RUNTIME std::string exact_bytes(std::uint64_t bytes);
 
 /// The non-empty pieces of `text` between any of `separators`. They point into `text`.
-inline std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> pieces;
-  while (!text.empty()) {
-    const std::size_t end = std::min(text.find_first_of(separators), text.size());
-    if (end > 0) pieces.push_back(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return pieces;
-}
+DROVER_RUNTIME std::vector<std::string_view> split(std::string_view text,
+                                                   std::string_view separators);
+
+/// The pieces, with `separator` between them.
+DROVER_RUNTIME std::string joined(std::initializer_list<std::string> pieces,
+                                  std::string_view separator);
 
 /// The number that `text` starts with, if it starts with one.
-inline std::optional<std::uint64_t> leading_number(std::string_view text, int base = 10) {
-  std::uint64_t value = 0;
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  if (result.ec != std::errc{}) return std::nullopt;
-  return value;
-}
+DROVER_RUNTIME std::optional<std::uint64_t> leading_number(std::string_view text, int base = 10);
 
 }  // namespace drover::detail
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/os/impl/text.ipp>
+#endif

@@ -14,7 +14,7 @@
 #include <boost/asio/query.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
-#include <drover/pool/detail/async_waits.hpp>
+#include <drover/pool/detail/task/async_waits.hpp>
 #include <drover/pool/future.hpp>
 
 namespace drover {

@@ -7,12 +7,16 @@
 #include <optional>
 #include <utility>
 
-#include <drover/pool/detail/channel_queue.hpp>
-#include <drover/pool/detail/serialize.hpp>
-#include <drover/pool/detail/serialize_tensors.hpp>
+#include <drover/pool/detail/task/channel_queue.hpp>
+#include <drover/pool/detail/wire/serialize.hpp>
+#include <drover/pool/detail/wire/serialize_tensors.hpp>
 #include <drover/pool/options.hpp>
 
 namespace drover {
+
+namespace detail {
+class event_waiter;
+}
 
 /// A channel's `send` or `receive` ran out of time, and had no effect.
 class DROVER_VISIBLE channel_timeout : public error {
@@ -55,6 +59,7 @@ class channel {
   void close() const { port_->close(); }
 
  private:
+  friend detail::event_waiter;
   friend detail::wire<channel>;
 
   explicit channel(std::shared_ptr<detail::channel_port> port) : port_(std::move(port)) {}

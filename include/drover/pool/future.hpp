@@ -7,8 +7,8 @@
 #include <vector>
 
 #include <drover/pool/attempt.hpp>
-#include <drover/pool/detail/serialize.hpp>
-#include <drover/pool/detail/task.hpp>
+#include <drover/pool/detail/task/task.hpp>
+#include <drover/pool/detail/wire/serialize.hpp>
 #include <drover/pool/options.hpp>
 
 namespace drover {

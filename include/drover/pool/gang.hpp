@@ -7,9 +7,9 @@
 #include <utility>
 
 #include <drover/arena/tensor_ref.hpp>
-#include <drover/pool/detail/collectives.hpp>
-#include <drover/pool/detail/serialize.hpp>
-#include <drover/pool/detail/serialize_tensors.hpp>
+#include <drover/pool/detail/gang/collectives.hpp>
+#include <drover/pool/detail/wire/serialize.hpp>
+#include <drover/pool/detail/wire/serialize_tensors.hpp>
 #include <drover/pool/reduction.hpp>
 
 namespace drover {

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include <drover/pool/detail/gang_watch.hpp>
+#include <drover/pool/detail/gang/gang_watch.hpp>
 #include <drover/pool/future.hpp>
 #include <drover/pool/options.hpp>
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <utility>
 #include <vector>
 
-#include <drover/pool/detail/gang_watch.hpp>
+#include <drover/os/linkage.hpp>
+#include <drover/pool/detail/gang/gang_watch.hpp>
 #include <drover/pool/gang.hpp>
 #include <drover/pool/gang_future.hpp>
 #include <drover/pool/options.hpp>
@@ -26,28 +26,7 @@ struct gang_options {
 namespace detail {
 
 /// The number of ranks to start. Throws `error` if the pool could never run them together.
-inline std::size_t gang_size(const pool_core& pool, const gang_options& options) {
-  const std::size_t workers = pool.config().options.workers;
-  const std::size_t gpus = options.own_gpu ? pool.config().devices.gpus.size() : 0;
-  const std::size_t most = gpus == 0 ? workers : std::min(workers, gpus);
-  const std::size_t size = options.size == 0 ? most : options.size;
-  if (size > workers) {
-    fail("a gang of ", size, " needs as many workers, but the pool has ", workers,
-         "; raise pool_options::workers");
-  }
-  if (size > most) {
-    fail("a gang of ", size, " needs a GPU for each rank, but the pool has ", gpus,
-         "; set own_gpu = false to let ranks share");
-  }
-  if (size > 1 && pool.config().runs_inline) {
-    fail("DROVER_INLINE runs one task at a time, so it cannot run a gang of ", size,
-         "; unset it, or debug with a gang of 1 or DROVER_PAUSE");
-  }
-  if (options.task.retries.value_or(0) > 0) {
-    fail("a rank cannot be retried alone; leave retries unset, and launch the gang again");
-  }
-  return size;
-}
+DROVER_RUNTIME std::size_t gang_size(const pool_core& pool, const gang_options& options);
 
 }  // namespace detail
 
@@ -74,3 +53,7 @@ gang_future<detail::result_t<Function>> launch(process_pool<State>& pool,
 }
 
 }  // namespace drover
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/pool/impl/launch.ipp>
+#endif

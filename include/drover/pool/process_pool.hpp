@@ -12,8 +12,8 @@
 #include <vector>
 
 #include <drover/device/gpu.hpp>
-#include <drover/pool/detail/pool_core.hpp>
-#include <drover/pool/detail/signature.hpp>
+#include <drover/pool/detail/parent/pool_core.hpp>
+#include <drover/pool/detail/wire/signature.hpp>
 #include <drover/pool/future.hpp>
 #include <drover/pool/options.hpp>
 #include <drover/pool/worker_setup.hpp>

@@ -8,9 +8,8 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <utility>
 
-#include <drover/os/error.hpp>
+#include <drover/os/linkage.hpp>
 
 namespace drover {
 
@@ -54,9 +53,7 @@ struct failure_record {
 /// What `future::get` throws for a task that failed. `what()` is a report with all of the below.
 class DROVER_VISIBLE task_error : public error {
  public:
-  explicit task_error(detail::failure_record record)
-      : error(report(record)),
-        record_(std::make_shared<const detail::failure_record>(std::move(record))) {}
+  DROVER_RUNTIME explicit task_error(detail::failure_record record);
 
   [[nodiscard]] failure kind() const noexcept { return record_->kind; }
   [[nodiscard]] std::uint64_t task_id() const noexcept { return record_->task; }
@@ -74,21 +71,13 @@ class DROVER_VISIBLE task_error : public error {
   [[nodiscard]] const std::string& output() const noexcept { return record_->output; }
 
  private:
-  static std::string report(const detail::failure_record& r) {
-    std::string text = detail::concat("task ", r.task, " (", r.name, ") ", r.summary);
-    if (r.pid != 0) text += detail::concat(" in process ", r.pid);
-    if (r.attempts > 1) text += detail::concat(", on attempt ", r.attempts);
-    if (!r.message.empty()) text += ": " + r.message;
-    const auto section = [&](std::string_view title, std::string_view body) {
-      if (!body.empty()) text += detail::concat('\n', title);
-      for (const auto line : detail::split(body, "\n")) text += detail::concat("\n  ", line);
-    };
-    section("stack trace:", r.stack_trace);
-    section("last output:", r.output);
-    return text;
-  }
+  DROVER_RUNTIME static std::string report(const detail::failure_record& r);
 
   std::shared_ptr<const detail::failure_record> record_;
 };
 
 }  // namespace drover
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/pool/impl/task_error.ipp>
+#endif

@@ -5,7 +5,7 @@
 
 #include <drover/device/gpu.hpp>
 #include <drover/os/error.hpp>
-#include <drover/pool/detail/task_context.hpp>
+#include <drover/pool/detail/task/task_context.hpp>
 
 namespace drover::detail {
 

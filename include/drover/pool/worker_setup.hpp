@@ -3,7 +3,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <drover/pool/detail/signature.hpp>
+#include <drover/pool/detail/wire/signature.hpp>
 
 namespace drover {
 

@@ -5,22 +5,23 @@
 #include <utility>
 
 #include <drover/arena/detail/layout.hpp>
-#include <drover/arena/detail/strided.hpp>
+#include <drover/arena/tensor_interface.hpp>
 
 namespace drover {
 
 /// One field of a batch, in host memory. It is a private copy, so it may be written to, and it
 /// stays valid while any copy or view of it lives, even after its queue is gone.
-class batch_tensor : public detail::strided<batch_tensor, std::byte, detail::ownership::owns> {
+class batch_tensor
+    : public detail::tensor_interface<batch_tensor, std::byte, detail::ownership::owns> {
  public:
   batch_tensor() = default;
 
  private:
-  friend strided;
+  friend tensor_interface;
   friend detail::tensor_access;
 
   batch_tensor(std::shared_ptr<const void> owner, std::byte* storage, detail::layout layout)
-      : strided(std::move(layout)), owner_(std::move(owner)), storage_(storage) {}
+      : tensor_interface(std::move(layout)), owner_(std::move(owner)), storage_(storage) {}
 
   [[nodiscard]] std::byte* storage() const noexcept { return storage_; }
 

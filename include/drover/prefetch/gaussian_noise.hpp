@@ -2,39 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <concepts>
 #include <cstddef>
 #include <span>
-#include <type_traits>
 
-#include <drover/io/dtype.hpp>
-#include <drover/os/error.hpp>
-#include <drover/prefetch/detail/convert.hpp>
-#include <drover/prefetch/detail/normal.hpp>
+#include <drover/os/linkage.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/transform.hpp>
 
 namespace drover {
-namespace detail {
-
-/// For the floating-point types other than float.
-template <class T>
-void add_converted_normal(std::span<T> values, float scale, generator& random) {
-  std::array<float, 4096> noise{};
-  while (!values.empty()) {
-    const std::span part = std::span(noise).first(std::min(noise.size(), values.size()));
-    std::ranges::fill(part, 0.0F);
-    add_normal(part, scale, random);
-    for (std::size_t i = 0; i != part.size(); ++i) {
-      values[i] = convert<T>(convert<double>(values[i]) + convert<double>(part[i]));
-    }
-    values = values.subspan(part.size());
-  }
-}
-
-}  // namespace detail
 
 /// Adds independent normal noise to each element of a floating-point field, afresh for every batch
 /// of every epoch. The bits do not depend on the processor's instruction set.
@@ -42,32 +18,15 @@ struct gaussian_noise {
   std::size_t field = 0;
   double stddev = 1;
 
-  void describe(std::span<drover::field> fields) const {
-    const dtype type = detail::field_at(fields, field, "gaussian_noise").type;
-    if (type != dtype::float16 && type != dtype::bfloat16 && type != dtype::float32 &&
-        type != dtype::float64) {
-      detail::fail("cannot add noise to field ", field, ", which holds ", to_string(type),
-                   ": put a cast<float> before it");
-    }
-    if (!std::isfinite(stddev) || stddev < 0) {
-      detail::fail("noise needs a finite stddev of 0 or more, not ", stddev);
-    }
-  }
+  DROVER_RUNTIME void describe(std::span<drover::field> fields) const;
 
-  void operator()(field_refs batch, generator& random) const {
-    if (stddev == 0) return;
-    const mutable_tensor_ref& target = batch[field];
-    const auto scale = static_cast<float>(stddev);
-    detail::visit_dtype(target.dtype(), [&]<class T>(std::type_identity<T>) {
-      if constexpr (std::same_as<T, double> || detail::half_precision<T>) {
-        detail::add_converted_normal(target.values<T>(), scale, random);
-      } else {
-        detail::add_normal(target.values<float>(), scale, random);
-      }
-    });
-  }
+  DROVER_RUNTIME void operator()(field_refs batch, generator& random) const;
 };
 
 static_assert(batch_transform<gaussian_noise>);
 
 }  // namespace drover
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/prefetch/impl/gaussian_noise.ipp>
+#endif

@@ -4,6 +4,8 @@
 #include <limits>
 #include <random>
 
+#include <drover/os/splitmix.hpp>
+
 namespace drover {
 
 /// The random numbers that sources, orders and transforms draw on (SplitMix64). It suits the
@@ -12,11 +14,13 @@ class generator {
  public:
   using result_type = std::uint64_t;
 
-  constexpr explicit generator(std::uint64_t seed) noexcept : state_(mix(seed)) {}
+  constexpr explicit generator(std::uint64_t seed) noexcept : state_(detail::splitmix::mix(seed)) {}
 
   static constexpr result_type min() noexcept { return 0; }
   static constexpr result_type max() noexcept { return std::numeric_limits<result_type>::max(); }
-  constexpr result_type operator()() noexcept { return mix(state_ += step); }
+  constexpr result_type operator()() noexcept {
+    return detail::splitmix::mix(state_ += detail::splitmix::step);
+  }
 
   /// Uniform in [0, bound), to within `bound` parts in 2^64. `bound` is positive.
   constexpr std::int64_t below(std::int64_t bound) noexcept {
@@ -29,18 +33,10 @@ class generator {
 
   /// An unrelated stream for each `key`. This one does not advance.
   [[nodiscard]] constexpr generator fork(std::int64_t key) const noexcept {
-    return generator(state_ ^ mix(static_cast<std::uint64_t>(key) + step));
+    return generator(state_ ^ detail::splitmix::next(static_cast<std::uint64_t>(key)));
   }
 
  private:
-  static constexpr std::uint64_t step = 0x9e3779b97f4a7c15U;
-
-  static constexpr std::uint64_t mix(std::uint64_t z) noexcept {
-    z = (z ^ (z >> 30U)) * 0xbf58476d1ce4e5b9U;
-    z = (z ^ (z >> 27U)) * 0x94d049bb133111ebU;
-    return z ^ (z >> 31U);
-  }
-
   std::uint64_t state_;
 };
 

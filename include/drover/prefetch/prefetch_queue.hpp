@@ -68,8 +68,8 @@ class prefetch_queue {
   explicit prefetch_queue(Source source, queue_options options = {}, Parts... parts) {
     detail::recipe steps(std::move(source), options);
     (add(steps, std::move(parts)), ...);
-    line_ = std::make_shared<detail::pipeline>(
-        std::move(steps), (detail::own_part<Source> && ... && detail::own_part<Parts>));
+    line_ = detail::make_pipeline(std::move(steps),
+                                  (detail::own_part<Source> && ... && detail::own_part<Parts>));
   }
 
   prefetch_queue(prefetch_queue&&) noexcept = default;

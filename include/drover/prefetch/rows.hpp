@@ -4,6 +4,8 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+#include <memory>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -11,7 +13,7 @@
 #include <vector>
 
 #include <drover/arena/ragged_tensor.hpp>
-#include <drover/os/error.hpp>
+#include <drover/os/linkage.hpp>
 #include <drover/prefetch/detail/gather.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/generator.hpp>
@@ -38,53 +40,45 @@ column make_column(T&& tensor) {
   }
 }
 
+/// Columns with equally many rows. Copies share them.
+class column_set {
+ public:
+  DROVER_RUNTIME explicit column_set(std::initializer_list<column> columns);
+
+  [[nodiscard]] std::int64_t rows() const noexcept { return rows_; }
+  DROVER_RUNTIME void describe(std::span<field> fields) const;
+  DROVER_RUNTIME void copy(std::span<const std::int64_t> samples, field_refs out) const;
+
+ private:
+  std::shared_ptr<const std::vector<column>> columns_;
+  std::int64_t rows_ = 0;
+};
+
 }  // namespace detail
 
 /// The source that `rows` and `windows` make. Copies share the data.
 template <std::size_t Fields>
 class row_source {
  public:
-  explicit row_source(std::vector<detail::column> columns, std::int64_t overlap = 0)
-      : columns_(std::move(columns)), overlap_(overlap) {
-    std::size_t next = 0;
-    for (const detail::column& column : columns_) {
-      const std::int64_t count = std::visit([](const auto& c) { return c.rows(); }, column);
-      if (next == 0) size_ = count;
-      if (count != size_) {
-        detail::fail("each tensor needs one row for each sample, but the first has ", size_,
-                     " rows and another has ", count);
-      }
-      if (const auto* const ragged = std::get_if<padded>(&column)) {
-        ragged->describe(std::span(fields_).subspan(next, 2));
-        next += 2;
-      } else {
-        fields_.at(next++) = std::get<detail::row_gather>(column).row();
-      }
-    }
-  }
+  explicit row_source(std::initializer_list<detail::column> columns, std::int64_t overlap = 0)
+      : columns_(columns), overlap_(overlap) {}
 
-  [[nodiscard]] std::int64_t size() const noexcept { return size_; }
-  [[nodiscard]] std::array<field, Fields> fields() const { return fields_; }
+  [[nodiscard]] std::int64_t size() const noexcept { return columns_.rows(); }
+  [[nodiscard]] std::array<field, Fields> fields() const {
+    std::array<field, Fields> all;
+    columns_.describe(all);
+    return all;
+  }
   [[nodiscard]] std::int64_t overlap() const noexcept { return overlap_; }
 
   /// Every index is in [0, size()).
   void fill_batch(std::span<const std::int64_t> samples, field_refs out,
                   generator& /*random*/) const {
-    for (const detail::column& column : columns_) {
-      if (const auto* const ragged = std::get_if<padded>(&column)) {
-        ragged->copy(samples, out);
-        out = out.subspan(2);
-      } else {
-        std::get<detail::row_gather>(column).copy(samples, out[0].data());
-        out = out.subspan(1);
-      }
-    }
+    columns_.copy(samples, out);
   }
 
  private:
-  std::vector<detail::column> columns_;
-  std::array<field, Fields> fields_;
-  std::int64_t size_ = 0;
+  detail::column_set columns_;
   std::int64_t overlap_;
 };
 
@@ -101,3 +95,7 @@ template <detail::column_like... Tensors>
 }
 
 }  // namespace drover
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/prefetch/impl/rows.ipp>
+#endif

@@ -4,7 +4,7 @@
 #include <exception>
 #include <iterator>
 
-#include <drover/sweep/detail/trial_state.hpp>
+#include <drover/sweep/detail/trial/trial_state.hpp>
 
 namespace drover {
 

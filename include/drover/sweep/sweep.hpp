@@ -1,15 +1,17 @@
 #pragma once
 
 #include <concepts>
+#include <functional>
 #include <optional>
 #include <ranges>
+#include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <drover/pool/process_pool.hpp>
-#include <drover/sweep/detail/collect.hpp>
-#include <drover/sweep/detail/fingerprint.hpp>
-#include <drover/sweep/detail/runtime.hpp>
+#include <drover/sweep/detail/run/pool_adapter.hpp>
+#include <drover/sweep/detail/store/fingerprint.hpp>
 #include <drover/sweep/options.hpp>
 #include <drover/sweep/results.hpp>
 #include <drover/sweep/search.hpp>
@@ -39,16 +41,31 @@ config_supply supply_from(Search& search) {
 }
 
 /// The options with which the pool runs one trial.
-template <class Config>
-task_options options_for(const trial_order& order, const sweep_options& options) {
-  task_options task = options.task;
-  if constexpr (requires(const Config& config) { config.configure(task); }) {
-    decode<Config>(json::parse(order.config)).configure(task);
+DROVER_RUNTIME task_options options_for(const trial_order& order, task_options task);
+
+/// Runs this shard's trials, gives `collect` each trial's result, best first, and returns the
+/// summary.
+DROVER_RUNTIME std::string run_sweep(const sweep_options& options, identity sweep,
+                                     config_supply supply, pool_adapter pool,
+                                     const std::function<void(trial_result<json, json>&)>& collect);
+
+template <class Config, class Value>
+trial_result<Config, Value> typed_result(trial_result<json, json>& from) {
+  trial_result<Config, Value> result{.number = from.number,
+                                     .config = decode<Config>(from.config),
+                                     .status = from.status,
+                                     .score = from.score,
+                                     .epochs = from.epochs,
+                                     .metrics = std::move(from.metrics),
+                                     .error = std::move(from.error),
+                                     .attempts = from.attempts,
+                                     .duration = from.duration,
+                                     .best_model = std::move(from.best_model),
+                                     .log = std::move(from.log)};
+  if constexpr (!std::is_void_v<Value>) {
+    if (from.value) result.value.emplace(decode<Value>(*from.value));
   }
-  task.name = concat("trial ", order.number);
-  task.seed = order.seed;
-  task.log = log_file(order.folder.parent_path().parent_path(), order.number);
-  return task;
+  return result;
 }
 
 /// A sweep of a function that returns `Value` and takes `Config` and `Parameters`.
@@ -58,20 +75,28 @@ struct typed_sweep {
   static sweep_results<Config, Value> run(Pool& pool, Search& search, const sweep_options& options,
                                           const Parameters&... arguments) {
     const auto submit = [&](const trial_order& order, const trial_channels& line) {
+      task_options task = options.task;
+      if constexpr (requires(const Config& config) { config.configure(task); }) {
+        decode<Config>(parse_json(order.config)).configure(task);
+      }
       return pool.template submit<run_trial<Function, Config, Parameters...>>(
-          options_for<Config>(order, options), order, line, arguments...);
+          options_for(order, std::move(task)), order, line, arguments...);
     };
-    account run = conduct(options,
-                          {.config_type = type_text<Config>(),
-                           .value_type = type_text<Value>(),
-                           .arguments = {fingerprint(arguments)...},
-                           .seed = options.seed},
-                          supply_from<Config>(search),
-                          {.workers = pool.options().workers,
-                           .threads = pool.options().threads_per_worker,
-                           .submit = submit,
-                           .stopping = [&] { return pool.stop_requested(); }});
-    return {collect<Config, Value>(run.known, options.dir), std::move(run.summary),
+    std::vector<trial_result<Config, Value>> ranked;
+    std::string summary = run_sweep(options,
+                                    {.config_type = type_text<Config>(),
+                                     .value_type = type_text<Value>(),
+                                     .arguments = {fingerprint(arguments)...},
+                                     .seed = options.seed},
+                                    supply_from<Config>(search),
+                                    {.workers = pool.options().workers,
+                                     .threads = pool.options().threads_per_worker,
+                                     .submit = submit,
+                                     .stopping = [&] { return pool.stop_requested(); }},
+                                    [&](trial_result<json, json>& each) {
+                                      ranked.push_back(typed_result<Config, Value>(each));
+                                    });
+    return {std::move(ranked), std::move(summary),
             adaptive_search<Search, Config> && pool.stop_requested()};
   }
 };
@@ -100,3 +125,7 @@ auto sweep(process_pool<State>& pool, Search&& search, const sweep_options& opti
 }
 
 }  // namespace drover
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/sweep/impl/sweep.ipp>
+#endif

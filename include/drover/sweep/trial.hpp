@@ -3,14 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <span>
 #include <string>
 #include <utility>
 
 #include <drover/arena/save.hpp>
 #include <drover/io/detail/tensor_file.hpp>
-#include <drover/sweep/detail/encode.hpp>
-#include <drover/sweep/detail/trial_state.hpp>
+#include <drover/os/linkage.hpp>
+#include <drover/sweep/detail/store/encode.hpp>
+#include <drover/sweep/detail/trial/trial_state.hpp>
 #include <drover/sweep/epoch_range.hpp>
 
 namespace drover {
@@ -22,17 +22,7 @@ struct trial_access;
 /// The tensor of a checkpoint that holds, as JSON text, whatever is not a tensor.
 inline constexpr const char* values_tensor = "drover/values";
 
-inline json read_values(const tensor_file& file, std::size_t expected) {
-  const stored_tensor& stored = file.named(values_tensor);
-  std::string text(stored.bytes, '\0');
-  file.read(stored.offset, std::as_writable_bytes(std::span(text)));
-  json values = parse_json(text);
-  if (values.size() != expected) {
-    fail("it holds ", values.size(), " parts, and the trial now keeps ", expected,
-         ". Keep the same ones, or delete it to start the trial again");
-  }
-  return values;
-}
+DROVER_RUNTIME json read_values(const tensor_file& file, std::size_t expected);
 
 }  // namespace detail::trials
 
@@ -47,10 +37,7 @@ class trial {
   /// Depends only on the sweep's seed and the config. LibTorch is already seeded with it.
   [[nodiscard]] std::uint64_t seed() const noexcept { return state_.order().seed; }
   /// A folder for files of the trial's own. Throws `file_error` if it cannot be created.
-  [[nodiscard]] const std::filesystem::path& dir() const {
-    detail::trials::make_folder(state_.order().folder);
-    return state_.order().folder;
-  }
+  [[nodiscard]] DROVER_RUNTIME const std::filesystem::path& dir() const;
 
   /// The epochs from the checkpoint's, or 0, to `total` - 1. They end early if the trial is pruned,
   /// and each boundary is an interruption point. A second loop counts on from the first.
@@ -69,14 +56,15 @@ class trial {
     using namespace detail::trials;
     const auto write = [&values...](const std::filesystem::path& path, save_kind /*kind*/,
                                     const metadata& notes) {
-      const std::string text = json(json::array_t{encode(values)...}).dump();
+      const std::string text =
+          json_text(encode_list<purpose::record>(max_value_nesting + 1, values...));
       const tensor_ref bytes(text.data(), dtype::uint8, {std::ssize(text)});
       save_safetensors(path, {{values_tensor, bytes}}, notes);
     };
     return state_.attach(write, [&](const detail::tensor_file& file) {
       [[maybe_unused]] const json stored = read_values(file, sizeof...(Values));
       [[maybe_unused]] std::size_t i = 0;
-      ((values = decode<Values>(stored.at(i++))), ...);
+      ((values = decode<Values>(item_of(stored, i++))), ...);
     });
   }
 
@@ -107,3 +95,7 @@ struct detail::trials::trial_access {
 };
 
 }  // namespace drover
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/sweep/impl/trial.ipp>
+#endif

@@ -110,13 +110,14 @@ class checkpoint {
 
   void write(const std::filesystem::path& path, save_kind kind, const metadata& notes) {
     tensor_dict tensors;
-    json values = json::array();
+    json values = detail::trials::json_array();
     for (part& each : parts_) {
       each.slot.tensors = &tensors;
       each.slot.kind = kind;
-      if (kind != save_kind::best_model || each.is_model) values.push_back(each.save(each.slot));
+      if (kind != save_kind::best_model || each.is_model)
+        detail::trials::add_item(values, each.save(each.slot));
     }
-    std::string text = values.dump();
+    std::string text = detail::trials::json_text(values);
     if (kind != save_kind::best_model) {
       tensors[detail::trials::values_tensor] =
           torch::from_blob(text.data(), {std::ssize(text)}, torch::kUInt8);
@@ -132,12 +133,12 @@ class checkpoint {
     tensor_dict tensors = read_state_dict(file.path());
     for (std::size_t i = 0; i != parts_.size(); ++i) {
       parts_[i].slot.tensors = &tensors;
-      parts_[i].restore(parts_[i].slot, values[i]);
+      parts_[i].restore(parts_[i].slot, detail::trials::item_of(values, i));
     }
     // A trial may move between a GPU and the CPU, though not exactly.
     const part_slot gpu{.tensors = &tensors, .prefix = gpu_prefix};
     if (gpu_generator_.defined() && gpu.get("state").defined()) {
-      detail::trials::restore_part(gpu, gpu_generator_, {});
+      detail::trials::restore_part(gpu, gpu_generator_, detail::trials::json_null());
     }
   }
 

@@ -1,5 +1,6 @@
 # A user's project. It finds an installed drover, unless DROVER_GIT or DROVER_FOLDER says where the
 # sources are. TORCH and CUDA ask for the components, and TASKS=OFF leaves only the model.
+# TASKS_ALSO and TRAIN_ALSO name one more target for each program to link.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 enable_testing()
@@ -34,7 +35,7 @@ endif()
 if(TASKS)
   add_library(library SHARED library.cpp)
   set_target_properties(library PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-  target_link_libraries(library PUBLIC ${drover})
+  target_link_libraries(library PUBLIC ${drover} ${TASKS_ALSO})
 
   add_executable(tasks tasks.cpp)
   target_link_libraries(tasks PRIVATE library)
@@ -43,6 +44,6 @@ endif()
 
 if(TORCH)
   add_executable(train train.cpp)
-  target_link_libraries(train PRIVATE drover::torch)
+  target_link_libraries(train PRIVATE drover::torch ${TRAIN_ALSO})
   add_test(NAME train COMMAND train)
 endif()

@@ -1,24 +1,38 @@
-// Trains a LibTorch model in a worker, on shared data, and checks what it learnt.
+// A whole sweep of LibTorch models on shared data, which checks what they learnt. It includes every
+// part of drover.
 
 #include <cstdio>
+#include <filesystem>
 
 #include <torch/torch.h>
 
 #include <drover/drover.hpp>
-#include <drover/sweep.hpp>  // so that every header is in one program
+#include <drover/nn.hpp>
+#include <drover/sweep.hpp>
 #include <drover/torch.hpp>
+
+struct config {
+  double lr;
+};
 
 namespace {
 
-torch::Tensor fit(drover::shared_tensor x, drover::shared_tensor y) {
-  torch::nn::Linear model(3, 1);
-  torch::optim::SGD sgd(model->parameters(), 0.1);
-  for (int step = 0; step < 200; ++step) {
-    sgd.zero_grad();
-    torch::mse_loss(model(drover::as_torch(x)), drover::as_torch(y)).backward();
-    sgd.step();
+void fit(drover::trial& trial, config c, drover::shared_tensor x, drover::shared_tensor y) {
+  drover::nn::GRU model(torch::nn::GRUOptions(3, 1).batch_first(true));
+  drover::optim::Adam adam(model->parameters(), c.lr);
+  drover::prefetch_queue batches{drover::rows(x, y), {.batch_size = 32, .shuffle = true}};
+  drover::checkpoint state{trial, model, adam, batches};
+  for (const int epoch : trial.epochs(20)) {
+    torch::Tensor loss;
+    for (auto [inputs, targets] : drover::as_torch(batches.epoch(epoch), torch::kCPU)) {
+      adam.zero_grad();
+      loss = torch::mse_loss(model->last_step(inputs), targets);
+      loss.backward();
+      adam.step();
+    }
+    trial.report("loss", loss.item<double>());
+    state.save();
   }
-  return model->weight.detach();
 }
 
 }  // namespace
@@ -26,16 +40,18 @@ torch::Tensor fit(drover::shared_tensor x, drover::shared_tensor y) {
 int main(int argc, char** argv) {
   drover::init(argc, argv);
   torch::manual_seed(1);
-  const torch::Tensor truth = torch::tensor({1.0F, -2.0F, 3.0F}).reshape({1, 3});
-  const torch::Tensor inputs = torch::randn({256, 3});
-
+  const torch::Tensor inputs = torch::randn({256, 4, 3});
   const drover::arena arena;
   const drover::shared_tensor x = drover::to_shared(arena, inputs);
-  const drover::shared_tensor y = drover::to_shared(arena, inputs.matmul(truth.t()));
-  drover::process_pool pool{{.workers = 1}};
-  const torch::Tensor weights = pool.submit<fit>(x, y).get();
+  const drover::shared_tensor y =
+      drover::to_shared(arena, inputs.select(1, -1).sum(1, true).tanh());
 
-  const auto error = (weights - truth).abs().max().item<double>();
-  std::printf("the weights are within %g of the truth\n", error);
-  return error < 1e-3 ? 0 : 1;
+  drover::process_pool pool{{.workers = 2, .devices = "cpu"}};
+  const auto results =
+      drover::sweep<fit>(pool, drover::grid<config>().vary(&config::lr, {1e-6, 0.1}),
+                         {.dir = "sweep", .minimize = "loss", .quiet = true}, x, y);
+  const auto& best = results.best();
+  std::printf("the best rate is %g, with a loss of %g\n", best.config.lr, *best.score);
+  const bool learnt = results.finished() && best.config.lr == 0.1 && *best.score < 0.02;
+  return learnt && std::filesystem::exists("sweep/report.html") ? 0 : 1;
 }

@@ -6,12 +6,11 @@
 #include <mutex>
 #include <utility>
 
-#include <drover/arena/detail/segment.hpp>
-#include <drover/os/error.hpp>
-#include <drover/os/mapping.hpp>
-#include <drover/os/memory_file.hpp>
+#include <drover/os/linkage.hpp>
 
 namespace drover::detail {
+
+class segment;
 
 /// The storage of one tensor: a range of a segment. Thread-safe.
 ///
@@ -29,32 +28,22 @@ class block : public std::enable_shared_from_this<block> {
   [[nodiscard]] const std::shared_ptr<segment>& home() const noexcept { return home_; }
   [[nodiscard]] std::size_t offset() const noexcept { return offset_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  [[nodiscard]] const std::byte* data() const { return home_->data() + offset_; }
+  [[nodiscard]] DROVER_RUNTIME const std::byte* data() const;
   [[nodiscard]] bool frozen() const noexcept { return frozen_; }
 
   /// This process's writable mapping of the block, which all its writers share.
-  [[nodiscard]] std::shared_ptr<window> open_window();
+  [[nodiscard]] DROVER_RUNTIME std::shared_ptr<window> open_window();
 
   /// Counts a writer outside this process, and keeps the block alive, while the result lives.
-  [[nodiscard]] std::shared_ptr<block> lend_for_writing() {
-    const std::scoped_lock lock(mutex_);
-    require_writable();
-    ++outside_writers_;
-    return {this, [keep = shared_from_this()](block* lent) mutable {
-              --lent->outside_writers_;
-              keep.reset();
-            }};
-  }
+  [[nodiscard]] DROVER_RUNTIME std::shared_ptr<block> lend_for_writing();
 
   /// Records that there may be writers that this process cannot count, so it may never freeze.
   void share_beyond_count() noexcept { uncounted_writers_ = true; }
 
   /// Ends all writing, for good. Throws `error` if another process could still write.
-  void freeze();
+  DROVER_RUNTIME void freeze();
 
-  void require_writable() const {
-    if (frozen_) fail("this tensor is frozen; read it through the result of freeze()");
-  }
+  DROVER_RUNTIME void require_writable() const;
 
  private:
   std::shared_ptr<void> lease_;
@@ -68,40 +57,8 @@ class block : public std::enable_shared_from_this<block> {
   std::atomic<int> outside_writers_{0};
 };
 
-class block::window {
- public:
-  explicit window(std::shared_ptr<block> target)
-      : target_(std::move(target)),
-        pages_(target_->home()->fd(), target_->offset(), target_->size(), access::read_write) {}
-
-  [[nodiscard]] const std::shared_ptr<block>& target() const noexcept { return target_; }
-  [[nodiscard]] const mapping& pages() const noexcept { return pages_; }
-
- private:
-  std::shared_ptr<block> target_;
-  mapping pages_;
-};
-
-inline std::shared_ptr<block::window> block::open_window() {
-  const std::scoped_lock lock(mutex_);
-  require_writable();
-  auto open = window_.lock();
-  if (!open) window_ = open = std::make_shared<window>(shared_from_this());
-  return open;
-}
-
-inline void block::freeze() {
-  const std::scoped_lock lock(mutex_);
-  if (frozen_) return;
-  if (uncounted_writers_) {
-    fail("cannot freeze a tensor that the parent shares for writing; freeze it in the parent");
-  }
-  if (outside_writers_ > 0) {
-    fail("cannot freeze a tensor that a task can still write; wait for those tasks first");
-  }
-  if (const auto open = window_.lock()) open->pages().protect();
-  if (home_->use() == segment::usage::one_tensor) seal_against_writes(home_->fd());
-  frozen_ = true;
-}
-
 }  // namespace drover::detail
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/arena/detail/impl/block.ipp>
+#endif

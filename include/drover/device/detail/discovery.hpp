@@ -10,6 +10,8 @@
 #include <vector>
 
 #include <drover/device/detail/card.hpp>
+
+#ifdef DROVER_WITH_CUDA
 #include <drover/device/detail/driver_probe.hpp>
 #include <drover/device/detail/mask.hpp>
 #include <drover/device/detail/nvml.hpp>
@@ -17,6 +19,7 @@
 #include <drover/os/descriptor.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/text.hpp>
+#endif
 
 namespace drover::detail {
 

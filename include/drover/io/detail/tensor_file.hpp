@@ -1,43 +1,22 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <cerrno>
 #include <cstddef>
-#include <cstdlib>
 #include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
-#include <utility>
 
-#include <drover/io/detail/atomic_file.hpp>
 #include <drover/io/detail/file_index.hpp>
-#include <drover/io/detail/header.hpp>
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
-#include <drover/os/error.hpp>
+#include <drover/os/linkage.hpp>
 
 namespace drover::detail {
 
 /// An open .npy or safetensors file whose header has been checked. Failures throw `file_error`.
 class tensor_file {
  public:
-  explicit tensor_file(std::filesystem::path path) : path_(std::move(path)) {
-    open();
-    about_file("load", path_, [&] {
-      std::string start(std::min(size_, sniff_bytes), '\0');
-      read(0, std::as_writable_bytes(std::span(start)));
-      start.resize(header_size(start, size_));
-      read(0, std::as_writable_bytes(std::span(start)));
-      index_ = parse_header(start, size_);
-      if (npy::matches(start)) index_.tensors.front().name = path_.stem();
-    });
-  }
+  DROVER_RUNTIME explicit tensor_file(std::filesystem::path path);
 
   [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
@@ -45,108 +24,31 @@ class tensor_file {
 
   // These three refuse a tensor of a type that drover lacks.
 
-  [[nodiscard]] std::span<const stored_tensor> all() const {
-    for (const stored_tensor& tensor : index_.tensors) require_readable(tensor);
-    return index_.tensors;
-  }
+  [[nodiscard]] DROVER_RUNTIME std::span<const stored_tensor> all() const;
 
-  [[nodiscard]] const stored_tensor& only() const {
-    if (index_.tensors.size() != 1) {
-      refuse("it holds ", contents(), ", not one. Give a name, or use load_all()");
-    }
-    return all().front();
-  }
+  [[nodiscard]] DROVER_RUNTIME const stored_tensor& only() const;
 
-  [[nodiscard]] const stored_tensor& named(std::string_view name) const {
-    const auto found = std::ranges::find(index_.tensors, name, &stored_tensor::name);
-    if (found == index_.tensors.end()) {
-      refuse("it has no tensor named ", excerpt(name), ". It holds ", contents());
-    }
-    require_readable(*found);
-    return *found;
-  }
+  [[nodiscard]] DROVER_RUNTIME const stored_tensor& named(std::string_view name) const;
 
   /// Fills `bytes` from the file, starting at `offset`.
-  void read(std::size_t offset, std::span<std::byte> bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t n = uninterrupted([&] {
-        return ::pread(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
-      });
-      check(n >= 0);
-      if (n == 0) refuse("it shrank while it was being read. Wait until it is fully written");
-      offset += static_cast<std::size_t>(n);
-      bytes = bytes.subspan(static_cast<std::size_t>(n));
-    }
-  }
+  DROVER_RUNTIME void read(std::size_t offset, std::span<std::byte> bytes) const;
 
   /// A descriptor of the caller's own.
-  [[nodiscard]] unique_fd duplicate() const {
-    unique_fd copy(::fcntl(file_.get(), F_DUPFD_CLOEXEC, 0));
-    check(static_cast<bool>(copy));
-    return copy;
-  }
+  [[nodiscard]] DROVER_RUNTIME unique_fd duplicate() const;
 
  private:
-  void open() {
-    file_ = unique_fd(
-        uninterrupted([&] { return ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY); }));
-    struct stat status{};
-    check(file_ && ::fstat(file_.get(), &status) == 0);
-    if (S_ISREG(status.st_mode)) {
-      size_ = static_cast<std::size_t>(status.st_size);
-    } else if (S_ISFIFO(status.st_mode)) {
-      about_file("load", path_, [&] { file_ = spool(); });
-    } else {
-      refuse("it is a ", S_ISDIR(status.st_mode) ? "folder" : "device",
-             ". Name a .npy or safetensors file");
-    }
-  }
+  DROVER_RUNTIME void open();
 
   /// Copies a pipe to a nameless temporary file. A header can be trusted only once the length of
   /// what follows is known, and a pipe does not tell it.
-  unique_fd spool() {
-    std::error_code none;
-    const std::filesystem::path folder = std::filesystem::temp_directory_path(none);
-    std::string name = (none ? "/tmp" : folder) / "drover-XXXXXX";
-    unique_fd copy = checked_fd(::mkostemp(name.data(), O_CLOEXEC), "copy the pipe to ", name);
-    ::unlink(name.c_str());
-    std::string start;
-    std::string chunk(std::size_t{1} << 16U, '\0');
-    for (;;) {
-      const ssize_t n =
-          uninterrupted([&] { return ::read(file_.get(), chunk.data(), chunk.size()); });
-      check(n >= 0);
-      if (n == 0) return copy;
-      const std::string_view got(chunk.data(), static_cast<std::size_t>(n));
-      if (start.size() < sniff_bytes && start.append(got).size() >= sniff_bytes) {
-        require_known_format(start);
-      }
-      if (!append_within_limit(copy.get(), size_, got)) fail_errno("copy the pipe to ", name);
-      size_ += got.size();
-    }
-  }
+  DROVER_RUNTIME unique_fd spool();
 
-  void require_readable(const stored_tensor& tensor) const {
-    if (tensor.foreign_type.empty()) return;
-    refuse(excerpt(tensor.name), " has the dtype ", excerpt(tensor.foreign_type),
-           ", which drover lacks. Save tensor.to(torch.bfloat16) instead, or load the others by "
-           "name");
-  }
+  DROVER_RUNTIME void require_readable(const stored_tensor& tensor) const;
 
   /// `2 tensors ("x", "y")`.
-  [[nodiscard]] std::string contents() const {
-    constexpr std::size_t most = 12;
-    const std::size_t count = index_.tensors.size();
-    std::string text = concat(count, count == 1 ? " tensor" : " tensors");
-    for (std::size_t i = 0; i != std::min(count, most); ++i) {
-      text += (i == 0 ? " (" : ", ") + excerpt(index_.tensors[i].name);
-    }
-    return concat(text, count > most ? ", ..." : "", count > 0 ? ")" : "");
-  }
+  [[nodiscard]] DROVER_RUNTIME std::string contents() const;
 
-  void check(bool succeeded) const {
-    if (!succeeded) fail_file("load", path_, errno);
-  }
+  DROVER_RUNTIME void check(bool succeeded) const;
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... reason) const {
@@ -160,3 +62,7 @@ class tensor_file {
 };
 
 }  // namespace drover::detail
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/io/detail/impl/tensor_file.ipp>
+#endif

@@ -11,9 +11,6 @@
 namespace drover::detail {
 
 template <class T>
-concept half_precision = std::same_as<T, float16> || std::same_as<T, bfloat16>;
-
-template <class T>
 concept real_element = element<T> && (std::is_arithmetic_v<T> || half_precision<T>);
 
 /// As `static_cast`, but defined for every value: a number beyond an integer type's range becomes

@@ -2,19 +2,16 @@
 
 #include <cstdint>
 #include <memory>
-#include <utility>
 
+#include <drover/os/linkage.hpp>
 #include <drover/prefetch/detail/pipeline.hpp>
-#include <drover/prefetch/detail/recipe.hpp>
 
 namespace drover::detail {
 
 /// The consumer's hold on one pass. It keeps the pipeline alive, and ends the pass when it goes.
 class cursor {
  public:
-  cursor(std::shared_ptr<pipeline> line, std::int64_t epoch)
-      : line_(std::move(line)),
-        plan_(std::make_shared<const epoch_plan>(line_->steps().plan(epoch))) {}
+  DROVER_RUNTIME cursor(std::shared_ptr<pipeline> line, std::int64_t epoch);
   cursor(const cursor&) = delete;
   cursor& operator=(const cursor&) = delete;
   ~cursor() { line_->stop(plan_); }
@@ -53,3 +50,7 @@ class cursor {
 };
 
 }  // namespace drover::detail
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/prefetch/detail/impl/cursor.ipp>
+#endif

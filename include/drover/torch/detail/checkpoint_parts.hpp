@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -17,8 +18,8 @@
 #include <torch/optim/sgd.h>
 
 #include <drover/prefetch/queue_position.hpp>
-#include <drover/sweep/detail/encode.hpp>
-#include <drover/sweep/detail/trial_order.hpp>
+#include <drover/sweep/detail/store/encode.hpp>
+#include <drover/sweep/detail/trial/trial_order.hpp>
 #include <drover/torch/detail/saved_state.hpp>
 #include <drover/torch/state_dict.hpp>
 
@@ -72,8 +73,9 @@ inline json save_model(const part_slot& slot, const torch::nn::Module& model) {
       if (each->grad().defined()) slot.put("grad/" + each.key(), each->grad().to_dense());
     }
   }
-  json training = json::array({model.is_training()});
-  for (const auto& child : model.modules(false)) training.push_back(child->is_training());
+  json training = json_array();
+  add_item(training, encode(model.is_training()));
+  for (const auto& child : model.modules(false)) add_item(training, encode(child->is_training()));
   return training;
 }
 
@@ -91,8 +93,8 @@ inline void restore_model(const part_slot& slot, torch::nn::Module& model, const
     each->mutable_grad() = slot.get("grad/" + each.key(), each.value());
   }
   std::size_t i = 0;  // parents come first, and set their children too
-  model.train(training.at(i++).get<bool>());
-  for (const auto& child : model.modules(false)) child->train(training.at(i++).get<bool>());
+  model.train(decode<bool>(item_of(training, i++)));
+  for (const auto& child : model.modules(false)) child->train(decode<bool>(item_of(training, i++)));
 }
 
 /// Calls `visit(name, tensor)` for each tensor that an optimiser keeps for one parameter.
@@ -125,24 +127,32 @@ void visit_kind(const torch::optim::Optimizer& optimiser, Visit visit) {
 
 /// Parameters are numbered through all the groups, as in Python's `state_dict`.
 inline json save_optimiser(const part_slot& slot, torch::optim::Optimizer& optimiser) {
-  json saved{{"lr", json::array()}, {"steps", json::array()}};
+  json saved = json_object();
   visit_kind(optimiser, [&]<class State>(const char* kind, const State& /*blank*/) {
-    saved["optimiser"] = kind;
+    json rates = json_array();
+    json steps = json_array();  // null for a parameter that has no state yet
+    std::size_t parameters = 0;
     for (const auto& group : optimiser.param_groups()) {
-      saved["lr"].push_back(encode(group.options().get_lr()));
+      add_item(rates, encode(group.options().get_lr()));
       for (const torch::Tensor& parameter : group.params()) {
-        const std::string name = concat(saved["steps"].size(), '/');
-        json& steps = saved["steps"].emplace_back();  // null if it has no state yet
+        const std::string name = concat(parameters++, '/');
         const auto found = optimiser.state().find(parameter.unsafeGetTensorImpl());
-        if (found == optimiser.state().end()) continue;
+        if (found == optimiser.state().end()) {
+          add_item(steps, json_null());
+          continue;
+        }
         auto& state = dynamic_cast<State&>(*found->second);
-        steps = 0;
-        if constexpr (requires { state.step(); }) steps = state.step();
+        std::int64_t count = 0;
+        if constexpr (requires { state.step(); }) count = state.step();
+        add_item(steps, encode(count));
         visit_moments(state, [&](const char* moment, const torch::Tensor& tensor) {
           slot.put(name + moment, tensor);
         });
       }
     }
+    add_field(saved, "lr", std::move(rates));
+    add_field(saved, "steps", std::move(steps));
+    add_field(saved, "optimiser", encode(std::string(kind)));
   });
   return saved;
 }
@@ -152,8 +162,9 @@ inline void restore_optimiser(const part_slot& slot, torch::optim::Optimizer& op
   tensor_dict unused;
   const json now = save_optimiser({.tensors = &unused}, optimiser);
   const auto outline = [](const json& of) {
-    return concat(of.at("optimiser").get<std::string>(), " with ", of.at("steps").size(),
-                  " parameter(s) in ", of.at("lr").size(), " group(s)");
+    return concat(decode_text(field_of(of, "optimiser")), " with ",
+                  items_of(field_of(of, "steps")).size(), " parameter(s) in ",
+                  items_of(field_of(of, "lr")).size(), " group(s)");
   };
   if (outline(saved) != outline(now)) {
     fail("it holds ", outline(saved), ", but the trial has ", outline(now));
@@ -163,13 +174,13 @@ inline void restore_optimiser(const part_slot& slot, torch::optim::Optimizer& op
     std::size_t groups = 0;
     std::size_t parameters = 0;
     for (auto& group : optimiser.param_groups()) {
-      group.options().set_lr(decode<double>(saved["lr"].at(groups++)));
+      group.options().set_lr(decode<double>(item_of(field_of(saved, "lr"), groups++)));
       for (const torch::Tensor& parameter : group.params()) {
         const std::string name = concat(parameters, '/');
-        const json& steps = saved["steps"].at(parameters++);
+        const json& steps = item_of(field_of(saved, "steps"), parameters++);
         if (steps.is_null()) continue;
         auto state = std::make_unique<State>(blank);
-        if constexpr (requires { state->step(); }) state->step(steps.get<std::int64_t>());
+        if constexpr (requires { state->step(); }) state->step(decode<std::int64_t>(steps));
         visit_moments(*state, [&](const char* moment, torch::Tensor& tensor) {
           tensor = slot.get(name + moment, parameter);
         });
@@ -195,7 +206,7 @@ json save_part(const part_slot& slot, T& part) {
   } else if constexpr (std::derived_from<T, torch::optim::Optimizer>) {
     return save_optimiser(slot, part);
   } else if constexpr (std::derived_from<T, torch::optim::LRScheduler>) {
-    return schedule_position::of(part);
+    return encode(schedule_position::of(part));
   } else if constexpr (has_saved_state<T>) {
     return encode(state_to_save(part));
   } else if constexpr (queue_part<T>) {
@@ -206,10 +217,10 @@ json save_part(const part_slot& slot, T& part) {
   } else if constexpr (std::same_as<T, at::Generator>) {
     const std::scoped_lock lock(part.mutex());
     slot.put("state", part.get_state());
-    return "generator";
+    return encode(std::string("generator"));
   } else if constexpr (std::same_as<T, torch::Tensor>) {
     slot.put("tensor", part);
-    return "tensor";
+    return encode(std::string("tensor"));
   } else {
     return encode(part);
   }
@@ -224,7 +235,7 @@ void restore_part(const part_slot& slot, T& part, const json& saved) {
   } else if constexpr (std::derived_from<T, torch::optim::Optimizer>) {
     restore_optimiser(slot, part, saved);
   } else if constexpr (std::derived_from<T, torch::optim::LRScheduler>) {
-    schedule_position::of(part) = saved.get<unsigned>();
+    schedule_position::of(part) = decode<unsigned>(saved);
   } else if constexpr (has_saved_state<T>) {
     state_to_save(part) = decode<typename T::state_type>(saved);
   } else if constexpr (queue_part<T>) {

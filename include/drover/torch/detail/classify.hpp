@@ -8,7 +8,7 @@
 
 #include <c10/util/Exception.h>
 
-#include <drover/pool/detail/framework.hpp>
+#include <drover/pool/detail/wire/framework.hpp>
 
 namespace drover::detail {
 

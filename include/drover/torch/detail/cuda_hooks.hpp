@@ -14,7 +14,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <drover/os/this_process.hpp>
-#include <drover/pool/detail/framework.hpp>
+#include <drover/pool/detail/wire/framework.hpp>
 #include <drover/torch/detail/seed.hpp>
 
 namespace drover::detail {

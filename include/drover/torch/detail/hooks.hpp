@@ -6,7 +6,7 @@
 #include <ATen/Parallel.h>
 #include <c10/util/Exception.h>
 
-#include <drover/pool/detail/framework.hpp>
+#include <drover/pool/detail/wire/framework.hpp>
 #include <drover/torch/detail/classify.hpp>
 #include <drover/torch/detail/cuda_hooks.hpp>
 #include <drover/torch/detail/seed.hpp>

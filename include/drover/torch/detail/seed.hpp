@@ -6,6 +6,7 @@
 
 #include <ATen/Context.h>
 
+#include <drover/os/splitmix.hpp>
 #include <drover/os/this_process.hpp>
 
 namespace drover::detail {
@@ -17,13 +18,10 @@ struct DROVER_VISIBLE torch_process_state {
 };
 
 inline void seed_generator(c10::Device device, std::uint64_t seed) {
-  // The CPU's generator reads only the low 32 bits, so stir all 64 into them (SplitMix64).
-  seed += 0x9e3779b97f4a7c15U;
-  seed = (seed ^ (seed >> 30U)) * 0xbf58476d1ce4e5b9U;
-  seed = (seed ^ (seed >> 27U)) * 0x94d049bb133111ebU;
+  // The CPU's generator reads only the low 32 bits, so stir all 64 into them.
   at::Generator generator = at::globalContext().defaultGenerator(device);
   const std::scoped_lock lock(generator.mutex());
-  generator.set_current_seed(seed ^ (seed >> 31U));
+  generator.set_current_seed(splitmix::next(seed));
 }
 
 /// Unlike `torch::manual_seed`, this never counts GPUs, which would start CUDA.

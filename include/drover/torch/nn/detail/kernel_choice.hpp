@@ -16,11 +16,7 @@ struct kernel_choice {
 };
 
 inline kernel_choice& chosen_kernel() {
-#if defined(__clang__) && !defined(__OPTIMIZE__)
-  static kernel_choice choice;  // Clang cannot optimise a part of an unoptimised build
-#else
-  static kernel_choice choice{.form = kernels::supported_forms().front()};
-#endif
+  static kernel_choice choice{.form = kernels::fastest_form()};
   return choice;
 }
 

@@ -1,0 +1,3 @@
+// The source of drover::runtime.
+
+#include <drover/runtime.hpp>

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+
+#include <drover/arena/detail/block.hpp>
+#include <drover/arena/detail/segment.hpp>
+#include <drover/arena/detail/window.hpp>
+#include <drover/os/error.hpp>
+#include <drover/os/memory_file.hpp>
+
+namespace drover::detail {
+
+const std::byte* block::data() const { return home_->data() + offset_; }
+
+std::shared_ptr<block> block::lend_for_writing() {
+  const std::scoped_lock lock(mutex_);
+  require_writable();
+  ++outside_writers_;
+  return {this, [keep = shared_from_this()](block* lent) mutable {
+            --lent->outside_writers_;
+            keep.reset();
+          }};
+}
+
+void block::require_writable() const {
+  if (frozen_) fail("this tensor is frozen; read it through the result of freeze()");
+}
+
+std::shared_ptr<block::window> block::open_window() {
+  const std::scoped_lock lock(mutex_);
+  require_writable();
+  auto open = window_.lock();
+  if (!open) window_ = open = std::make_shared<window>(shared_from_this());
+  return open;
+}
+
+void block::freeze() {
+  const std::scoped_lock lock(mutex_);
+  if (frozen_) return;
+  if (uncounted_writers_) {
+    fail("cannot freeze a tensor that the parent shares for writing; freeze it in the parent");
+  }
+  if (outside_writers_ > 0) {
+    fail("cannot freeze a tensor that a task can still write; wait for those tasks first");
+  }
+  if (const auto open = window_.lock()) open->pages().protect();
+  if (home_->use() == segment::usage::one_tensor) seal_against_writes(home_->fd());
+  frozen_ = true;
+}
+
+}  // namespace drover::detail

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include <drover/arena/arena.hpp>
+#include <drover/arena/detail/heap.hpp>
+#include <drover/arena/detail/mapped_file.hpp>
+#include <drover/arena/detail/reserve.hpp>
+#include <drover/arena/detail/window.hpp>
+#include <drover/arena/shared_tensor.hpp>
+#include <drover/arena/tensor_bundle.hpp>
+#include <drover/arena/tensor_ref.hpp>
+#include <drover/arena/writable_tensor.hpp>
+#include <drover/io/detail/read_elements.hpp>
+#include <drover/io/detail/tensor_file.hpp>
+#include <drover/io/dtype.hpp>
+#include <drover/io/shape.hpp>
+
+namespace drover {
+
+struct arena::account {
+  std::size_t limit = 0;
+  std::atomic<std::size_t> used{0};
+  /// Keeps the heap's segments open between one tensor and the next.
+  std::shared_ptr<detail::block_source> source =
+      detail::process_wide<detail::block_sources>().current();
+};
+
+template <class Get>
+tensor_bundle arena::bundle(const detail::tensor_file& file, Get get) {
+  tensor_bundle result{.tensors = {}, .metadata = file.metadata()};
+  for (const auto& stored : file.all()) result.tensors.emplace(stored.name, get(stored));
+  return result;
+}
+
+std::size_t arena::used_bytes() const noexcept { return account_->used; }
+
+arena::arena() : arena(arena_options{}) {}
+
+arena::arena(arena_options options) : account_(std::make_shared<account>()) {
+  account_->limit = options.max_bytes;
+}
+
+writable_tensor arena::allocate(dtype type, shape sizes) const {
+  std::shared_ptr<detail::block::window> window;
+  if (const std::size_t bytes = detail::dense_bytes(type, sizes); bytes > 0) {
+    const auto target = grant(detail::round_up(bytes, detail::page_size()));
+    detail::reserve(*target);
+    window = target->open_window();
+    window->pages().populate();
+  }
+  return detail::tensor_access::make<writable_tensor>(std::move(window),
+                                                      detail::dense_layout(type, std::move(sizes)));
+}
+
+shared_tensor arena::copy(const tensor_ref& source) const {
+  const writable_tensor target = allocate(source.dtype(), source.shape());
+  detail::copy_dense(source, target.data());
+  return target.freeze();
+}
+
+shared_tensor arena::load(const std::filesystem::path& path) const {
+  const detail::tensor_file file(path);
+  return read(file, file.only());
+}
+
+shared_tensor arena::load(const std::filesystem::path& path, std::string_view name) const {
+  const detail::tensor_file file(path);
+  return read(file, file.named(name));
+}
+
+tensor_bundle arena::load_all(const std::filesystem::path& path) const {
+  const detail::tensor_file file(path);
+  return bundle(file, [&](const detail::stored_tensor& stored) { return read(file, stored); });
+}
+
+// NOLINTBEGIN(readability-convert-member-functions-to-static): each stands in for a `load`
+shared_tensor arena::map(const std::filesystem::path& path) const {
+  const detail::tensor_file file(path);
+  return detail::mapped_file(file).view(file.only());
+}
+
+shared_tensor arena::map(const std::filesystem::path& path, std::string_view name) const {
+  const detail::tensor_file file(path);
+  return detail::mapped_file(file).view(file.named(name));
+}
+
+tensor_bundle arena::map_all(const std::filesystem::path& path) const {
+  const detail::tensor_file file(path);
+  const detail::mapped_file mapped(file);
+  return bundle(file, [&](const detail::stored_tensor& stored) { return mapped.view(stored); });
+}
+
+// NOLINTEND(readability-convert-member-functions-to-static)
+
+shared_tensor arena::read(const detail::tensor_file& file,
+                          const detail::stored_tensor& stored) const {
+  const writable_tensor target = allocate(stored.type, stored.sizes);
+  detail::read_elements(file, stored, target.data());
+  return target.freeze();
+}
+
+std::shared_ptr<detail::block> arena::grant(std::size_t bytes) const {
+  detail::process_wide<detail::headroom_check>().require(bytes, 0, 0);
+  std::size_t used = account_->used;
+  do {
+    if (bytes > account_->limit - used) {
+      throw out_of_memory(bytes, account_->limit - used,
+                          "The arena is capped: raise its max_bytes or release tensors.");
+    }
+  } while (!account_->used.compare_exchange_weak(used, used + bytes));
+  auto charge = detail::on_release([payer = account_, bytes] { payer->used -= bytes; });
+  // Not `account_->source`: an arena made before `init` is inherited by workers.
+  return detail::process_wide<detail::block_sources>().current()->grant(bytes, std::move(charge));
+}
+
+}  // namespace drover

@@ -1,0 +1,155 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <drover/arena/detail/layout.hpp>
+#include <drover/arena/tensor_view.hpp>
+#include <drover/io/dtype.hpp>
+#include <drover/io/shape.hpp>
+
+namespace drover::detail {
+
+enum class ownership : bool { borrows, owns };
+
+/// The interface that every tensor type shares. `Tensor` is the derived type and supplies
+/// `Byte* storage() const`. Views are `Tensor`s over the same storage; none copies an element.
+/// A dimension may be negative, to count from the end. Bad arguments throw `error`.
+template <class Tensor, class Byte, ownership Ownership>
+class tensor_interface {
+  template <class T>
+  using qualified = std::conditional_t<std::is_const_v<Byte>, const T, T>;
+  static constexpr bool owning = Ownership == ownership::owns;
+
+ public:
+  [[nodiscard]] drover::dtype dtype() const noexcept { return layout_.type; }
+  [[nodiscard]] const drover::shape& shape() const noexcept { return layout_.sizes; }
+  /// The step along each dimension, in elements.
+  [[nodiscard]] const std::vector<std::int64_t>& strides() const noexcept {
+    return layout_.strides;
+  }
+  [[nodiscard]] std::size_t rank() const noexcept { return layout_.sizes.size(); }
+  [[nodiscard]] std::int64_t size(int dim) const { return layout_.sizes[dimension(layout_, dim)]; }
+  [[nodiscard]] std::int64_t numel() const noexcept { return element_count(layout_); }
+  [[nodiscard]] std::size_t nbytes() const noexcept {
+    return static_cast<std::size_t>(numel()) * size_of(dtype());
+  }
+  [[nodiscard]] bool is_contiguous() const noexcept { return is_dense(layout_); }
+
+  /// The first element's address; it may be null if there are no elements.
+  [[nodiscard]] Byte* data() const {
+    Byte* const base = self().storage();
+    return base == nullptr ? base
+                           : base + (static_cast<std::size_t>(layout_.offset) * size_of(dtype()));
+  }
+
+  /// Every element in row-major order. The tensor must be contiguous and hold `T`.
+  template <element T>
+  [[nodiscard]] std::span<qualified<T>> values() const& {
+    if (!is_contiguous()) {
+      fail("values() needs a contiguous tensor; use view<T, Rank>() or arena.copy()");
+    }
+    return {typed<T>(), static_cast<std::size_t>(numel())};
+  }
+  template <element T>
+    requires owning
+  void values() const&& = delete;  // The span would outlive its memory: name the tensor first.
+
+  /// Indexed access for any strides. The tensor must hold `T` in `Rank` dimensions.
+  template <element T, std::size_t Rank>
+  [[nodiscard]] tensor_view<qualified<T>, Rank> view() const& {
+    if (rank() != Rank) fail("asked for ", Rank, " dimensions of shape ", shape_text(shape()));
+    typename tensor_view<qualified<T>, Rank>::indices sizes{};
+    auto steps = sizes;
+    std::copy_n(layout_.sizes.begin(), Rank, sizes.begin());
+    std::copy_n(layout_.strides.begin(), Rank, steps.begin());
+    return {typed<T>(), sizes, steps};
+  }
+  template <element T, std::size_t Rank>
+    requires owning
+  void view() const&& = delete;  // The view would outlive its memory: name the tensor first.
+
+  /// The value of a tensor that has one element.
+  template <element T>
+  [[nodiscard]] T item() const {
+    if (numel() != 1) fail("item() needs one element, but the shape is ", shape_text(shape()));
+    return *typed<T>();
+  }
+
+  /// Positions `begin`, `begin + step`, ... before `end` of one dimension.
+  [[nodiscard]] Tensor slice(int dim, std::int64_t begin, std::int64_t end,
+                             std::int64_t step = 1) const {
+    return with(sliced(layout_, dim, begin, end, step));
+  }
+  /// One position of a dimension, which the result lacks.
+  [[nodiscard]] Tensor select(int dim, std::int64_t index) const {
+    return with(selected(layout_, dim, index));
+  }
+  [[nodiscard]] Tensor operator[](std::int64_t row) const { return select(0, row); }
+  [[nodiscard]] Tensor transpose(int first, int second) const {
+    return with(transposed(layout_, first, second));
+  }
+  /// The same contiguous elements in another shape. One length may be -1, to be worked out.
+  [[nodiscard]] Tensor reshape(const drover::shape& sizes) const {
+    return with(reshaped(layout_, sizes));
+  }
+  /// Windows of `size` positions of one dimension, one every `step`. As in PyTorch, that dimension
+  /// then counts the windows and a new last one runs along each.
+  [[nodiscard]] Tensor unfold(int dim, std::int64_t size, std::int64_t step = 1) const {
+    return with(unfolded(layout_, dim, size, step));
+  }
+  /// Any view that stays inside this contiguous tensor. `steps` and `offset` count its elements.
+  [[nodiscard]] Tensor as_strided(drover::shape sizes, std::vector<std::int64_t> steps,
+                                  std::int64_t offset = 0) const {
+    return with(restrided(layout_, std::move(sizes), std::move(steps), offset));
+  }
+
+ private:
+  friend Tensor;
+  friend struct tensor_access;
+
+  tensor_interface() = default;
+  explicit tensor_interface(layout l) noexcept : layout_(std::move(l)) {}
+
+  [[nodiscard]] const Tensor& self() const noexcept { return static_cast<const Tensor&>(*this); }
+
+  [[nodiscard]] Tensor with(layout l) const {
+    Tensor result = self();
+    result.layout_ = std::move(l);
+    return result;
+  }
+
+  template <class T>
+  [[nodiscard]] qualified<T>* typed() const {
+    if (dtype_of<T> != dtype()) {
+      fail("asked for ", to_string(dtype_of<T>), " elements of a tensor that holds ",
+           to_string(dtype()));
+    }
+    return reinterpret_cast<qualified<T>*>(data());
+  }
+
+  layout layout_;
+};
+
+/// Lets drover's other layers take a tensor apart and put one together.
+struct tensor_access {
+  template <class Tensor>
+  static const layout& layout_of(const Tensor& tensor) noexcept {
+    return tensor.layout_;
+  }
+  template <class Tensor>
+  static const auto& owner_of(const Tensor& tensor) noexcept {
+    return tensor.owner_;
+  }
+  template <class Tensor, class... Parts>
+  static Tensor make(Parts&&... parts) {
+    return Tensor(std::forward<Parts>(parts)...);
+  }
+};
+
+}  // namespace drover::detail

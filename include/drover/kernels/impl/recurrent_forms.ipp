@@ -1,0 +1,125 @@
+#pragma once
+
+// Compiles the recurrent kernel for each instruction set, whatever the program's own options are.
+//
+// Each form has all its functions inside the target's pragma. The shorter way, one template that is
+// inlined into a function for each target, makes Clang refuse wide vectors as arguments and GCC 15
+// compare them lane by lane.
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include <drover/kernels/recurrent_forms.hpp>
+
+// The arithmetic is done as it is written, even under -ffast-math.
+#ifdef __clang__
+#pragma float_control(precise, on, push)
+#pragma clang fp contract(off)
+#else
+#pragma GCC push_options
+#pragma GCC optimize("O2", "no-fast-math", "fp-contract=off", "no-tree-loop-distribute-patterns")
+#endif
+
+// NOLINTBEGIN(readability-duplicate-include)
+namespace drover::detail::kernels {
+
+namespace portable {
+inline constexpr const char* form_name = "portable";
+using floats = float __attribute__((vector_size(16)));
+
+[[gnu::always_inline]] inline floats multiply_add(floats a, floats b, floats c) noexcept {
+  return (a * b) + c;
+}
+/// Leaves a NaN as it is.
+[[gnu::always_inline]] inline floats clamp(floats x, floats low, floats high) noexcept {
+  x = low > x ? low : x;
+  return high < x ? high : x;
+}
+#include <drover/kernels/lanes/recurrent.hpp>
+}  // namespace portable
+
+#ifdef __x86_64__
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("avx2,fma")
+#endif
+namespace avx2 {
+inline constexpr const char* form_name = "AVX2";
+using floats = float __attribute__((vector_size(32)));
+
+[[gnu::always_inline]] inline floats multiply_add(floats a, floats b, floats c) noexcept {
+  return _mm256_fmadd_ps(a, b, c);
+}
+[[gnu::always_inline]] inline floats clamp(floats x, floats low, floats high) noexcept {
+  return _mm256_min_ps(high, _mm256_max_ps(low, x));
+}
+#include <drover/kernels/lanes/recurrent.hpp>
+}  // namespace avx2
+#ifdef __clang__
+#pragma clang attribute pop
+#pragma clang attribute push(__attribute__((target("avx512f,fma"))), apply_to = function)
+#else
+#pragma GCC pop_options
+#pragma GCC push_options
+#pragma GCC target("avx512f,fma")
+#endif
+namespace avx512 {
+inline constexpr const char* form_name = "AVX-512";
+using floats = float __attribute__((vector_size(64)));
+
+[[gnu::always_inline]] inline floats multiply_add(floats a, floats b, floats c) noexcept {
+  return _mm512_fmadd_ps(a, b, c);
+}
+/// With a mask of all lanes: the plain calls make GCC 12 warn of an uninitialised value.
+[[gnu::always_inline]] inline floats clamp(floats x, floats low, floats high) noexcept {
+  return _mm512_maskz_min_ps(0xffff, high, _mm512_maskz_max_ps(0xffff, low, x));
+}
+#include <drover/kernels/lanes/recurrent.hpp>
+}  // namespace avx512
+#ifdef __clang__
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
+#endif
+
+#endif  // __x86_64__
+
+}  // namespace drover::detail::kernels
+// NOLINTEND(readability-duplicate-include)
+
+#ifdef __clang__
+#pragma float_control(pop)
+#else
+#pragma GCC pop_options
+#endif
+
+namespace drover::detail::kernels {
+
+std::vector<const recurrent_form*> supported_forms() {
+  std::vector<const recurrent_form*> forms;
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512f")) forms.push_back(&avx512::form);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) forms.push_back(&avx2::form);
+#endif
+  forms.push_back(&portable::form);
+  return forms;
+}
+
+const recurrent_form* fastest_form() {
+#if defined(__clang__) && !defined(__OPTIMIZE__)
+  return nullptr;
+#else
+  return supported_forms().front();
+#endif
+}
+
+}  // namespace drover::detail::kernels

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cxxabi.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <iostream>
+#include <memory>
+#include <new>
+#include <optional>
+#include <string>
+#include <typeinfo>
+
+#include <drover/device/detail/cuda_error.hpp>
+#include <drover/pool/detail/wire/framework.hpp>
+#include <drover/pool/detail/wire/protocol.hpp>
+#include <drover/pool/task_error.hpp>
+
+namespace drover::detail {
+
+inline void flush_streams() {
+  std::cout.flush();
+  std::clog.flush();
+  std::fflush(nullptr);
+}
+
+/// Describes the exception that is being handled.
+inline protocol::thrown describe_current_exception() {
+  protocol::thrown result{.type = "an unknown exception", .message = "", .cause = fault::none};
+  if (const std::type_info* type = abi::__cxa_current_exception_type()) {
+    const std::unique_ptr<char, void (*)(void*)> name(
+        abi::__cxa_demangle(type->name(), nullptr, nullptr, nullptr), std::free);
+    result.type = name ? name.get() : type->name();
+  }
+  try {
+    throw;
+  } catch (const std::exception& e) {
+    result.message = e.what();
+    if (framework().classify != nullptr) result.cause = framework().classify(e);
+    if (const auto* own = dynamic_cast<const cuda_error*>(&e);
+        own != nullptr && result.cause == fault::none) {
+      result.cause = own->is_out_of_memory() ? fault::device_memory : fault::device;
+    }
+    if (dynamic_cast<const std::bad_alloc*>(&e) != nullptr ||
+        dynamic_cast<const out_of_memory*>(&e) != nullptr) {
+      result.cause = fault::host_memory;
+    }
+  } catch (const char* text) {
+    result.message = text;
+  } catch (const std::string& text) {
+    result.message = text;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): its type is all that can be known
+  }
+  return result;
+}
+
+/// Runs `action` and describes what it threw, if anything.
+template <class Action>
+std::optional<protocol::thrown> guarded(Action action) {
+  try {
+    action();
+    return std::nullopt;
+  } catch (...) {
+    return describe_current_exception();
+  }
+}
+
+inline failure_record record_of(const protocol::thrown& thrown) {
+  if (thrown.cause == fault::none || thrown.cause == fault::device) {
+    return {
+        .kind = failure::exception, .summary = "threw " + thrown.type, .message = thrown.message};
+  }
+  return {
+      .kind = failure::out_of_memory, .summary = "ran out of memory", .message = thrown.message};
+}
+
+}  // namespace drover::detail

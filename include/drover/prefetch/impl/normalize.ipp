@@ -1,0 +1,103 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include <drover/io/dtype.hpp>
+#include <drover/io/shape.hpp>
+#include <drover/os/error.hpp>
+#include <drover/prefetch/field.hpp>
+#include <drover/prefetch/generator.hpp>
+#include <drover/prefetch/normalize.hpp>
+
+namespace drover {
+namespace detail {
+
+/// One number for each position of a cycle in which every channel lasts `run` elements.
+template <class T>
+std::vector<T> channel_pattern(const std::vector<double>& channels, std::size_t run,
+                               std::size_t size) {
+  std::vector<T> pattern;
+  pattern.reserve(size);
+  while (pattern.size() != size) {
+    for (const double value : channels) {
+      pattern.insert(pattern.end(), std::min(run, size - pattern.size()), static_cast<T>(value));
+    }
+  }
+  return pattern;
+}
+
+template <class T>
+void standardize(std::span<T> values, const std::vector<double>& means,
+                 const std::vector<double>& deviations, std::size_t run) {
+  using vector [[gnu::vector_size(16)]] = T;
+  constexpr std::size_t block = 16 / sizeof(T);
+  // A short cycle is repeated, so that it fills whole vectors however few the channels are.
+  const std::size_t cycle = std::max(means.size(), deviations.size()) * run;
+  const std::size_t size = cycle < 256 ? cycle * 16 : cycle;
+  const std::vector<T> mean = channel_pattern<T>(means, run, size);
+  const std::vector<T> deviation = channel_pattern<T>(deviations, run, size);
+  for (std::size_t first = 0; first < values.size(); first += size) {
+    const std::span<T> part = values.subspan(first, std::min(size, values.size() - first));
+    std::size_t i = 0;
+    for (; i + block <= part.size(); i += block) {
+      vector x;
+      vector centre;
+      vector spread;
+      std::memcpy(&x, &part[i], sizeof x);
+      std::memcpy(&centre, &mean[i], sizeof x);
+      std::memcpy(&spread, &deviation[i], sizeof x);
+      x = (x - centre) / spread;
+      std::memcpy(&part[i], &x, sizeof x);
+    }
+    for (; i != part.size(); ++i) part[i] = (part[i] - mean[i]) / deviation[i];
+  }
+}
+
+}  // namespace detail
+
+void normalize::describe(std::span<drover::field> fields) const {
+  const drover::field& target = detail::field_at(fields, field, "normalize");
+  if (target.type != dtype::float32 && target.type != dtype::float64) {
+    detail::fail("cannot normalize field ", field, ", which holds ", to_string(target.type),
+                 ": put a cast<float> before it");
+  }
+  const auto finite = [](double x) { return std::isfinite(x); };
+  const auto divisor = [](double x) { return std::isfinite(x) && x > 0; };
+  if (!std::ranges::all_of(mean, finite) || !std::ranges::all_of(stddev, divisor)) {
+    detail::fail("normalize needs a finite mean and a finite stddev above 0; give a constant ",
+                 "feature a stddev of 1");
+  }
+  static_cast<void>(run_length(target.sample_shape));
+}
+
+void normalize::operator()(field_refs batch, generator& /*random*/) const {
+  const mutable_tensor_ref& target = batch[field];
+  const std::size_t run = run_length(std::span(target.shape()).subspan(1));
+  if (target.dtype() == dtype::float64) {
+    detail::standardize(target.values<double>(), mean, stddev, run);
+  } else {
+    detail::standardize(target.values<float>(), mean, stddev, run);
+  }
+}
+
+std::size_t normalize::run_length(std::span<const std::int64_t> sample) const {
+  if (mean.size() == 1 && stddev.size() == 1) return 1;
+  const std::int64_t at = dim < 0 ? dim + std::ssize(sample) : dim;
+  const auto fits = [&](const std::vector<double>& numbers) {
+    return numbers.size() == 1 || std::ssize(numbers) == sample[static_cast<std::size_t>(at)];
+  };
+  if (at < 0 || at >= std::ssize(sample) || !fits(mean) || !fits(stddev)) {
+    detail::fail("cannot normalize dimension ", dim, " of samples of shape ",
+                 detail::shape_text(sample), " with ", mean.size(), " means and ", stddev.size(),
+                 " stddevs: give one, or one for each position along `dim`");
+  }
+  return detail::dense_bytes(dtype::uint8, sample.subspan(static_cast<std::size_t>(at) + 1));
+}
+
+}  // namespace drover

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include <drover/os/error.hpp>
+#include <drover/prefetch/rows.hpp>
+
+namespace drover::detail {
+
+column_set::column_set(std::initializer_list<column> columns)
+    : columns_(std::make_shared<const std::vector<column>>(columns)) {
+  for (const column& each : columns) {
+    const auto* const ragged = std::get_if<padded>(&each);
+    const std::int64_t count =
+        ragged != nullptr ? ragged->rows() : std::get<row_gather>(each).rows();
+    if (&each == columns.begin()) rows_ = count;
+    if (count != rows_) {
+      fail("each tensor needs one row for each sample, but the first has ", rows_,
+           " rows and another has ", count);
+    }
+  }
+}
+
+void column_set::describe(std::span<field> fields) const {
+  for (const column& each : *columns_) {
+    if (const auto* const ragged = std::get_if<padded>(&each)) {
+      ragged->describe(fields.first(2));
+      fields = fields.subspan(2);
+    } else {
+      fields[0] = std::get<row_gather>(each).row();
+      fields = fields.subspan(1);
+    }
+  }
+}
+
+void column_set::copy(std::span<const std::int64_t> samples, field_refs out) const {
+  for (const column& each : *columns_) {
+    if (const auto* const ragged = std::get_if<padded>(&each)) {
+      ragged->copy(samples, out);
+      out = out.subspan(2);
+    } else {
+      std::get<row_gather>(each).copy(samples, out[0].data());
+      out = out.subspan(1);
+    }
+  }
+}
+
+}  // namespace drover::detail

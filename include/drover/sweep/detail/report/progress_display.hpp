@@ -1,0 +1,179 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <drover/os/limits.hpp>
+#include <drover/pool/attempt.hpp>
+#include <drover/sweep/detail/report/terminal.hpp>
+#include <drover/sweep/detail/report/wording.hpp>
+#include <drover/sweep/detail/run/sweep_observer.hpp>
+#include <drover/sweep/detail/run/trial_queue.hpp>
+#include <drover/sweep/detail/store/history.hpp>
+#include <drover/sweep/detail/store/sharding.hpp>
+
+namespace drover::detail::trials {
+
+/// Shows one shard's progress: a table on a terminal, and plain lines anywhere else.
+class progress_display final : public sweep_observer {
+ public:
+  progress_display(const history& known, const trial_queue& queue, std::filesystem::path dir,
+                   checked_shard part)
+      : known_(&known), queue_(&queue), dir_(std::move(dir)), part_(part) {}
+  progress_display(const progress_display&) = delete;
+  progress_display& operator=(const progress_display&) = delete;
+  ~progress_display() override { out_.print(""); }
+
+  void run_began() override {
+    for (const std::size_t number : queue_->due()) work_at_start_ += 1 - done_share(number);
+    const std::size_t kept = queue_->total() - queue_->due().size();
+    out_.print(concat("Sweep in ", one_line(dir_),
+                      part_.count > 1 ? concat(", shard ", part_.index, " of ", part_.count) : "",
+                      queue_->adaptive() ? "" : ": " + counted(queue_->total(), "trial"),
+                      kept > 0 ? concat(", ", kept, " finished before") : "", ".\n"));
+  }
+
+  void trial_progressed(const progress_record& news) override {
+    if (out_.live()) return;
+    const auto [last, first] = last_line_.try_emplace(news.trial, clock::now());
+    if (first) {
+      const std::string& device = (*known_)[news.trial].attempts.at(news.attempt).where.device;
+      out_.print(concat("trial ", news.trial,
+                        news.attempt > 1 ? " started again on " : " started on ", device, ": ",
+                        config_of(news.trial), '\n'));
+    } else if (news.points.empty() && clock::now() - last->second > std::chrono::seconds(10)) {
+      last->second = clock::now();
+      out_.print(concat("trial ", news.trial, " is at epoch ", news.epochs, " of ", news.planned,
+                        ", ", latest_metric(news.trial), '\n'));
+    }
+  }
+
+  void trial_ended(std::size_t number) override {
+    last_line_.erase(number);
+    const trial_history& trial = (*known_)[number];
+    const trial_status status = known_->status(number);
+    std::string line = concat("trial ", number, ' ', to_string(status), " after ");
+    if (trial.epochs > 0) line += counted(static_cast<std::size_t>(trial.epochs), "epoch") + ", ";
+    line += duration_text(trial.seconds());
+    if (const auto score = known_->score(number)) {
+      line += concat(", best ", one_line(known_->goal().metric), ' ', short_number(*score));
+    }
+    line += ": " + config_of(number);
+    if (status == trial_status::failed) line += "\n  " + one_line(first_line(trial.end->error));
+    out_.print(line + '\n');
+  }
+
+  void run_ended(const std::string& summary) override {
+    out_.print(concat(summary, "The report is ", one_line(dir_ / "report.html"), '\n'));
+  }
+
+  [[nodiscard]] std::optional<seconds> period() const override {
+    return out_.live() ? std::optional(seconds(0.2)) : std::nullopt;
+  }
+
+  void tick(const launched_trials& launched) override {
+    const terminal::extent window = terminal::size();
+    std::vector<row> rows{{"trial", "config", "device", "epoch", "latest", "memory", "data wait"}};
+    std::size_t running = 0;
+    double work_left = 0;
+    for (const std::size_t number : queue_->due()) work_left += 1 - done_share(number);
+    for (const auto& [number, run] : launched) {
+      work_left += 1 - done_share(number);
+      if (!run) continue;
+      ++running;
+      if (rows.size() + 4 < window.rows) rows.push_back(row_of(number, *run));
+    }
+    std::vector<std::string> lines = aligned(rows, window.columns);
+    lines.insert(lines.begin(), "");
+    const double elapsed = seconds(clock::now() - start_).count();
+    const std::size_t left = queue_->due().size() + launched.size();
+    std::string total = concat(queue_->total() - left, '/', queue_->total(), " done, ", running,
+                               " running, ", duration_text(elapsed), " elapsed");
+    if (const double work_done = work_at_start_ - work_left; work_done > 1e-6) {
+      total += ", ETA " + duration_text(elapsed * work_left / work_done);
+    }
+    lines.push_back(total);
+    out_.frame(lines);
+  }
+
+ private:
+  using clock = std::chrono::steady_clock;
+  using row = std::array<std::string, 7>;
+  static constexpr std::size_t config_column = 1;
+
+  [[nodiscard]] std::string config_of(std::size_t number) const {
+    return clipped(one_line(config_text((*known_)[number].definition->config)), 300);
+  }
+
+  [[nodiscard]] double done_share(std::size_t number) const {
+    const trial_history& trial = (*known_)[number];
+    return trial.planned > 0 ? std::min(1.0 * trial.epochs / trial.planned, 1.0) : 0;
+  }
+
+  [[nodiscard]] std::string latest_metric(std::size_t number) const {
+    const std::vector<point>& points = (*known_)[number].points;
+    const point* last = known_->goal().latest(points);
+    if (last == nullptr && !points.empty()) last = &points.back();
+    if (last == nullptr) return "-";
+    return clipped(one_line(last->metric), 20) + ' ' + short_number(last->value);
+  }
+
+  [[nodiscard]] row row_of(std::size_t number, const attempt& run) const {
+    const trial_history& trial = (*known_)[number];
+    const std::string status = read_text(concat("/proc/", run.pid, "/status"));
+    const auto own_kib = table_value(status, "RssAnon");
+    std::string memory =
+        human_bytes(own_kib.value_or(table_value(status, "VmRSS").value_or(0)) << 10U);
+    if (run.peak_gpu_memory > 0) memory = human_bytes(run.peak_gpu_memory) + " GPU";
+    const attempt_history now =
+        trial.attempts.empty() ? attempt_history{} : trial.attempts.rbegin()->second;
+    return {std::to_string(number),
+            config_of(number),
+            run.device,
+            trial.planned > 0 ? concat(trial.epochs, '/', trial.planned) : "-",
+            latest_metric(number),
+            memory,
+            now.heard_for > 0 ? percent_text(now.waited, now.heard_for) : "-"};
+  }
+
+  /// The config gives way if the window is narrow.
+  static std::vector<std::string> aligned(const std::vector<row>& rows, std::size_t columns) {
+    std::array<std::size_t, std::tuple_size_v<row>> widths{};
+    std::size_t others = 0;
+    for (std::size_t c = 0; c != widths.size(); ++c) {
+      for (const row& each : rows) widths.at(c) = std::max(widths.at(c), characters(each.at(c)));
+      if (c != config_column) others += widths.at(c) + 2;
+    }
+    widths[config_column] = std::min(widths[config_column], std::max(columns, others + 6) - others);
+    std::vector<std::string> lines;
+    for (const row& each : rows) {
+      std::string& line = lines.emplace_back();
+      for (std::size_t c = 0; c != widths.size(); ++c) {
+        const std::string cell = clipped(each.at(c), widths.at(c));
+        line += cell;
+        if (c + 1 != widths.size()) line.append(widths.at(c) - characters(cell) + 2, ' ');
+      }
+    }
+    return lines;
+  }
+
+  const history* known_;
+  const trial_queue* queue_;
+  std::filesystem::path dir_;
+  checked_shard part_;
+  terminal out_;
+  clock::time_point start_ = clock::now();
+  double work_at_start_ = 0;  // in trials
+  std::map<std::size_t, clock::time_point> last_line_;
+};
+
+}  // namespace drover::detail::trials

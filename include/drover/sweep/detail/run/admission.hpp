@@ -1,0 +1,113 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <drover/os/error.hpp>
+#include <drover/sweep/detail/store/history.hpp>
+#include <drover/sweep/detail/store/records.hpp>
+#include <drover/sweep/options.hpp>
+
+// Whether a run may start, and whether it is the sweep that its folder holds.
+namespace drover::detail::trials {
+
+/// Throws `error` if the options make no sense.
+inline objective checked_objective(const sweep_options& options) {
+  if (options.dir.empty()) fail("a sweep needs a folder: set sweep_options::dir");
+  if (!options.minimize.empty() && !options.maximize.empty()) {
+    fail("a sweep ranks by one metric: set minimize or maximize, not both");
+  }
+  if (!options.task.name.empty() || options.task.seed || !options.task.log.empty()) {
+    fail(
+        "a sweep chooses each trial's name, seed and log: leave them unset in sweep_options::task, "
+        "and vary the seeds with sweep_options::seed");
+  }
+  objective goal{.metric = options.minimize + options.maximize,
+                 .maximize = !options.maximize.empty()};
+  if (options.patience < 0) fail("patience cannot be negative; 0 turns it off");
+  if (options.asha && (options.asha->first_rung < 1 || options.asha->reduction < 2)) {
+    fail("asha needs a first_rung of at least 1 and a reduction of at least 2");
+  }
+  if ((options.asha || options.patience > 0) && goal.metric.empty()) {
+    fail("pruning needs a metric: set minimize or maximize");
+  }
+  return goal;
+}
+
+template <class... Parts>
+[[noreturn]] void refuse_folder(const std::filesystem::path& dir, const Parts&... reason) {
+  fail(dir, " holds a different sweep: ", reason...,
+       ". Choose another folder, or delete this one to start again");
+}
+
+/// Throws `error` unless every recorded run was of the same sweep as `now`.
+inline void require_same_sweep(const std::filesystem::path& dir, const history& known,
+                               const run_record& now) {
+  const auto same = [&](const std::string& what, const auto& was, const auto& is) {
+    if (was != is) refuse_folder(dir, what, " was ", was, ", and is now ", is);
+  };
+  const auto text = [](const objective& goal) {
+    return concat(goal.maximize ? "the highest \"" : "the lowest \"", goal.metric, '"');
+  };
+  for (const run_record& run : known.runs()) {
+    const identity& old = run.sweep;
+    same("its config type", old.config_type, now.sweep.config_type);
+    same("what a trial returns", old.value_type, now.sweep.value_type);
+    same("its seed", old.seed, now.sweep.seed);
+    same("the count of arguments after the config", old.arguments.size(),
+         now.sweep.arguments.size());
+    for (std::size_t i = 0; i != old.arguments.size(); ++i) {
+      same(concat("argument ", i + 1, " after the config"), old.arguments[i],
+           now.sweep.arguments[i]);
+    }
+    // A metric that nothing reported has chosen no model, so a misspelt one can be put right.
+    const auto reports = [&](const auto& entry) {
+      return run.goal.metric.empty() ? !entry.second.attempts.empty()
+                                     : run.goal.latest(entry.second.points) != nullptr;
+    };
+    if (run.goal != now.goal && std::ranges::any_of(known.trials(), reports)) {
+      same("its goal", text(run.goal), text(now.goal));
+    }
+  }
+}
+
+/// Numbers a list of configs. A recorded trial keeps its number wherever it is in the list, and
+/// the rest take the free numbers in order. Shards agree on them without talking, however many of
+/// them each has seen recorded. Throws `error` if a recorded trial is not in the list.
+inline std::vector<trial_record> number_configs(const std::filesystem::path& dir,
+                                                const history& known, std::vector<json> configs) {
+  std::map<std::pair<std::string, std::size_t>, std::size_t> recorded;
+  for (const auto& [number, trial] : known.trials()) {
+    if (const auto& was = trial.definition) recorded[{was->config.dump(), was->copy}] = number;
+  }
+  std::vector<trial_record> listed;
+  std::map<std::string, std::size_t> copies;
+  std::size_t free = 0;
+  for (json& config : configs) {
+    const std::string text = config.dump();
+    const std::size_t copy = copies[text]++;
+    const auto found = recorded.extract({text, copy});
+    while (known.defines(free)) ++free;
+    listed.push_back(
+        {.trial = found ? found.mapped() : free++, .config = std::move(config), .copy = copy});
+  }
+  if (!recorded.empty()) {
+    const auto& [config, number] = *recorded.begin();
+    refuse_folder(dir, "its trial ", number, ", ", config.first,
+                  ", is not among the configs given. Configs can be added, but not changed or "
+                  "removed");
+  }
+  return listed;
+}
+
+/// The same for a config wherever it is in the list and whichever shard runs it.
+inline std::uint64_t trial_seed(std::uint64_t sweep_seed, const trial_record& trial) {
+  return digest().add(concat(sweep_seed, ' ', trial.copy, ' ', trial.config.dump())).value();
+}
+
+}  // namespace drover::detail::trials

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <drover/pool/channel.hpp>
+#include <drover/pool/detail/task/event_waiter.hpp>
+#include <drover/pool/future.hpp>
+#include <drover/sweep/detail/run/admission.hpp>
+#include <drover/sweep/detail/run/pool_adapter.hpp>
+#include <drover/sweep/detail/run/sweep_observer.hpp>
+#include <drover/sweep/detail/trial/trial_task.hpp>
+
+namespace drover::detail::trials {
+
+/// Gives trials to the pool, and brings back what they say and how they end.
+class trial_launcher {
+ public:
+  /// A trial that the pool has.
+  struct launched {
+    future<trial_exit> outcome;
+    channel<verdict> verdicts;
+    std::size_t earlier_attempts = 0;
+  };
+
+  trial_launcher(const sweep_options& options, const run_record& run, pool_adapter pool)
+      : pool_(std::move(pool)),
+        dir_(std::filesystem::absolute(options.dir)),
+        seed_(options.seed),
+        sweep_hash_(digest().add(encode(run.sweep).dump()).value()),
+        common_{.goal = run.goal, .halving = options.asha, .patience = options.patience} {
+    make_folder(dir_ / "logs");
+  }
+  trial_launcher(const trial_launcher&) = delete;
+  trial_launcher& operator=(const trial_launcher&) = delete;
+
+  /// Ends the trials that are left.
+  ~trial_launcher() {
+    news_.close();
+    for (const auto& [number, each] : trials_) each.outcome.cancel();
+    // A trial that runs in this process cannot be killed, and may be waiting for a verdict.
+    for (const auto& [number, each] : trials_) each.verdicts.close();
+    for (const auto& [number, each] : trials_) each.outcome.wait();
+  }
+
+  [[nodiscard]] bool idle() const noexcept { return trials_.empty(); }
+  [[nodiscard]] bool has_room(std::size_t trials_a_worker) const {
+    return trials_.size() < pool_.workers * trials_a_worker && !pool_.stopping();
+  }
+
+  void launch(const trial_record& definition, std::size_t earlier_attempts) {
+    trial_order order = common_;
+    order.number = definition.trial;
+    order.earlier_attempts = earlier_attempts;
+    order.seed = trial_seed(seed_, definition);
+    order.config = definition.config.dump();
+    order.owner = to_hex(sweep_hash_ ^ order.seed, 8);
+    order.folder = trial_folder(dir_, order.number);
+    const trial_channels line{.news = news_, .verdicts = channel<verdict>(capacity)};
+    const auto added = trials_.emplace(
+        order.number, launched{pool_.submit(order, line), line.verdicts, earlier_attempts});
+    events_.watch(added.first->second.outcome);
+  }
+
+  /// Sleeps until a trial has news or has ended, or for `limit`. Calls `hear(trial, bulletin)` for
+  /// all the news, and then `end(number, trial)` for each trial that has ended.
+  template <class Hear, class End>
+  void listen(seconds limit, Hear hear, End end) {
+    events_.wait(limit);
+    std::vector<std::size_t> ended;  // all their news is in the channel by now
+    for (const auto& [number, each] : trials_) {
+      if (each.outcome.ready()) ended.push_back(number);
+    }
+    while (const std::optional<bulletin> message = events_.take(news_)) {
+      const auto sender = trials_.find(message->news.trial);
+      if (sender != trials_.end()) hear(sender->second, *message);
+    }
+    for (const std::size_t number : ended) end(number, trials_.extract(number).mapped());
+  }
+
+  [[nodiscard]] launched_trials snapshot() const {
+    launched_trials all;
+    for (const auto& [number, each] : trials_) {
+      const std::vector<attempt> runs = each.outcome.attempts();
+      all[number] = !runs.empty() && !runs.back().ended ? std::optional(runs.back()) : std::nullopt;
+    }
+    return all;
+  }
+
+ private:
+  static constexpr std::size_t capacity = 65536;
+
+  pool_adapter pool_;
+  std::filesystem::path dir_;
+  std::uint64_t seed_;
+  std::uint64_t sweep_hash_;
+  trial_order common_;
+  event_waiter events_;
+  channel<bulletin> news_{capacity};
+  std::map<std::size_t, launched> trials_;
+};
+
+}  // namespace drover::detail::trials

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include <drover/os/linkage.hpp>
+#include <drover/pool/channel.hpp>
+#include <drover/pool/this_task.hpp>
+#include <drover/sweep/detail/trial/trial_order.hpp>
+#include <drover/sweep/trial.hpp>
+
+// The task that a pool runs for each trial.
+namespace drover::detail::trials {
+
+struct verdict {
+  std::size_t attempt = 0;
+  bool go_on = true;
+};
+
+struct bulletin {
+  progress_record news{};
+  bool last = false;
+};
+
+struct trial_channels {
+  channel<bulletin> news;
+  channel<verdict> verdicts;
+};
+
+struct trial_exit {
+  std::string outcome{};
+  std::string value = "null";  ///< as JSON
+  bool value_in_file = false;
+};
+
+DROVER_RUNTIME bool send_news(const trial_channels& line, const progress_record& news,
+                              bool last = false);
+
+DROVER_RUNTIME void keep_value(trial_exit& ending, const trial& running, const json& value);
+
+template <auto Function, class Config, class... Arguments>
+trial_exit run_trial(trial_order order, const trial_channels& line, Arguments... arguments) {
+  auto config = decode<Config>(parse_json(order.config));
+  const std::size_t attempt = order.earlier_attempts + this_task::attempt();
+  trial running = trial_access::make(std::move(order), attempt, [&](const progress_record& news) {
+    return send_news(line, news);
+  });
+  trial_state& state = trial_access::state_of(running);
+  const auto call = [&] { return Function(running, std::move(config), std::move(arguments)...); };
+  // A function that was asked to stop may have returned early by itself.
+  const auto require_whole = [&] {
+    state.detach();
+    if (this_task::stop_requested() && !state.ran_out()) throw interruption{};
+  };
+  trial_exit ending;
+  try {
+    if constexpr (std::is_void_v<decltype(call())>) {
+      call();
+      require_whole();
+    } else {
+      const auto value = call();
+      require_whole();
+      if constexpr (std::floating_point<decltype(call())>) {
+        const std::string& metric = state.order().goal.metric;
+        if (!metric.empty() && !state.has_score()) state.report(metric, static_cast<double>(value));
+      }
+      keep_value(ending, running, encode(value));
+    }
+    ending.outcome = state.pruned() ? "pruned" : "completed";
+  } catch (const interruption&) {
+    ending.outcome = "interrupted";
+  } catch (...) {
+    send_news(line, state.news(), true);
+    throw;
+  }
+  send_news(line, state.news(), true);
+  return ending;
+}
+
+}  // namespace drover::detail::trials
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/sweep/detail/trial/impl/trial_task.ipp>
+#endif

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <drover/sweep/detail/report/progress_display.hpp>
+#include <drover/sweep/detail/report/report_writer.hpp>
+#include <drover/sweep/detail/report/summary.hpp>
+#include <drover/sweep/detail/report/tensorboard.hpp>
+#include <drover/sweep/detail/run/sweep_runner.hpp>
+#include <drover/sweep/detail/store/collect.hpp>
+#include <drover/sweep/sweep.hpp>
+
+namespace drover::detail::trials {
+
+task_options options_for(const trial_order& order, task_options task) {
+  task.name = concat("trial ", order.number);
+  task.seed = order.seed;
+  task.log = log_file(order.folder.parent_path().parent_path(), order.number);
+  return task;
+}
+
+std::string run_sweep(const sweep_options& options, identity sweep, config_supply supply,
+                      pool_adapter pool,
+                      const std::function<void(trial_result<json, json>&)>& collect) {
+  trial_recorder recorder(options, std::move(sweep), pool.threads);
+  history& known = recorder.known();
+  trial_queue queue(options.dir, std::move(supply), recorder.part(), known);
+
+  tensorboard_writer curves(known, options.dir);
+  report_writer reports(known, options.dir);
+  std::optional<progress_display> display;
+  std::vector<sweep_observer*> observers{&curves, &reports};
+  if (!options.quiet)
+    observers.push_back(&display.emplace(known, queue, options.dir, recorder.part()));
+
+  sweep_runner(options, recorder, queue, std::move(pool), observers).run();
+  std::string summary = summarise(known, options.dir);
+  for (sweep_observer* each : observers) each->run_ended(summary);
+  for (const std::size_t number : known.ranking()) {
+    trial_result<json, json> result = result_of(known, number, options.dir);
+    collect(result);
+  }
+  return summary;
+}
+
+}  // namespace drover::detail::trials
