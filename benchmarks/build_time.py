@@ -11,11 +11,8 @@ from harness.serve import main, serve
 
 ROOT = Path(__file__).parents[1]
 
-STANDARD_HEADERS = "".join(
-    f"#include <{name}>\n"
-    for name in "algorithm chrono cstdio filesystem functional map memory mutex random ranges "
-    "string vector".split()
-)
+NAMES = "algorithm chrono cstdio filesystem functional map memory mutex random ranges string vector"
+STANDARD_HEADERS = "".join(f"#include <{name}>\n" for name in NAMES.split())
 LOOP_ALONE = """
 #include <iostream>
 #include <torch/torch.h>

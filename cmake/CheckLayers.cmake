@@ -1,6 +1,6 @@
 # cmake -DINCLUDE_DIR=<the folder that holds drover/> -P CheckLayers.cmake
 # Fails if a file includes a later layer than its own, a later part of its own layer, or LibTorch from
-# outside torch/; or if a private folder declares a public name.
+# outside torch/; if a private folder declares a public name; or if includes form a cycle.
 
 cmake_minimum_required(VERSION 3.25)
 
@@ -47,12 +47,14 @@ if(EXISTS "${INCLUDE_DIR}/drover/runtime.hpp")
   file(READ "${INCLUDE_DIR}/drover/runtime.hpp" compiled_once)
 endif()
 
+set(edges "")
 foreach(file IN LISTS files)
   find_layer("${file}")
   find_part("${file}")
   set(own_layer ${layer})
   set(own_rank ${rank})
   set(own_part ${part})
+  string(REGEX REPLACE "impl/([^/]*)\\.ipp$" "\\1.hpp" own_header "${file}")
   if(file MATCHES "\\.ipp$" AND NOT compiled_once MATCHES "<drover/${file}>")
     message(SEND_ERROR "${file} is missing from runtime.hpp")
   endif()
@@ -62,6 +64,9 @@ foreach(file IN LISTS files)
       set(included "${CMAKE_MATCH_1}")
       find_layer("${included}")
       find_part("${included}")
+      if(NOT included STREQUAL own_header)
+        string(APPEND edges "${file} ${included}\n")
+      endif()
       if(rank GREATER own_rank)
         message(SEND_ERROR "${file} includes a later layer: ${included}")
       elseif(rank EQUAL own_rank AND own_part GREATER -1 AND part GREATER own_part)
@@ -76,3 +81,11 @@ foreach(file IN LISTS files)
     endif()
   endforeach()
 endforeach()
+
+# A header and its implementation file include each other. Any other cycle would make a header-only
+# build depend on which header comes first.
+execute_process(COMMAND ${CMAKE_COMMAND} -E echo "${edges}" COMMAND tsort
+  OUTPUT_QUIET ERROR_VARIABLE cycle)
+if(cycle)
+  message(SEND_ERROR "The includes form a cycle:\n${cycle}")
+endif()

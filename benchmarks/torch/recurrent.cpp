@@ -9,6 +9,7 @@
 #include <fstream>
 #include <iomanip>
 #include <limits>
+#include <ostream>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -131,10 +132,32 @@ comparison compare(std::int64_t units, std::int64_t batch) {
           .on_kernel = tuned->last_step(x).grad_fn()->name().find("drover") != std::string::npos};
 }
 
+constexpr std::array sizes{4, 8, 16, 32, 64, 128, 256};
+constexpr std::array batches{1, 4, 32, 128, 1024};
+
+struct extremes {
+  double least_lead = std::numeric_limits<double>::infinity();
+  double most_share = 0;
+};
+
+template <class Tuned, class Stock>
+void add_row(std::ostream& table, int units, double peak, extremes& found) {
+  table << "| " << units << " |";
+  for (const int batch : batches) {
+    const auto [lead, flops, on_kernel] = compare<Tuned, Stock>(units, batch);
+    const double share = on_kernel && peak > 0 ? 100 * flops / peak : 0;
+    table << ' ' << std::setprecision(lead < 2 ? 2 : 1) << lead << "×";
+    if (share > 0) table << ", " << std::setprecision(0) << share << '%';
+    table << " |";
+    found.least_lead = std::min(found.least_lead, lead);
+    found.most_share = std::max(found.most_share, share);
+  }
+  table << '\n';
+}
+
 /// Writes a table to the file that the argument names. The figures are the least lead, and the
 /// kernel's greatest share of the core's peak.
 void grid(bench::arguments given) {
-  constexpr std::array batches{1, 4, 32, 128, 1024};
   const double peak = peak_flops();
   const std::string setting =
       std::string(drover::detail::kernels::supported_forms().front()->name) + " at a peak of " +
@@ -144,27 +167,15 @@ void grid(bench::arguments given) {
     table << std::fixed << "| Cell | Units |";
     for (const int batch : batches) table << " Batch " << batch << " |";
     table << "\n|---|---|---|---|---|---|---|\n";
-    double least_lead = std::numeric_limits<double>::infinity();
-    double most_share = 0;
-    for (const bool lstm : {true, false}) {
-      for (const int units : {4, 8, 16, 32, 64, 128, 256}) {
-        table << (lstm ? "| LSTM | " : "| GRU | ") << units << " |";
-        for (const int batch : batches) {
-          const auto [lead, flops, on_kernel] =
-              lstm ? compare<drover::nn::LSTM, torch::nn::LSTM>(units, batch)
-                   : compare<drover::nn::GRU, torch::nn::GRU>(units, batch);
-          const double share = on_kernel && peak > 0 ? 100 * flops / peak : 0;
-          table << ' ' << std::setprecision(lead < 2 ? 2 : 1) << lead << "×";
-          if (share > 0) table << ", " << std::setprecision(0) << share << '%';
-          table << " |";
-          least_lead = std::min(least_lead, lead);
-          most_share = std::max(most_share, share);
-        }
-        table << '\n';
-      }
+    extremes found;
+    for (const int units : sizes) {
+      add_row<drover::nn::LSTM, torch::nn::LSTM>(table << "| LSTM ", units, peak, found);
+    }
+    for (const int units : sizes) {
+      add_row<drover::nn::GRU, torch::nn::GRU>(table << "| GRU ", units, peak, found);
     }
     bench::check(table.flush().good(), "to write the table");
-    return bench::figures{least_lead, most_share};
+    return bench::figures{found.least_lead, found.most_share};
   });
 }
 

@@ -9,6 +9,7 @@
 # Prints which precompiled header a source takes: torch, plain or none.
 precompiled_for() {
   case ${1#"$root"/} in
+    */sequence_data.cpp) echo none ;; # it is optimised, and the headers are not
     */lstm_example_tests.dir/*) echo plain ;;
     examples/torch/* | */tests/torch*/* | */bench_torch.dir/* | */bench_gpu.dir/*) echo torch ;;
     examples/* | tests/fuzz/* | tests/soak/* | */bench_plain.dir/*) echo plain ;;

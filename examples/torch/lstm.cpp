@@ -30,13 +30,6 @@
 
 namespace example {
 
-/// A folder knows its sweep by the config's fields, and one that has only LSTMs records no cell.
-struct lstm_config {
-  std::int64_t hidden;
-  std::int64_t layers;
-  double learning_rate;
-};
-
 namespace {
 
 config in_full(const config& c) { return c; }

@@ -20,3 +20,6 @@ expect_objection(a_hidden_public_name_is_caught os/a.hpp "namespace drover {" "a
 expect_objection(a_forgotten_implementation_is_caught io/impl/a.ipp "" "missing from runtime")
 expect_objection(including_libtorch_early_is_caught pool/a.hpp
   "#include <torch/torch.h>" "includes LibTorch")
+expect_objection(a_cycle_is_caught io/a.hpp "#include <drover/io/b.hpp>" "form a cycle")
+file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/a_cycle_is_caught/drover/io/b.hpp"
+  "#include <drover/io/a.hpp>\n")

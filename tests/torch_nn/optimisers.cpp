@@ -76,7 +76,8 @@ void take_steps(Optimizer& optimiser, const tensors& parameters, int first, int 
     torch::manual_seed(static_cast<std::uint64_t>(step));
     optimiser.zero_grad();
     for (int number = 0; const Tensor& each : parameters) {
-      if (++number % 2 == 0 && step % (number + 1) == 0) continue;
+      ++number;
+      if (number % 2 == 0 && step % (number + 1) == 0) continue;
       const Tensor gradient = torch::randn(each.sizes(), each.options()) + each.detach();
       each.mutable_grad() =
           each.dim() == 2 ? gradient.t().contiguous().t().clone() : gradient.contiguous();

@@ -17,6 +17,13 @@ struct config {
   std::string cell;  ///< "lstm" or "gru", which is also the layer's name among the weights
 };
 
+/// A folder knows its sweep by the config's fields, and one that has only LSTMs records no cell.
+struct lstm_config {
+  std::int64_t hidden;
+  std::int64_t layers;
+  double learning_rate;
+};
+
 /// Recurrent layers, and a linear one on their last step.
 class network : public torch::nn::Module {
  public:

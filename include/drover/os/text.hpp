@@ -18,7 +18,8 @@ struct text_part {
   using manipulator = std::ios_base&(std::ios_base&);
 
   template <class T>
-  explicit(false) text_part(const T& part) noexcept : value(&part), print(print_as<T>) {}
+  explicit(false) text_part(const T& part) noexcept
+      : value(static_cast<const void*>(&part)), print(print_as<T>) {}
   /// Such as `std::hex`.
   explicit(false) text_part(manipulator& change) noexcept
       : value(reinterpret_cast<const void*>(&change)), print(apply) {}

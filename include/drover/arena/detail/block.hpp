@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <drover/os/linkage.hpp>
+#include <drover/os/mapping.hpp>
 
 namespace drover::detail {
 
@@ -55,6 +56,18 @@ class block : public std::enable_shared_from_this<block> {
   std::atomic<bool> frozen_{false};
   std::atomic<bool> uncounted_writers_{false};
   std::atomic<int> outside_writers_{0};
+};
+
+class block::window {
+ public:
+  DROVER_RUNTIME explicit window(std::shared_ptr<block> target);
+
+  [[nodiscard]] const std::shared_ptr<block>& target() const noexcept { return target_; }
+  [[nodiscard]] const mapping& pages() const noexcept { return pages_; }
+
+ private:
+  std::shared_ptr<block> target_;
+  mapping pages_;
 };
 
 }  // namespace drover::detail

@@ -8,10 +8,11 @@
 #include <utility>
 
 #include <drover/arena/arena.hpp>
+#include <drover/arena/detail/block.hpp>
 #include <drover/arena/detail/heap.hpp>
 #include <drover/arena/detail/mapped_file.hpp>
 #include <drover/arena/detail/reserve.hpp>
-#include <drover/arena/detail/window.hpp>
+#include <drover/arena/detail/segment.hpp>
 #include <drover/arena/shared_tensor.hpp>
 #include <drover/arena/tensor_bundle.hpp>
 #include <drover/arena/tensor_ref.hpp>

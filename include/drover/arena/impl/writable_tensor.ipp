@@ -5,7 +5,7 @@
 #include <utility>
 
 #include <drover/arena/detail/block.hpp>
-#include <drover/arena/detail/window.hpp>
+#include <drover/arena/detail/segment.hpp>
 #include <drover/arena/shared_tensor.hpp>
 #include <drover/arena/tensor_interface.hpp>
 #include <drover/arena/writable_tensor.hpp>

@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 #include <vector>
 
 #ifdef __x86_64__

@@ -23,7 +23,7 @@ struct power_of_two {
           .odd = r};
 }
 
-inline constexpr float log2_e = 1.44269504F;
+inline constexpr float log2_e = std::numbers::log2e_v<float>;
 
 [[gnu::always_inline]] inline floats logistic(floats x) noexcept {
   const power_of_two e = two_to(clamp(x, splat(-88.7F), splat(32)), -log2_e);

@@ -20,7 +20,7 @@ class sample_block {
       if (first_ + l >= layer_->shape.batch) continue;
       lengths_[l] = layer_->lengths != nullptr ? layer_->lengths[first_ + l] : layer_->shape.steps;
       fewest_turns_ = smaller(fewest_turns_, lengths_[l]);
-      if (lengths_[l] > turns_) turns_ = lengths_[l];
+      turns_ = lengths_[l] > turns_ ? lengths_[l] : turns_;
     }
   }
 

@@ -20,6 +20,7 @@ namespace drover::nn {
 /// and first weights. Small float32 layers on the CPU run on drover's kernel, and all others on
 /// LibTorch's code. Malformed input gets LibTorch's errors.
 template <class Derived, class Stock>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): they are inherited, and so public
 class RecurrentImpl : public Stock {
   static constexpr bool is_lstm = std::same_as<Stock, torch::nn::LSTMImpl>;
   using packed_sequence = torch::nn::utils::rnn::PackedSequence;
@@ -34,8 +35,9 @@ class RecurrentImpl : public Stock {
   using Stock::Stock;
 
   /// The output at every step, and the final state.
-  std::tuple<torch::Tensor, state> forward(const torch::Tensor& input, initial_state from = {}) {
-    return forward_with_lengths(input, {}, std::move(from));
+  std::tuple<torch::Tensor, state> forward(const torch::Tensor& input,
+                                           const initial_state& from = {}) {
+    return forward_with_lengths(input, {}, from);
   }
 
   /// The same for rows that are padded at their ends, in any order. `lengths` has the real steps of
@@ -44,7 +46,7 @@ class RecurrentImpl : public Stock {
   /// 1 to the input's steps.
   std::tuple<torch::Tensor, state> forward_with_lengths(const torch::Tensor& input,
                                                         const torch::Tensor& lengths,
-                                                        initial_state from = {}) {
+                                                        const initial_state& from = {}) {
     const torch::Tensor rows = steps_first(input);
     const step_layout layout = detail::recurrent::padded_layout(lengths, rows);
     if (!layers().suits(rows, layout, parts_of(from))) return stock_forward(input, layout, from);
@@ -55,7 +57,7 @@ class RecurrentImpl : public Stock {
   /// Only the output at each sample's last step, [batch, directions * hidden]. It takes less time
   /// and memory than selecting that from all of them. `lengths` is as above, and may be left out.
   torch::Tensor last_step(const torch::Tensor& input, const torch::Tensor& lengths = {},
-                          initial_state from = {}) {
+                          const initial_state& from = {}) {
     const torch::Tensor rows = steps_first(input);
     const step_layout layout = detail::recurrent::padded_layout(lengths, rows);
     if (!layers().suits(rows, layout, parts_of(from))) {

@@ -30,7 +30,7 @@ class WarmupLR : public torch::optim::LRScheduler {
     }
   }
 
- private:
+ protected:
   std::vector<double> get_lrs() override {
     std::vector<double> rates = get_current_lrs();
     const double share = step_count_ + 1.0;
@@ -40,6 +40,7 @@ class WarmupLR : public torch::optim::LRScheduler {
     return rates;
   }
 
+ private:
   std::int64_t steps_;
 };
 
@@ -55,7 +56,7 @@ class CosineAnnealingLR : public torch::optim::LRScheduler {
     }
   }
 
- private:
+ protected:
   std::vector<double> get_lrs() override {
     std::vector<double> rates = get_current_lrs();
     if (step_count_ < steps_) {
@@ -65,6 +66,7 @@ class CosineAnnealingLR : public torch::optim::LRScheduler {
     return rates;
   }
 
+ private:
   /// (1 + cos(pi * step / steps)) / 2, in a form that stays exact near the end.
   [[nodiscard]] double height(double step) const {
     const double root = std::sin(std::numbers::pi / 2 * (steps_ - step) / steps_);

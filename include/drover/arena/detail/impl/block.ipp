@@ -3,14 +3,18 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include <drover/arena/detail/block.hpp>
 #include <drover/arena/detail/segment.hpp>
-#include <drover/arena/detail/window.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/memory_file.hpp>
 
 namespace drover::detail {
+
+block::window::window(std::shared_ptr<block> target)
+    : target_(std::move(target)),
+      pages_(target_->home()->fd(), target_->offset(), target_->size(), access::read_write) {}
 
 const std::byte* block::data() const { return home_->data() + offset_; }
 

@@ -15,9 +15,7 @@
 #include <drover/pool/detail/wire/parcel.hpp>
 
 // Every message between the parent, the fork server and the workers.
-namespace drover::detail {
-
-namespace protocol {
+namespace drover::detail::protocol {
 
 /// A resource in a message. A worker, which can only hand back a loan, leaves the range empty.
 struct handle {
@@ -126,5 +124,4 @@ struct request {
 };
 using from_worker = std::variant<finished, give_back, request>;
 
-}  // namespace protocol
-}  // namespace drover::detail
+}  // namespace drover::detail::protocol

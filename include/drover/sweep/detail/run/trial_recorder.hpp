@@ -103,7 +103,7 @@ class trial_recorder {
   }
 
  private:
-  static const std::filesystem::path& with_journal_folder(const std::filesystem::path& dir) {
+  static std::filesystem::path with_journal_folder(const std::filesystem::path& dir) {
     make_folder(journal_folder(dir));
     return dir;
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include <ATen/autocast_mode.h>
@@ -55,7 +56,7 @@ inline step_layout packed_layout(const Tensor& batch_sizes, const Tensor& rows) 
   const Tensor sizes = batch_sizes.clone(at::MemoryFormat::Contiguous);
   const c10::IntArrayRef each(address<const std::int64_t>(sizes),
                               static_cast<std::size_t>(sizes.numel()));
-  if (!std::is_sorted(each.rbegin(), each.rend()) || each.back() < 1 ||
+  if (!std::ranges::is_sorted(each, std::greater()) || each.back() < 1 ||
       sizes.sum().item<std::int64_t>() != rows.size(0)) {
     return {};
   }

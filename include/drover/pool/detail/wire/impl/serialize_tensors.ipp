@@ -5,7 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include <drover/arena/detail/window.hpp>
+#include <drover/arena/detail/block.hpp>
+#include <drover/arena/detail/segment.hpp>
 #include <drover/pool/detail/wire/serialize.hpp>
 #include <drover/pool/detail/wire/serialize_tensors.hpp>
 
