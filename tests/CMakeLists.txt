@@ -1,6 +1,7 @@
 find_package(Catch2 3.8 REQUIRED) # in earlier ones, four failures exit like a skipped suite
 
 set(DROVER_TEST_ARGUMENTS "" CACHE STRING "Catch2 arguments for every suite, as a list")
+set(DROVER_TEST_ADDR2LINE "${CMAKE_ADDR2LINE}" CACHE STRING "What names stack frames in the tests")
 add_compile_options(${DROVER_TEST_FLAGS})
 
 add_library(test_support OBJECT support/watchdog.cpp)
@@ -40,9 +41,9 @@ function(drover_finish_folder)
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
 
   foreach(test IN LISTS tests)
-    if(CMAKE_ADDR2LINE)
+    if(NOT DROVER_TEST_ADDR2LINE MATCHES "^$|NOTFOUND$")
       set_property(TEST ${test} APPEND
-        PROPERTY ENVIRONMENT_MODIFICATION "ADDR2LINE=set:${CMAKE_ADDR2LINE}")
+        PROPERTY ENVIRONMENT_MODIFICATION "ADDR2LINE=set:${DROVER_TEST_ADDR2LINE}")
     endif()
     if(folder MATCHES "^torch")
       set_property(TEST ${test} APPEND PROPERTY LABELS torch)

@@ -1,7 +1,9 @@
 // Files go from NumPy and safetensors to drover and back. python_formats.py is the other side.
 
+#include <algorithm>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "helpers.hpp"
 #include "support/python.hpp"
@@ -74,4 +76,21 @@ TEST_CASE("drover reads what NumPy and safetensors write, and they read what it 
   exchange_bundle(dir);
   refuse_others(dir);
   support::run_python({PYTHON_FORMATS_SCRIPT, "check", dir.path()});
+}
+
+TEST_CASE("the recipe that is given for a CSV file works on a table as pandas saves it") {
+  const support::scratch dir;
+  std::string message;
+  try {
+    static_cast<void>(drover::arena().load(dir.write("table.csv", "a,b\n1,2\n")));
+  } catch (const drover::file_error& e) {
+    message = e.what();
+  }
+  const std::size_t start = message.find("numpy.save(");
+  dir.write("recipe",
+            message.substr(start, message.find("))", message.find("to_numpy")) + 2 - start));
+  support::run_python({PYTHON_FORMATS_SCRIPT, "convert", dir.path()});
+  const auto table = drover::arena().load(dir / "x.npy");
+  CHECK(table.shape() == drover::shape{2, 2});
+  CHECK(std::ranges::equal(table.values<float>(), std::vector{1.5F, 1.0F, 2.5F, 0.0F}));
 }

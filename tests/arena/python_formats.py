@@ -1,4 +1,4 @@
-"""The other side of python_formats.cpp: `write FOLDER`, and afterwards `check FOLDER`."""
+"""The other side of python_formats.cpp: `write FOLDER`, then `check FOLDER`; or `convert FOLDER`."""
 
 import bz2
 import gzip
@@ -6,6 +6,7 @@ import io
 import itertools
 import lzma
 import math
+import os
 import pickle
 import sys
 import tarfile
@@ -13,6 +14,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import safetensors
 import safetensors.torch
 import torch
@@ -134,5 +136,12 @@ def check(folder):
             assert describe_tensor(file.get_tensor(name)) == describe_tensor(tensor), name
 
 
+def convert(folder):
+    os.chdir(folder)
+    columns = {"day": pd.date_range("2020-01-01", periods=2), "x": [1.5, 2.5], "y": [True, False]}
+    pd.DataFrame(columns).to_csv("table.csv")
+    exec(Path("recipe").read_text(), {"numpy": np, "pandas": pd, "path": "table.csv"})
+
+
 if __name__ == "__main__":
-    {"write": write, "check": check}[sys.argv[1]](Path(sys.argv[2]))
+    {"write": write, "check": check, "convert": convert}[sys.argv[1]](Path(sys.argv[2]))

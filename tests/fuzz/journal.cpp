@@ -82,8 +82,8 @@ std::optional<std::string> replay_lines(std::string_view text) {
       if (entry) known.apply(*entry);
     } catch (const drover::error& e) {
       const std::string_view why = e.what();
-      require(why.starts_with("it has format version") || why.starts_with("trial "),
-              "only another version or a clash refuses a whole journal");
+      require(why.starts_with("it has ") || why.starts_with("trial "),
+              "only a newer format or a clash refuses a whole journal");
       return std::nullopt;
     }
     if (!entry) continue;
@@ -91,7 +91,7 @@ std::optional<std::string> replay_lines(std::string_view text) {
     const auto again = parse_journal_line(std::string_view(written).substr(0, written.size() - 1));
     require(again && journal_line(*again) == written, "a record can be written and read again");
     if (const auto* news = std::get_if<progress_record>(&*entry); news && news->rung) {
-      survives({}, known.goal(), known.rung(news->epochs), news->trial);
+      static_cast<void>(known.survives(*news, {}));
     }
   }
   known.drop_undefined();
@@ -136,8 +136,8 @@ std::vector<std::string> seeds() {
       progress_record{
           .attempt = 1, .epochs = 1, .planned = 2, .points = {{"loss", 1, 3}}, .rung = 3},
       progress_record{.trial = 1, .attempt = 2, .points = {{"loss", 1, 2}, {"loss", 2, infinity}}},
-      end_record{.attempt = 1, .outcome = "pruned", .value = encode(leaf)},
-      end_record{.trial = 1, .attempt = 2, .outcome = "failed", .error = "why"}};
+      end_record{.attempt = 1, .outcome = outcome::pruned, .value = encode(leaf)},
+      end_record{.trial = 1, .attempt = 2, .outcome = outcome::failed, .error = "why"}};
   std::vector<std::string> all{"", journal_line(records[1])};
   for (const record& each : records) {
     all.push_back(journal_line(each).substr(9));

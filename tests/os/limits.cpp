@@ -153,3 +153,11 @@ TEST_CASE("a system with no /proc sets no limits") {
   CHECK_FALSE(cpu_quota(empty.path()));
   CHECK(memory_gauge(empty.path()).read().available > 1024 * gib);
 }
+
+TEST_CASE("a process's own memory leaves out files and shared memory, where they are listed") {
+  const auto on_linux = private_memory::from(
+      "VmHWM:\t900 kB\nVmRSS:\t600 kB\nRssAnon:\t100 kB\nRssFile:\t200 kB\nRssShmem:\t300 kB\n");
+  CHECK((on_linux.now == 100 * 1024 && on_linux.peak == 400 * 1024));
+  const auto on_gvisor = private_memory::from("VmSize:\t9000 kB\nVmRSS:\t600 kB\n");
+  CHECK((on_gvisor.now == 600 * 1024 && on_gvisor.peak == 600 * 1024));
+}

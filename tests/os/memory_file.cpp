@@ -49,7 +49,7 @@ TEST_CASE("memory has pages only between reserving and releasing them") {
 
   const mapping pages(file.get(), 2 * mib, mib, access::read_write);
   pages.data()[5] = std::byte{7};
-  release_pages(file.get(), 2 * mib, 20 * mib);
+  CHECK(release_pages(file.get(), 2 * mib, 20 * mib));
   CHECK(resident(file) == 0);
   CHECK(pages.data()[5] == std::byte{0});
 }

@@ -82,8 +82,10 @@ TEST_CASE("a throw, a signal and an exit each fail their own task and say why") 
   CHECK_THAT(faulted.output(),
              ContainsSubstring("to stdout\n") && ContainsSubstring("to stderr\n"));
   const std::string top = faulted.stack_trace().substr(0, faulted.stack_trace().find('\n'));
-  CHECK_THAT(top, ContainsSubstring("write_through") &&
-                      ContainsSubstring("failures.cpp:" + std::to_string(faulting_line)));
+  if (names_frames()) {
+    CHECK_THAT(top, ContainsSubstring("write_through") &&
+                        ContainsSubstring("failures.cpp:" + std::to_string(faulting_line)));
+  }
 
   CHECK(error_of(std::move(results[3])).signal() == SIGABRT);
   const auto exited = error_of(std::move(results[4]));
@@ -97,7 +99,7 @@ TEST_CASE("a stack overflow has a stack trace too") {
   const support::scratch logs;
   process_pool pool{{.workers = 1, .log_dir = logs.path()}};
   CHECK_THAT(error_of(pool.submit<meet>(fate::overflows)).stack_trace(),
-             ContainsSubstring("recurse"));
+             ContainsSubstring(names_frames() ? "recurse" : "#50 "));
 }
 #endif
 

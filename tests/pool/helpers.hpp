@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cstdio>
+#include <cstdlib>
 #include <functional>
 #include <map>
 #include <string>
@@ -75,6 +76,12 @@ drover::task_error error_of(drover::future<T> doomed) {
     return e;
   }
   throw std::logic_error("the task succeeded");
+}
+
+/// Under the sanitizers no tool is given, since it takes many seconds to read such a program.
+inline bool names_frames() {
+  const char* const tool = std::getenv("ADDR2LINE");
+  return tool == nullptr || std::string(tool) != "false";
 }
 
 inline std::ptrdiff_t open_descriptors() { return support::entries_in("/proc/self/fd"); }

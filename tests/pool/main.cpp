@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -17,6 +18,11 @@ int main(int argc, char** argv) {
   const std::string_view quirk = environment_value("TEST_QUIRK");
 
   if (quirk == "thread before init") std::thread(pool_test::block_forever).detach();
+  if (quirk == "OpenMP") {  // it binds this thread as it starts, as GNU's does while it loads
+    if (void* const library = ::dlopen("libgomp.so.1", RTLD_NOW | RTLD_GLOBAL)) {
+      reinterpret_cast<int (*)()>(::dlsym(library, "omp_get_num_places"))();
+    }
+  }
   if (quirk == "print before init") std::puts("banner");
   if (quirk == "hang before init" && relaunched) pool_test::block_forever();
   if (quirk != "no init" && (quirk != "init in the parent only" || !relaunched)) {

@@ -241,7 +241,7 @@ std::pair<std::ptrdiff_t, std::string> inheritance(const channel<pid_t>& started
           std::string(drover::detail::environment_value(drover::detail::role_variable))};
 }
 
-TEST_CASE("a worker inherits no descriptor but its streams and its socket") {
+TEST_CASE("a worker inherits no descriptor but its streams, its socket and its working folder") {
   const drover::detail::unique_fd leaky(::socket(AF_UNIX, SOCK_STREAM, 0));  // without CLOEXEC
   process_pool pool{{.workers = 8}};
   const channel<pid_t> started(8);
@@ -249,7 +249,7 @@ TEST_CASE("a worker inherits no descriptor but its streams and its socket") {
   auto results = pool.map<inheritance>(std::vector(8, started), gate);
   for (int i = 0; i < 8; ++i) static_cast<void>(started.receive());
   gate.close();
-  for (auto& result : results) CHECK(result.get() == std::pair<std::ptrdiff_t, std::string>(4, ""));
+  for (auto& result : results) CHECK(result.get() == std::pair<std::ptrdiff_t, std::string>(5, ""));
 }
 
 bool read_input_then_wait(const channel<pid_t>& started, const channel<int>& gate) {

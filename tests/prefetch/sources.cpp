@@ -20,6 +20,7 @@
 #include <drover/prefetch.hpp>
 
 #include "prefetch/helpers.hpp"
+#include "support/forked.hpp"
 
 using namespace helpers;
 using Catch::Matchers::ContainsSubstring;
@@ -310,4 +311,16 @@ TEST_CASE("a batch too large for the cache is gathered exactly, whatever its row
     }
   }
   CHECK(right == count);
+}
+
+TEST_CASE("consecutive folds of five billion samples list none of them") {
+  constexpr std::int64_t billion = 1'000'000'000;
+  CHECK(support::forked([&] {
+#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
+          support::lower_limit(RLIMIT_AS, 2 * billion);
+#endif
+          const auto [train, validation] = drover::k_fold(numbers{5 * billion}, {.fold = 1});
+          return drover::detail::concat(train.size(), ' ', train.original(billion - 1), ' ',
+                                        train.original(billion), ' ', validation.original(0));
+        }) == "4000000000 999999999 2000000000 1000000000");
 }

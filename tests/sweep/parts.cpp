@@ -97,7 +97,7 @@ branch branch_of(int depth) {
 }
 
 /// A line of a journal, with a checksum that is right.
-std::string sealed(const std::string& text) { return line_checksum(text) + ' ' + text; }
+std::string with_checksum(const std::string& text) { return line_checksum(text) + ' ' + text; }
 
 drover::trial trial_in(const std::filesystem::path& folder, const char* owner = "a") {
   return trial_access::make({.owner = owner, .folder = folder}, 1,
@@ -261,7 +261,7 @@ TEST_CASE("a value may nest 1000 deep in a journal or a checkpoint, and no deepe
 TEST_CASE("JSON that nests without end is refused before the stack runs out") {
   const std::string endless = std::string(200'000, '[') + std::string(200'000, ']');
   const auto line = [](const std::string& config) {
-    return sealed(R"({"trial":{"config":)" + config + R"(,"trial":0,"copy":0}})");
+    return with_checksum(R"({"trial":{"config":)" + config + R"(,"trial":0,"copy":0}})");
   };
   CHECK_FALSE(parse_journal_line(line(endless)));
   CHECK(parse_journal_line(line(R"("\")" + endless + '"')));  // brackets in a string do not nest
@@ -273,7 +273,8 @@ TEST_CASE("JSON that nests without end is refused before the stack runs out") {
   save_numbers(dir.path(), 1);
   const drover::metadata notes = drover::arena().load_all(dir / latest_file).metadata;
   const drover::tensor_ref text(endless.data(), drover::dtype::uint8, {std::ssize(endless)});
-  drover::save_safetensors(dir / latest_file, {{values_tensor, text}}, notes);
+  const std::vector<drover::detail::named_ref> tensors{{values_tensor, text}};
+  drover::save_safetensors(dir / latest_file, tensors, sealed(digest_of(tensors), notes));
   branch value;
   CHECK_THROWS_WITH(trial_in(dir.path()).keep(value), ContainsSubstring("nests over 1000 deep"));
 }
@@ -305,8 +306,8 @@ TEST_CASE("a line over the limit is not written, and costs a reader only itself"
 TEST_CASE("a right checksum does not make a line's contents trusted") {
   const auto end_with = [](const std::string& trial, const std::string& error) {
     return parse_journal_line(
-        sealed(R"({"end":{"trial":)" + trial + R"(,"error":)" + error +
-               R"(,"attempt":1,"outcome":"failed","value":null,"value_in_file":false}})"));
+        with_checksum(R"({"end":{"trial":)" + trial + R"(,"error":)" + error +
+                      R"(,"attempt":1,"outcome":"failed","value":null,"value_in_file":false}})"));
   };
   CHECK(end_with("0", R"({"hex":"ff"})"));
   CHECK_FALSE(end_with("0", R"({"hex":"zz"})"));
@@ -316,8 +317,8 @@ TEST_CASE("a right checksum does not make a line's contents trusted") {
   for (const std::size_t trial : {SIZE_MAX, SIZE_MAX / 64}) {
     known.apply(progress_record{.trial = trial, .epochs = 1, .rung = 1});
   }
-  CHECK(survives({}, known.goal(), known.rung(1), SIZE_MAX / 64));
-  CHECK_FALSE(survives({}, known.goal(), known.rung(1), SIZE_MAX));
+  CHECK(known.survives({.trial = SIZE_MAX / 64, .epochs = 1}, {}));
+  CHECK_FALSE(known.survives({.trial = SIZE_MAX, .epochs = 1}, {}));
 }
 
 TEST_CASE("a hash depends on every byte, and not on how they arrive") {
@@ -332,10 +333,10 @@ TEST_CASE("a hash depends on every byte, and not on how they arrive") {
 TEST_CASE("a replayed report replaces the earlier one, in whichever order journals are read") {
   const std::vector<record> early{
       progress_record{.attempt = 1, .points = {{"loss", 1, 5}, {"loss", 2, 0.1}}},
-      end_record{.attempt = 1, .outcome = "failed"}};
+      end_record{.attempt = 1, .outcome = outcome::failed}};
   const std::vector<record> late{
       progress_record{.attempt = 2, .points = {{"loss", 1, 5}, {"loss", 2, 4}, {"loss", 2, 3}}},
-      end_record{.attempt = 2, .outcome = "completed"}};
+      end_record{.attempt = 2, .outcome = outcome::completed}};
   for (const auto& order : {std::array{early, late}, std::array{late, early}}) {
     history known({.metric = "loss"});
     for (const auto& records : order) {
@@ -351,7 +352,8 @@ TEST_CASE("a damaged line costs only itself, and a newer format is refused") {
   const support::scratch dir;
   std::string damaged = journal_line(trial_record{.trial = 0, .config = 10});
   damaged[damaged.find("10", 9)] = '2';
-  dir.write("journal/shard-3.log", damaged + journal_line(end_record{.outcome = "completed"}) +
+  dir.write("journal/shard-3.log", damaged +
+                                       journal_line(end_record{.outcome = outcome::completed}) +
                                        journal_line(trial_record{.trial = 1, .config = 11}));
   history known({});
   const journal_reader reader(dir.path(), known);
@@ -359,8 +361,39 @@ TEST_CASE("a damaged line costs only itself, and a newer format is refused") {
   const auto numbered = number_configs(dir.path(), known, {12, 11, 13});
   CHECK((numbered[0].trial == 0 && numbered[1].trial == 1 && numbered[2].trial == 2));
 
-  dir.write("journal/shard-4.log", journal_line(run_record{.version = 2}));
-  CHECK_THROWS_WITH(journal_reader(dir.path(), known), ContainsSubstring("format version 2"));
+  dir.write("journal/shard-4.log", journal_line(run_record{.version = 3}));
+  CHECK_THROWS_WITH(journal_reader(dir.path(), known), ContainsSubstring("format version 3"));
+}
+
+TEST_CASE("a record's absent fields take their defaults, and what is unknown is never guessed") {
+  const auto line = [](const char* text) { return parse_journal_line(with_checksum(text)); };
+  const auto end = std::get<end_record>(line(R"({"end":{"trial":4,"later":1}})").value());
+  CHECK((end.trial == 4 && end.outcome == outcome::interrupted));
+  CHECK_THROWS_WITH(line(R"({"end":{"trial":4,"outcome":"paused"}})"),
+                    ContainsSubstring("\"paused\". Use a newer drover"));
+  CHECK_THROWS_WITH(line(R"({"fork":{}})"), ContainsSubstring("\"fork\". Use a newer drover"));
+  CHECK_THROWS_AS(decode<settings>(json::parse(R"({"rate":1})")), json::exception);
+}
+
+TEST_CASE("a rung keeps the same trials as counting all that are ahead would") {
+  drover::generator random(3);
+  for (const bool maximize : {false, true}) {
+    const objective goal{.metric = "m", .maximize = maximize};
+    const drover::asha rule{.reduction = maximize ? 2 : 3};
+    rung level;
+    std::map<std::size_t, double> values;
+    for (int turn = 0; turn != 400; ++turn) {
+      const auto trial = static_cast<std::size_t>(random.below(150));
+      const double own = random.below(10) == 0 ? NAN : static_cast<double>(random.below(30));
+      level.enter(trial, values[trial] = own, goal);
+      const auto ahead = std::ranges::count_if(values, [&](const auto& other) {
+        return other.first < trial ? !goal.better(own, other.second)
+                                   : goal.better(other.second, own);
+      });
+      REQUIRE(level.survives(trial, rule) ==
+              (ahead < std::max<std::ptrdiff_t>(std::ssize(values) / rule.reduction, 1)));
+    }
+  }
 }
 
 TEST_CASE("a kill at any system call of a save leaves the old checkpoint or the new") {
@@ -391,7 +424,9 @@ TEST_CASE("a kill at any system call of a save leaves the old checkpoint or the 
       ::waitpid(child, &status, 0);
     }
     seen.insert(restored(dir.path()));
-    REQUIRE(support::entries_in(dir.path()) == 1);
+    for (const auto& entry : std::filesystem::directory_iterator(dir.path())) {
+      REQUIRE(entry.path().extension() == ".safetensors");
+    }
   }
   CHECK(seen == std::set{1, 2});
 }
@@ -444,7 +479,15 @@ TEST_CASE("the shard comes from DROVER_SHARD, a job array, a job step or both") 
   job.insert({{"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_PROCID", "1"}});
   CHECK(shard_given(job) == checked_shard{3, 6});
   job["SLURM_ARRAY_TASK_MAX"] = "9";
-  CHECK_THROWS_WITH(shard_given(job), ContainsSubstring("evenly spaced"));
+  CHECK_THROWS_WITH(shard_given(job), ContainsSubstring("such as --array=1-9:4"));
+  CHECK_THROWS_WITH(shard_given({{"SLURM_ARRAY_TASK_ID", "2"},
+                                 {"SLURM_ARRAY_TASK_MIN", "0"},
+                                 {"SLURM_ARRAY_TASK_MAX", "4"},
+                                 {"SLURM_ARRAY_TASK_STEP", "1"},
+                                 {"SLURM_ARRAY_TASK_COUNT", "3"}}),
+                    ContainsSubstring("--array=0-4:2"));
+  CHECK(shard_given({{"SLURM_STEP_NUM_TASKS", "8"}, {"SLURM_PTY_PORT", "40123"}}) ==
+        checked_shard{0, 1});
   job["DROVER_SHARD"] = "2/8";
   CHECK(shard_given(job) == checked_shard{2, 8});
   CHECK_THROWS_WITH(shard_given({{"DROVER_SHARD", "2/2"}}), ContainsSubstring("count from 0"));

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include <ATen/autocast_mode.h>
 #include <torch/torch.h>
 
 #include <drover/drover.hpp>
@@ -39,6 +40,34 @@ auto cpu_pool(drover::pool_options options) {
 
 /// Large enough that LibTorch splits it among its threads.
 double parallel_sum() { return (torch::ones({1 << 20}) * 2).sum().item<double>(); }
+
+std::string torch_settings_now() {
+  const at::Context& context = at::globalContext();
+  const torch::Tensor tiny = torch::full({1}, 1e-30, torch::kFloat32) * 1e-10;
+  return concat(torch::nn::Linear(1, 1)->weight.scalar_type(), at::GradMode::is_enabled(),
+                at::autocast::is_autocast_enabled(at::kCPU),
+                at::autocast::get_autocast_dtype(at::kCPU), context.deterministicAlgorithms(),
+                context.userEnabledMkldnn(), context.allowTF32CuDNN(),
+                static_cast<int>(context.float32MatmulPrecision()), at::get_num_threads(),
+                torch::autograd::AnomalyMode::is_enabled(), tiny.view(torch::kInt32).item<int>(),
+                " in ", ::getpid());
+}
+
+void change_torch_settings() {
+  at::Context& context = at::globalContext();
+  torch::set_default_dtype(c10::scalarTypeToTypeMeta(torch::kBFloat16));
+  at::GradMode::set_enabled(false);
+  at::autocast::set_autocast_enabled(at::kCPU, true);
+  at::autocast::set_autocast_dtype(at::kCPU, torch::kHalf);
+  context.setDeterministicAlgorithms(true, false);
+  context.setUserEnabledMkldnn(false);
+  context.setAllowTF32CuDNN(false);
+  context.setFloat32MatmulPrecision("medium");
+  at::Context::setFlushDenormal(true);
+  at::set_num_threads(2);
+  torch::autograd::AnomalyMode::set_enabled(true);
+  throw std::runtime_error("before it could put them back");
+}
 
 torch::Tensor incremented(torch::Tensor tensor) {
   return tensor.defined() ? tensor.add_(1) : tensor;
@@ -220,6 +249,13 @@ TEST_CASE("workers divide the CPUs, LibTorch's threads included") {
   CHECK(counts.intra_op == share);
   CHECK(counts.inter_op == share);
   CHECK(counts.started_by_work < share);
+}
+
+TEST_CASE("a task does not inherit LibTorch's settings from the one before") {
+  auto pool = cpu_pool({.workers = 1, .threads_per_worker = 1});
+  const std::string before = pool.submit<torch_settings_now>().get();
+  CHECK_THROWS_WITH(pool.submit<change_torch_settings>().get(), ContainsSubstring("put them back"));
+  CHECK(pool.submit<torch_settings_now>().get() == before);
 }
 
 TEST_CASE("tensors cross in both directions as private copies") {

@@ -166,6 +166,18 @@ TEST_CASE("a state dict that does not fit is refused whole, naming each differen
   CHECK(same(drover::state_dict(net), before));
 }
 
+TEST_CASE("a prefix on every name is named, with the way to be rid of it") {
+  model net;
+  drover::tensor_dict compiled;
+  for (const auto& [name, tensor] : drover::state_dict(net)) compiled["_orig_mod." + name] = tensor;
+  CHECK_THROWS_WITH(
+      drover::load_state_dict(net, compiled),
+      ContainsSubstring("removeprefix(\"_orig_mod.\")") && !ContainsSubstring("missing"));
+  const nn::Linear layer(2, 2);
+  CHECK_THROWS_WITH(drover::load_state_dict(nn::Sequential(layer), drover::state_dict(layer)),
+                    ContainsSubstring("begin with \"0.\""));
+}
+
 TEST_CASE("a weight that two layers share needs only one of its names") {
   const nn::Linear layer(nn::LinearOptions(2, 2).bias(false));
   const nn::Sequential twice(layer, layer);

@@ -1,5 +1,7 @@
 // Real models in real sweeps: exact resume, and files that PyTorch can use.
 
+#include <sys/resource.h>
+
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
@@ -7,6 +9,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include <ATen/CPUGeneratorImpl.h>
@@ -17,7 +20,6 @@
 #include <drover/torch.hpp>
 
 #include "support/catch_after_torch.hpp"
-#include "support/forked.hpp"
 #include "support/python.hpp"
 #include "support/scratch.hpp"
 #include "sweep/subject.hpp"
@@ -236,7 +238,8 @@ TEST_CASE("a checkpoint that does not fit names what is wrong") {
   torch::nn::Sequential longer = make_net();
   longer->push_back(torch::nn::Linear(1, 1));
   CHECK_THROWS_WITH(open(longer, "adam"), ContainsSubstring("5.weight is missing"));
-  CHECK_THROWS_WITH(open(make_net(), "sgd"), ContainsSubstring("it holds Adam with 6"));
+  CHECK_THROWS_WITH(open(make_net(), "sgd"),
+                    ContainsSubstring("it holds Adam, but the trial has SGD"));
   CHECK(open(make_net(), "adam"));
 }
 
@@ -307,6 +310,43 @@ TEST_CASE("several models, and whether each is training, are restored") {
   require_same(states[1], states[3]);
 }
 
+TEST_CASE("what cannot be saved is refused when the checkpoint is made") {
+  struct own_optimiser : torch::optim::Optimizer {
+    own_optimiser()
+        : Optimizer(std::vector<torch::Tensor>(), std::make_unique<torch::optim::SGDOptions>(1)) {}
+    torch::Tensor step(LossClosure /*closure*/) override { return {}; }
+  };
+  const auto refusal = [](auto&& part) {
+    const support::scratch dir;
+    drover::trial trial = lone_trial(dir.path());
+    const drover::checkpoint state{trial, part};
+  };
+  CHECK_THROWS_WITH(refusal(own_optimiser()), ContainsSubstring("no other optimiser"));
+  CHECK_THROWS_WITH(refusal(torch::empty({1}, torch::kMeta)), ContainsSubstring("meta tensor"));
+  torch::nn::Linear complex(1, 1);
+  complex->register_buffer("z", torch::ones({1}, torch::kComplexDouble));
+  CHECK_THROWS_WITH(refusal(complex), ContainsSubstring("cannot hold z"));
+}
+
+TEST_CASE("a change that a checkpoint cannot hold is a warning") {
+  const support::scratch dir;
+  std::string warnings;
+  for (const bool first : {true, false}) {
+    drover::trial trial = trials::trial_access::make({.folder = dir.path()}, 1,
+                                                     [&](const trials::progress_record& news) {
+                                                       warnings += news.warning;
+                                                       return true;
+                                                     });
+    torch::nn::LeakyReLU net;
+    drover::checkpoint state{trial, net};
+    if (!first) break;
+    net->options.negative_slope(0.5);
+    state.save();
+    CHECK(warnings.empty());
+  }
+  CHECK_THAT(warnings, ContainsSubstring("may not continue exactly"));
+}
+
 TEST_CASE("a save that finds no room is a file_error, and the last checkpoint still loads") {
   const support::scratch dir;
   torch::Tensor kept = torch::ones({1000});
@@ -314,15 +354,18 @@ TEST_CASE("a save that finds no room is a file_error, and the last checkpoint st
   drover::checkpoint state{trial, kept};
   state.save();
   kept.zero_();
-  CHECK(support::forked([&] {
-          support::lower_limit(RLIMIT_FSIZE, 2000);
-          try {
-            state.save();
-          } catch (const drover::file_error& e) {
-            return e.code().message();
-          }
-          return std::string("saved");
-        }) == std::generic_category().message(EFBIG));
+  rlimit limit{};
+  ::getrlimit(RLIMIT_FSIZE, &limit);
+  const rlimit lower{.rlim_cur = 2000, .rlim_max = limit.rlim_max};
+  ::setrlimit(RLIMIT_FSIZE, &lower);
+  std::error_code code;
+  try {
+    state.save();
+  } catch (const drover::file_error& e) {
+    code = e.code();
+  }
+  ::setrlimit(RLIMIT_FSIZE, &limit);
+  CHECK(code == std::errc::file_too_large);
   drover::trial again = lone_trial(dir.path());
   const drover::checkpoint restored{again, kept};
   CHECK(kept.sum().item<float>() == 1000);

@@ -11,27 +11,21 @@
 #include <csignal>
 #include <cstdint>
 #include <cstring>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <drover/os/descriptor.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/on_release.hpp>
+#include <drover/os/signals.hpp>
 #include <drover/os/text.hpp>
 
 // Starting, finding and describing child processes.
 namespace drover::detail {
-
-inline sigset_t signal_set(std::initializer_list<int> signals) noexcept {
-  sigset_t set;
-  sigemptyset(&set);
-  for (const int signal : signals) sigaddset(&set, signal);
-  return set;
-}
 
 /// The entries of a folder whose names are numbers, such as /proc/self/fd.
 inline std::vector<int> numbered_entries(const std::string& folder) {
@@ -45,18 +39,18 @@ inline std::vector<int> numbered_entries(const std::string& folder) {
   return numbers;
 }
 
-/// This process's environment, with each "NAME=value" of `changes` added or replaced.
+/// This process's environment, with each "NAME=value" of `changes` added or replaced, and each
+/// bare "NAME" removed.
 inline std::vector<std::string> environment_with(std::vector<std::string> changes) {
-  const std::size_t changed = changes.size();
+  const auto name_of = [](std::string_view text) { return text.substr(0, text.find('=')); };
+  std::vector<std::string> result;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::string_view name = text.substr(0, text.find('=') + 1);
-    if (std::none_of(changes.begin(), changes.begin() + static_cast<std::ptrdiff_t>(changed),
-                     [&](const std::string& change) { return change.starts_with(name); })) {
-      changes.emplace_back(text);
-    }
+    if (std::ranges::count(changes, name_of(*entry), name_of) == 0) result.emplace_back(*entry);
   }
-  return changes;
+  for (std::string& change : changes) {
+    if (name_of(change) != change) result.push_back(std::move(change));
+  }
+  return result;
 }
 
 struct launch {
@@ -134,6 +128,15 @@ inline bool is_running(pid_t child) noexcept {
          info.si_pid == 0;
 }
 
+/// Lets a child go on if a signal has stopped it.
+inline void resume_if_stopped(pid_t child) noexcept {
+  siginfo_t info{};
+  if (::waitid(P_PID, static_cast<id_t>(child), &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+      info.si_pid == child) {
+    ::kill(child, SIGCONT);
+  }
+}
+
 /// This process's children, adopted ones included.
 inline std::vector<pid_t> own_children() {
   std::vector<pid_t> children;
@@ -144,6 +147,11 @@ inline std::vector<pid_t> own_children() {
         if (const auto pid = leading_number(word)) children.push_back(static_cast<pid_t>(*pid));
       }
     }
+    // gVisor lists the children's threads too, and only a process can be waited for.
+    std::erase_if(children, [](pid_t pid) {
+      siginfo_t info{};
+      return ::waitid(P_PID, static_cast<id_t>(pid), &info, WEXITED | WNOHANG | WNOWAIT) != 0;
+    });
     return children;
   }
   // This kernel keeps no such list, so ask every process for its parent.

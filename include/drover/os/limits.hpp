@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -11,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <drover/os/affinity.hpp>
 #include <drover/os/descriptor.hpp>
 #include <drover/os/text.hpp>
 
@@ -117,14 +116,23 @@ struct slurm_grant {
 
 /// How many threads this process can keep busy: the least of its affinity, quota and grant.
 inline std::size_t cpu_budget(const std::string& root = "") {
-  std::vector<cpu_set_t> sets(8);  // room for 8,192 CPUs
-  const std::size_t bytes = sets.size() * sizeof(cpu_set_t);
-  std::size_t cpus = 1;
-  if (::sched_getaffinity(0, bytes, sets.data()) == 0) {
-    cpus = static_cast<std::size_t>(CPU_COUNT_S(bytes, sets.data()));
-  }
+  const std::size_t cpus = std::max<std::size_t>(cpu_mask::of_program().count(), 1);
   return std::min({cpus, cpu_quota(root).value_or(cpus), slurm_grant::read().cpus.value_or(cpus)});
 }
+
+/// A process's bytes of RAM, less files and shared memory where the system tells them apart.
+struct private_memory {
+  std::uint64_t now = 0;
+  std::uint64_t peak = 0;
+
+  /// From the text of /proc/PID/status, in which gVisor has only VmRSS.
+  static private_memory from(std::string_view status) {
+    const auto kib = [&](const char* key) { return table_value(status, key).value_or(0); };
+    const std::uint64_t shared = kib("RssFile") + kib("RssShmem");
+    const std::uint64_t now = table_value(status, "RssAnon").value_or(kib("VmRSS"));
+    return {.now = now * 1024, .peak = (std::max(kib("VmHWM"), now + shared) - shared) * 1024};
+  }
+};
 
 struct memory_status {
   std::uint64_t total = 0;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <limits>
 
 #include <drover/os/descriptor.hpp>
@@ -27,6 +28,7 @@ inline unique_fd make_memory_file(const char* label, std::size_t size) {
     throw out_of_memory(size, file_size_limit(),
                         "Shared memory counts as a file: raise the limit with `ulimit -f`.");
   }
+  const standard_numbers_held streams;
   unique_fd file =
       checked_fd(::memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory");
   if (::ftruncate(file.get(), static_cast<off_t>(size)) != 0) fail_errno("size shared memory");
@@ -60,12 +62,20 @@ std::size_t reserve_pages(int fd, std::size_t offset, std::size_t size,
   return done;
 }
 
-/// Returns a range's pages to the system, in every process that maps it. It then reads as zeros.
-inline void release_pages(int fd, std::size_t offset, std::size_t size) noexcept {
-  uninterrupted([&] {
-    return ::fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
-                       static_cast<off_t>(size));
-  });
+/// Makes a range read as zeros, in every process that maps it, and returns its pages to the system
+/// if that takes them back: gVisor does not. Returns false if the old values are still there.
+[[nodiscard]] inline bool release_pages(int fd, std::size_t offset, std::size_t size) noexcept {
+  if (uninterrupted([&] {
+        return ::fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                           static_cast<off_t>(offset), static_cast<off_t>(size));
+      }) == 0) {
+    return true;
+  }
+  void* const pages = ::mmap(nullptr, size, PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(offset));
+  if (pages == MAP_FAILED) return false;
+  std::memset(pages, 0, size);
+  ::munmap(pages, size);
+  return true;
 }
 
 /// Makes the kernel refuse every new way of writing to the file (Linux 5.1 and later).

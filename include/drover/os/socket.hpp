@@ -28,6 +28,7 @@ struct socket_ends {
 };
 
 inline socket_ends make_socket_pair() {
+  const standard_numbers_held streams;
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     fail_errno("create a socket");
@@ -76,23 +77,23 @@ inline ssize_t receive_some(int socket, std::span<char> bytes, std::deque<unique
   const int flags = MSG_CMSG_CLOEXEC | (wait == blocking::yes ? 0 : MSG_DONTWAIT);
   const ssize_t received = uninterrupted([&] { return ::recvmsg(socket, &message, flags); });
   if (received < 0) return received;
+  bool lost = (message.msg_flags & MSG_CTRUNC) != 0;
   if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
       header != nullptr && header->cmsg_type == SCM_RIGHTS) {
     for (std::size_t at = CMSG_LEN(0); at < header->cmsg_len; at += sizeof(int)) {
       int fd = -1;
       std::memcpy(&fd, control.bytes.data() + at, sizeof fd);
-      fds.emplace_back(fd);
+      lost = !fds.emplace_back(fd) || lost;
     }
   }
-  if ((message.msg_flags & MSG_CTRUNC) != 0) {
-    fail("cannot receive a descriptor: ", describe_errno(EMFILE));
-  }
+  if (lost) fail("cannot receive a descriptor: ", describe_errno(EMFILE));
   return received;
 }
 
 /// Waits until every holder of the other end has closed it. Returns false if time ran out.
 inline bool await_hangup(int socket, std::chrono::milliseconds limit) noexcept {
-  pollfd watched{.fd = socket, .events = 0, .revents = 0};
+  // gVisor wakes a poll only for what it asked for.
+  pollfd watched{.fd = socket, .events = POLLHUP, .revents = 0};
   return uninterrupted([&] { return ::poll(&watched, 1, static_cast<int>(limit.count())); }) > 0;
 }
 

@@ -17,7 +17,7 @@ struct attempt {
   /// "cpu", or "gpu:N" for `process_pool::gpus()[N]`.
   std::string device = "cpu";
   std::chrono::system_clock::time_point started{};
-  /// Empty while it runs.
+  /// Empty while it runs. It is `started` plus the time taken, even if the clock was set meanwhile.
   std::optional<std::chrono::system_clock::time_point> ended{};
   /// Empty while it runs and if it succeeded.
   std::optional<failure> failed{};

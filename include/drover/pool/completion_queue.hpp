@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -13,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include <drover/os/home_process.hpp>
 #include <drover/pool/future.hpp>
 #include <drover/pool/options.hpp>
 
@@ -54,6 +56,7 @@ class completion_queue {
   /// Waits for the next task to end. Returns nothing if none is left, or if `limit` passes.
   [[nodiscard]] std::optional<future<T>> pop(std::optional<seconds> limit = {}) {
     if (pending_.empty()) return std::nullopt;
+    ended_->home.require("completion queue");
     std::unique_lock lock(ended_->mutex);
     const auto any = [&] { return !ended_->keys.empty(); };
     if (!limit) {
@@ -73,6 +76,7 @@ class completion_queue {
 
  private:
   struct ended_tasks {
+    detail::home_process home;
     std::mutex mutex;
     std::condition_variable changed;
     std::deque<std::uint64_t> keys;
@@ -90,11 +94,10 @@ static_assert(std::input_iterator<completion_queue<int>::iterator>);
 template <class T>
 [[nodiscard]] completion_queue<T> as_completed(std::vector<future<T>>&& futures) {
   // Those that have ended already go in the order in which they did.
-  using moment = std::chrono::system_clock::time_point;
-  std::vector<std::pair<moment, std::size_t>> order;
+  std::vector<std::pair<std::chrono::steady_clock::time_point, std::size_t>> order;
+  order.reserve(futures.size());
   for (std::size_t i = 0; i < futures.size(); ++i) {
-    const auto runs = futures[i].ready() ? futures[i].attempts() : std::vector<attempt>();
-    order.emplace_back(runs.empty() ? moment::max() : runs.back().ended.value_or(moment::max()), i);
+    order.emplace_back(detail::future_access::task_of(futures[i])->completed_at(), i);
   }
   std::ranges::sort(order);
   completion_queue<T> queue;

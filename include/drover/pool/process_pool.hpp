@@ -151,8 +151,8 @@ class process_pool {
 
   /// Fails waiting and later tasks as `interrupted`, and asks running ones to stop. They are
   /// killed after `stop_grace`; one that returns first keeps its result. Does not wait.
-  void request_stop() { core_.runner().request_stop(); }
-  [[nodiscard]] bool stop_requested() const noexcept { return core_.runner().stop_requested(); }
+  void request_stop() { core_.request_stop(); }
+  [[nodiscard]] bool stop_requested() const noexcept { return core_.stop_requested(); }
 
   /// The options, with the pool's own choices in place of zeros.
   [[nodiscard]] const pool_options& options() const noexcept { return core_.config().options; }

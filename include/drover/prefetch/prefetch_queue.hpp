@@ -30,6 +30,8 @@
 namespace drover {
 namespace detail {
 
+struct queue_access;
+
 template <class Part>
 concept queue_part = sample_order<Part> || batch_transform<Part> || std::same_as<Part, shared_feed>;
 
@@ -100,6 +102,8 @@ class prefetch_queue {
   [[nodiscard]] queue_stats stats() const { return line_->stats(); }
 
  private:
+  friend detail::queue_access;
+
   template <class Part>
   static void add(detail::recipe& steps, Part part) {  // NOLINT(*-value-param): most are moved
     if constexpr (std::same_as<Part, shared_feed>) {
@@ -110,6 +114,13 @@ class prefetch_queue {
   }
 
   std::shared_ptr<detail::pipeline> line_;
+};
+
+struct detail::queue_access {
+  template <class Source, class... Parts>
+  static pipeline* line_of(const prefetch_queue<Source, Parts...>& queue) noexcept {
+    return queue.line_.get();
+  }
 };
 
 }  // namespace drover

@@ -26,7 +26,8 @@ struct fold_options {
   std::int64_t folds = 5;
   /// Which fold is held out, from 0.
   std::int64_t fold = 0;
-  /// Deals the samples to the folds at random. Otherwise each fold is a consecutive run.
+  /// Deals the samples to the folds at random, and lists them in 8 bytes each. Otherwise each fold
+  /// is a consecutive run, and takes no memory.
   bool shuffle = false;
   std::uint64_t seed = 0;
 };
@@ -54,18 +55,22 @@ template <sample_source Source>
   const std::int64_t begin = start(options.fold);
   const std::int64_t end = start(options.fold + 1);
 
+  if (!options.shuffle) {
+    const detail::left_out near{std::max<std::int64_t>(begin - gap, 0), std::min(end + gap, size)};
+    if (near.end - near.begin == size) {
+      detail::fail("all ", size, " windows overlap fold ", options.fold,
+                   ", which leaves none to train on: use shorter windows or more folds");
+    }
+    return {{source, std::in_place, near}, {source, begin, end}};
+  }
+
   generator random(options.seed);
-  const detail::permutation place(options.shuffle ? size : 0, random);
+  const detail::permutation place(size, random);
   std::vector<std::int64_t> train;
   std::vector<std::int64_t> validation;
   for (std::int64_t sample = 0; sample != size; ++sample) {
-    const std::int64_t at = options.shuffle ? place[sample] : sample;
-    if (at >= begin && at < end) validation.push_back(sample);
-    if (at < begin - gap || at >= end + gap) train.push_back(sample);
-  }
-  if (train.empty()) {
-    detail::fail("all ", size, " windows overlap fold ", options.fold,
-                 ", which leaves none to train on: use shorter windows or more folds");
+    const std::int64_t at = place[sample];
+    (at >= begin && at < end ? validation : train).push_back(sample);
   }
   return {{source, std::move(train)}, {source, std::move(validation)}};
 }

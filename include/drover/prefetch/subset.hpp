@@ -26,6 +26,12 @@ std::int64_t overlap_of(const Source& source) {
   }
 }
 
+/// The samples from `begin` to just before `end`, which a subset leaves out.
+struct left_out {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
 }  // namespace detail
 
 /// Some of another source's samples, numbered from 0. Throws `error` for one that does not exist.
@@ -56,9 +62,16 @@ class subset {
     size_ = end - begin;
   }
 
+  /// For `k_fold`: all but a run of samples, which must lie within the source.
+  subset(Source source, std::in_place_t /*tag*/, detail::left_out gap)
+      : source_(std::move(source)),
+        size_(detail::size_of_source(source_) - (gap.end - gap.begin)),
+        gap_(gap) {}
+
   /// What the whole source calls this one's sample `index`, which is in [0, size()).
   [[nodiscard]] std::int64_t original(std::int64_t index) const {
-    return listed_ ? (*listed_)[static_cast<std::size_t>(index)] : first_ + index;
+    if (listed_) return (*listed_)[static_cast<std::size_t>(index)];
+    return first_ + index + (index < gap_.begin ? 0 : gap_.end - gap_.begin);
   }
 
   [[nodiscard]] std::int64_t size() const noexcept { return size_; }
@@ -67,6 +80,7 @@ class subset {
   /// A digest of which samples these are, by which a shared feed tells folds apart.
   [[nodiscard]] std::uint64_t selection(detail::selection_key /*key*/) const {
     generator digest = generator(detail::selection_of(source_)).fork(first_).fork(size_);
+    digest = digest.fork(gap_.begin).fork(gap_.end);
     if (listed_) {
       for (const std::int64_t sample : *listed_) digest = digest.fork(sample);
     }
@@ -86,6 +100,7 @@ class subset {
   Source source_;
   std::int64_t first_ = 0;
   std::int64_t size_ = 0;
+  detail::left_out gap_;
   std::shared_ptr<const std::vector<std::int64_t>> listed_;  // null for a plain range
 };
 

@@ -34,7 +34,7 @@ class epoch_range {
   epoch_range(const epoch_range&) = delete;
   epoch_range& operator=(const epoch_range&) = delete;
   ~epoch_range() {
-    if (begun_) state_->leave_epoch(std::uncaught_exceptions() == 0);  // a `break`
+    if (begun_) state_->end_epochs(std::uncaught_exceptions() == 0);
   }
 
   [[nodiscard]] iterator begin() {

@@ -22,7 +22,11 @@ struct trial_access;
 /// The tensor of a checkpoint that holds, as JSON text, whatever is not a tensor.
 inline constexpr const char* values_tensor = "drover/values";
 
-DROVER_RUNTIME json read_values(const tensor_file& file, std::size_t expected);
+DROVER_RUNTIME void add_values(checkpoint_contents& contents, const json& values);
+
+/// Throws `error` unless there are `expected` parts, followed by `extra` items of drover's own.
+DROVER_RUNTIME json read_values(const tensor_file& file, std::size_t expected,
+                                std::size_t extra = 0);
 
 }  // namespace detail::trials
 
@@ -54,18 +58,17 @@ class trial {
   template <class... Values>
   bool keep(Values&... values) {
     using namespace detail::trials;
-    const auto write = [&values...](const std::filesystem::path& path, save_kind /*kind*/,
-                                    const metadata& notes) {
-      const std::string text =
-          json_text(encode_list<purpose::record>(max_value_nesting + 1, values...));
-      const tensor_ref bytes(text.data(), dtype::uint8, {std::ssize(text)});
-      save_safetensors(path, {{values_tensor, bytes}}, notes);
+    const auto gather = [&values...](save_kind /*kind*/) {
+      checkpoint_contents contents;
+      add_values(contents, encode_list<purpose::record>(max_value_nesting + 1, values...));
+      return contents;
     };
-    return state_.attach(write, [&](const detail::tensor_file& file) {
+    const auto restore = [&values...](const detail::tensor_file& file) {
       [[maybe_unused]] const json stored = read_values(file, sizeof...(Values));
       [[maybe_unused]] std::size_t i = 0;
       ((values = decode<Values>(item_of(stored, i++))), ...);
-    });
+    };
+    return state_.attach({.gather = gather, .restore = restore});
   }
 
   /// Saves the epoch in hand as done, so call it last in the epoch. A failure throws `file_error`

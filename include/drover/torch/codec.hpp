@@ -3,8 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <torch/types.h>
@@ -29,6 +31,45 @@ struct packed_tensor {
   std::optional<shared_tensor> large;
 };
 
+/// While one lives, this thread's tensors are not packed by value. Each stands for an entry of a
+/// checkpoint's table: it has no type, and its one size is the entry's index. So a checkpoint
+/// reaches tensors in any container, and knows which of them are the same.
+class DROVER_VISIBLE tensor_references {
+ public:
+  using writer = std::function<std::int64_t(const torch::Tensor&)>;
+  using reader = std::function<torch::Tensor(const packed_tensor&)>;
+
+  explicit tensor_references(writer write, reader read = {})
+      : index_of(std::move(write)),
+        unpack(std::move(read)),
+        outer_(std::exchange(active(), this)) {}
+  tensor_references(const tensor_references&) = delete;
+  tensor_references& operator=(const tensor_references&) = delete;
+  ~tensor_references() { active() = outer_; }
+
+  static const tensor_references*& active() noexcept {
+    thread_local const tensor_references* innermost = nullptr;
+    return innermost;
+  }
+
+  writer index_of;
+  reader unpack;
+
+ private:
+  const tensor_references* outer_;
+};
+
+inline torch::Tensor unpack_by_value(const packed_tensor& packed) {
+  if (packed.type == c10::ScalarType::Undefined) return {};
+  const auto bytes = packed.large ? packed.large->values<std::uint8_t>() : std::span(packed.small);
+  torch::Tensor tensor = torch::empty(packed.sizes, packed.type);
+  if (bytes.size() != tensor.nbytes()) {
+    fail("a tensor of ", tensor.nbytes(), " bytes arrived with ", bytes.size());
+  }
+  if (!bytes.empty()) std::memcpy(tensor.mutable_data_ptr(), bytes.data(), bytes.size());
+  return tensor;
+}
+
 }  // namespace detail
 
 /// A `torch::Tensor` crosses by value. The receiver gets the view's own elements as a contiguous,
@@ -38,6 +79,10 @@ struct codec<torch::Tensor> {
   static detail::packed_tensor encode(const torch::Tensor& tensor) {
     detail::packed_tensor packed;
     if (!tensor.defined()) return packed;
+    if (const auto* table = detail::tensor_references::active(); table && table->index_of) {
+      packed.sizes = {table->index_of(tensor)};
+      return packed;
+    }
     detail::require_plain(tensor);
     packed.type = tensor.scalar_type();
     packed.sizes = tensor.sizes().vec();
@@ -54,15 +99,8 @@ struct codec<torch::Tensor> {
   }
 
   static torch::Tensor decode(const detail::packed_tensor& packed) {
-    if (packed.type == c10::ScalarType::Undefined) return {};
-    const auto bytes =
-        packed.large ? packed.large->values<std::uint8_t>() : std::span(packed.small);
-    torch::Tensor tensor = torch::empty(packed.sizes, packed.type);
-    if (bytes.size() != tensor.nbytes()) {
-      detail::fail("a tensor of ", tensor.nbytes(), " bytes arrived with ", bytes.size());
-    }
-    if (!bytes.empty()) std::memcpy(tensor.mutable_data_ptr(), bytes.data(), bytes.size());
-    return tensor;
+    const auto* const table = detail::tensor_references::active();
+    return table && table->unpack ? table->unpack(packed) : detail::unpack_by_value(packed);
   }
 
  private:

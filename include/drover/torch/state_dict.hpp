@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -64,6 +65,43 @@ inline std::vector<std::string> state_mismatches(const tensor_dict& live,
   return lines;
 }
 
+/// What every name of `longer` has before a name of `shorter`, such as "_orig_mod."; or nothing.
+inline std::string extra_prefix(const tensor_dict& longer, const tensor_dict& shorter) {
+  if (longer.empty()) return {};
+  const std::string& first = longer.begin()->first;
+  for (auto dot = first.find('.'); dot != std::string::npos; dot = first.find('.', dot + 1)) {
+    const std::string_view prefix(first.data(), dot + 1);
+    const auto explained = [&](const tensor_dict::value_type& entry) {
+      return entry.first.starts_with(prefix) && shorter.contains(entry.first.substr(dot + 1));
+    };
+    if (std::ranges::all_of(longer, explained)) return std::string(prefix);
+  }
+  return {};
+}
+
+/// Throws an `error` that lists the ways in which `state` does not suit `model`, if there are any.
+inline void require_fitting(const torch::nn::Module& model, const tensor_dict& live,
+                            const tensor_dict& state) {
+  const std::vector<std::string> lines = state_mismatches(live, state);
+  if (lines.empty()) return;
+  const std::string start = concat("the state dict does not fit this ", model.name());
+  if (const std::string prefix = extra_prefix(state, live); !prefix.empty()) {
+    fail(start, ": all its names begin with \"", prefix,
+         "\", as a wrapper such as torch.compile or DistributedDataParallel makes them. Strip that "
+         "before saving: {k.removeprefix(\"",
+         prefix, "\"): v for k, v in state.items()}");
+  }
+  if (const std::string prefix = extra_prefix(live, state); !prefix.empty()) {
+    fail(start, ": the model's names all begin with \"", prefix,
+         "\", and its own do not. Load it into the submodule of that name");
+  }
+  constexpr std::size_t most = 20;
+  std::string list;
+  for (std::size_t i = 0; i != std::min(lines.size(), most); ++i) list += "\n  " + lines[i];
+  if (lines.size() > most) list += concat("\n  and ", lines.size() - most, " more");
+  fail(start, "; build the model as it was when saved:", list);
+}
+
 }  // namespace detail
 
 /// A copy on the CPU of a model's parameters and buffers, under the names that Python gives them.
@@ -85,14 +123,7 @@ template <class Module>
 /// throws an `error` that lists them and leaves the model as it was.
 inline void load_state_dict(torch::nn::Module& model, const tensor_dict& state) {
   const tensor_dict live = detail::live_state(model);
-  if (const auto lines = detail::state_mismatches(live, state); !lines.empty()) {
-    constexpr std::size_t most = 20;
-    std::string list;
-    for (std::size_t i = 0; i != std::min(lines.size(), most); ++i) list += "\n  " + lines[i];
-    if (lines.size() > most) list += detail::concat("\n  and ", lines.size() - most, " more");
-    detail::fail("the state dict does not fit this ", model.name(),
-                 "; build the model as it was when saved:", list);
-  }
+  detail::require_fitting(model, live, state);
   for (const auto& [name, tensor] : state) live.at(name).detach().copy_(tensor.detach());
 }
 

@@ -2,10 +2,11 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
-#include <utility>
 
+#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/os/mapping.hpp>
 
@@ -21,10 +22,13 @@ class block : public std::enable_shared_from_this<block> {
  public:
   class window;
 
-  /// `lease` is whatever keeps the range from being reused; the block holds it until it dies.
-  block(std::shared_ptr<segment> home, std::size_t offset, std::size_t size,
-        std::shared_ptr<void> lease) noexcept
-      : lease_(std::move(lease)), home_(std::move(home)), offset_(offset), size_(size) {}
+  /// `lease` is whatever keeps the range from being reused. It is held until the block is gone,
+  /// here and in every child that was forked meanwhile.
+  DROVER_RUNTIME block(std::shared_ptr<segment> home, std::size_t offset, std::size_t size,
+                       std::shared_ptr<void> lease);
+  block(const block&) = delete;
+  block& operator=(const block&) = delete;
+  DROVER_RUNTIME ~block();
 
   [[nodiscard]] const std::shared_ptr<segment>& home() const noexcept { return home_; }
   [[nodiscard]] std::size_t offset() const noexcept { return offset_; }
@@ -51,6 +55,8 @@ class block : public std::enable_shared_from_this<block> {
   std::shared_ptr<segment> home_;
   std::size_t offset_;
   std::size_t size_;
+  std::uint64_t number_;  // among the memory that forked children can read
+  home_process made_in_;
   std::mutex mutex_;
   std::weak_ptr<window> window_;
   std::atomic<bool> frozen_{false};

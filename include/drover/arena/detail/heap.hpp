@@ -82,8 +82,7 @@ class heap final : public block_source, public std::enable_shared_from_this<heap
   }
 
   void reclaim(region& from, std::size_t offset, std::size_t size) {
-    if (!belongs_here()) return;
-    release_pages(from.home->fd(), offset, size);
+    if (!belongs_here() || !release_pages(from.home->fd(), offset, size)) return;
     const std::scoped_lock lock(mutex_);
     from.gaps.give_back(offset, size);
   }

@@ -21,6 +21,7 @@
 #include <drover/io/detail/tensor_file.hpp>
 #include <drover/io/dtype.hpp>
 #include <drover/io/shape.hpp>
+#include <drover/os/forked_children.hpp>
 
 namespace drover {
 
@@ -39,7 +40,10 @@ tensor_bundle arena::bundle(const detail::tensor_file& file, Get get) {
   return result;
 }
 
-std::size_t arena::used_bytes() const noexcept { return account_->used; }
+std::size_t arena::used_bytes() const noexcept {
+  detail::process_wide<detail::forked_children>().release_unread();
+  return account_->used;
+}
 
 arena::arena() : arena(arena_options{}) {}
 
@@ -107,6 +111,7 @@ shared_tensor arena::read(const detail::tensor_file& file,
 }
 
 std::shared_ptr<detail::block> arena::grant(std::size_t bytes) const {
+  detail::process_wide<detail::forked_children>().release_unread();
   detail::process_wide<detail::headroom_check>().require(bytes, 0, 0);
   std::size_t used = account_->used;
   do {

@@ -17,16 +17,8 @@
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
 #include <drover/os/error.hpp>
-#include <drover/os/memory_file.hpp>
 
 namespace drover::detail {
-
-/// Like `write_all`, but passing RLIMIT_FSIZE gives EFBIG, not SIGXFSZ. The file has `size` bytes.
-inline bool append_within_limit(int fd, std::size_t size, std::string_view bytes) noexcept {
-  if (size + bytes.size() <= file_size_limit()) return write_all(fd, bytes);
-  errno = EFBIG;
-  return false;
-}
 
 /// Writes a file so that readers, and a machine that crashes, see all of it or what was there
 /// before. Without `commit` the target is untouched. Failures throw `file_error`.
@@ -126,10 +118,7 @@ class atomic_file {
     buffer_.clear();
   }
 
-  void append(std::string_view bytes) {
-    check(append_within_limit(file_.get(), written_, bytes));
-    written_ += bytes.size();
-  }
+  void append(std::string_view bytes) { check(write_all(file_.get(), bytes)); }
 
   void check(bool succeeded) const {
     if (!succeeded) fail_file("save", path_, errno);
@@ -140,7 +129,6 @@ class atomic_file {
   std::filesystem::path stage_;   // empty while the stage has no name
   unique_fd file_;
   std::string buffer_;
-  std::size_t written_ = 0;
 };
 
 /// Replaces the file at `path` with `bytes`, as `atomic_file` does.

@@ -117,8 +117,9 @@ inline std::string describe_foreign_file(std::string_view start) {
     return verdict("JSON text", "Convert it with numpy.save('x.npy', json.load(open(path)))");
   }
   return verdict("CSV or other text",
-                 "Convert it with numpy.save('x.npy', pandas.read_csv(path).to_numpy('float32')), "
-                 "adding header=None if it has no column names");
+                 "Convert it with numpy.save('x.npy', pandas.read_csv(path).filter(regex='^(?!"
+                 "Unnamed)').select_dtypes(['number', 'bool']).to_numpy('float32')), which leaves "
+                 "out an unnamed index, dates and text. Add header=None if it has no column names");
 }
 
 }  // namespace drover::detail

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/os/this_process.hpp>
 #include <drover/prefetch/detail/data_waits.hpp>
@@ -46,6 +47,11 @@ class pipeline {
 
   DROVER_RUNTIME ~pipeline();
 
+  /// True in a child that was forked after the threads had started, where they are missing.
+  [[nodiscard]] bool is_inherited() const noexcept {
+    return threads_in_ && !threads_in_->is_here();
+  }
+
   [[nodiscard]] const recipe& steps() const noexcept { return recipe_; }
   [[nodiscard]] const std::shared_ptr<slot_ring>& ring() const noexcept { return ring_; }
 
@@ -57,8 +63,13 @@ class pipeline {
 
   /// For the consumer's thread.
   [[nodiscard]] std::function<void()>& between_batches() noexcept { return between_batches_; }
+  /// Called when a pass is about to skip the batches that a `seek` counted.
+  [[nodiscard]] std::function<void()>& before_resuming() noexcept { return before_resuming_; }
 
   [[nodiscard]] DROVER_RUNTIME queue_position position() const;
+
+  /// Whether a loop over batches is in progress.
+  [[nodiscard]] DROVER_RUNTIME bool in_pass() const;
 
   DROVER_RUNTIME void seek(queue_position to);
 
@@ -83,6 +94,8 @@ class pipeline {
   using clock = std::chrono::steady_clock;
 
   [[nodiscard]] DROVER_RUNTIME std::int64_t depth_for(const epoch_plan& plan) const;
+
+  DROVER_RUNTIME void require_threads() const;
 
   // The rest need the mutex, but for `produce`.
 
@@ -115,6 +128,8 @@ class pipeline {
   std::shared_ptr<void> attachment_;
   bool resuming_ = false;
   std::function<void()> between_batches_;
+  std::function<void()> before_resuming_;
+  std::optional<home_process> threads_in_;
 
   mutable std::mutex mutex_;
   std::condition_variable room_;     // for producers

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
 
 namespace drover::detail {
@@ -31,6 +32,7 @@ class slot_ring : public std::enable_shared_from_this<slot_ring> {
   std::size_t slot_bytes_;
   std::size_t bytes_;
   std::shared_ptr<std::byte> memory_;
+  home_process home_;
   std::mutex mutex_;
   std::vector<std::byte*> free_;
 };

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <drover/sweep/detail/report/mistake_watch.hpp>
 #include <drover/sweep/detail/report/progress_display.hpp>
 #include <drover/sweep/detail/report/report_writer.hpp>
 #include <drover/sweep/detail/report/summary.hpp>
@@ -27,9 +28,9 @@ task_options options_for(const trial_order& order, task_options task) {
 std::string run_sweep(const sweep_options& options, identity sweep, config_supply supply,
                       pool_adapter pool,
                       const std::function<void(trial_result<json, json>&)>& collect) {
-  trial_recorder recorder(options, std::move(sweep), pool.threads);
+  trial_recorder recorder(options, std::move(sweep), supply, pool.threads);
   history& known = recorder.known();
-  trial_queue queue(options.dir, std::move(supply), recorder.part(), known);
+  trial_queue queue(recorder.take_listed(), std::move(supply), recorder.part(), known);
 
   tensorboard_writer curves(known, options.dir);
   report_writer reports(known, options.dir);
@@ -37,6 +38,10 @@ std::string run_sweep(const sweep_options& options, identity sweep, config_suppl
   std::vector<sweep_observer*> observers{&curves, &reports};
   if (!options.quiet)
     observers.push_back(&display.emplace(known, queue, options.dir, recorder.part()));
+  mistake_watch mistakes(known, options, recorder.this_run().sweep, [&](const std::string& line) {
+    display ? display->say("drover: " + line) : notice(line);
+  });
+  observers.push_back(&mistakes);
 
   sweep_runner(options, recorder, queue, std::move(pool), observers).run();
   std::string summary = summarise(known, options.dir);

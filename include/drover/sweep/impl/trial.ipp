@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
+#include <utility>
 
 #include <drover/io/detail/tensor_file.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
@@ -12,14 +14,23 @@
 
 namespace drover::detail::trials {
 
-json read_values(const tensor_file& file, std::size_t expected) {
+void add_values(checkpoint_contents& contents, const json& values) {
+  const auto held = std::make_shared<std::pair<std::string, std::shared_ptr<void>>>(
+      json_text(values), std::move(contents.owner));
+  const std::string& text = held->first;
+  contents.tensors.emplace_back(values_tensor,
+                                tensor_ref(text.data(), dtype::uint8, {std::ssize(text)}));
+  contents.owner = held;
+}
+
+json read_values(const tensor_file& file, std::size_t expected, std::size_t extra) {
   const stored_tensor& stored = file.named(values_tensor);
   std::string text(stored.bytes, '\0');
   file.read(stored.offset, std::as_writable_bytes(std::span(text)));
   json values = parse_json(text);
-  if (values.size() != expected) {
-    fail("it holds ", values.size(), " parts, and the trial now keeps ", expected,
-         ". Keep the same ones, or delete it to start the trial again");
+  if (values.size() != expected + extra) {
+    fail("it holds ", values.size() - extra, " parts, and the trial now keeps ", expected,
+         ". Keep the same ones, or delete its folder to start the trial again");
   }
   return values;
 }

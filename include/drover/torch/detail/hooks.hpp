@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
@@ -10,6 +11,7 @@
 #include <drover/torch/detail/classify.hpp>
 #include <drover/torch/detail/cuda_hooks.hpp>
 #include <drover/torch/detail/seed.hpp>
+#include <drover/torch/detail/settings.hpp>
 
 namespace drover::detail {
 
@@ -27,6 +29,7 @@ inline void start_torch_worker(std::size_t threads) {
 inline bool install_torch_hooks() noexcept {
   framework_hooks& hooks = framework();
   hooks.start_worker = start_torch_worker;
+  hooks.keep_settings = []() -> std::function<void()> { return torch_settings(); };
   hooks.seed = seed_torch;
   hooks.classify = classify_torch_error;
 #ifdef DROVER_TORCH_CUDA

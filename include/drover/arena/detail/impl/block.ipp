@@ -8,9 +8,23 @@
 #include <drover/arena/detail/block.hpp>
 #include <drover/arena/detail/segment.hpp>
 #include <drover/os/error.hpp>
+#include <drover/os/forked_children.hpp>
 #include <drover/os/memory_file.hpp>
 
 namespace drover::detail {
+
+block::block(std::shared_ptr<segment> home, std::size_t offset, std::size_t size,
+             std::shared_ptr<void> lease)
+    : lease_(std::move(lease)),
+      home_(std::move(home)),
+      offset_(offset),
+      size_(size),
+      number_(process_wide<forked_children>().number_memory()) {}
+
+block::~block() {
+  home_.reset();
+  if (lease_) process_wide<forked_children>().release(number_, std::move(lease_));
+}
 
 block::window::window(std::shared_ptr<block> target)
     : target_(std::move(target)),
@@ -50,7 +64,10 @@ void block::freeze() {
     fail("cannot freeze a tensor that a task can still write; wait for those tasks first");
   }
   if (const auto open = window_.lock()) open->pages().protect();
-  if (home_->use() == segment::usage::one_tensor) seal_against_writes(home_->fd());
+  // A seal would bind the process that this one was forked from, too.
+  if (home_->use() == segment::usage::one_tensor && made_in_.is_here()) {
+    seal_against_writes(home_->fd());
+  }
   frozen_ = true;
 }
 

@@ -14,7 +14,6 @@
 #include <system_error>
 #include <utility>
 
-#include <drover/io/detail/atomic_file.hpp>
 #include <drover/io/detail/file_index.hpp>
 #include <drover/io/detail/header.hpp>
 #include <drover/io/detail/tensor_file.hpp>
@@ -107,7 +106,7 @@ unique_fd tensor_file::spool() {
     if (start.size() < sniff_bytes && start.append(got).size() >= sniff_bytes) {
       require_known_format(start);
     }
-    if (!append_within_limit(copy.get(), size_, got)) fail_errno("copy the pipe to ", name);
+    if (!write_all(copy.get(), got)) fail_errno("copy the pipe to ", name);
     size_ += got.size();
   }
 }

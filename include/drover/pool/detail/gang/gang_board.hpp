@@ -11,6 +11,7 @@
 
 #include <drover/arena/arena.hpp>
 #include <drover/os/futex.hpp>
+#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/pool/reduction.hpp>
 
@@ -109,6 +110,7 @@ class gang_board {
 
   DROVER_RUNTIME void sleep_until(seat& own, std::uint64_t step) const;
 
+  home_process home_;
   writable_tensor storage_;
   header* head_;
   std::span<seat> seats_;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <new>
 #include <string>
 
 #include <drover/pool/detail/parent/task_table.hpp>
@@ -25,15 +26,21 @@ class dispatcher {
              worker_set& workers)
       : config_(&config), clock_(&clock), plan_(&plan), tasks_(&tasks), workers_(&workers) {}
 
-  void send(worker_record& worker, task_id id) {
+  /// Returns false if there is no room to copy the task's arguments, which fails the task.
+  bool send(worker_record& worker, task_id id) {
     const task_table::entry& e = tasks_->at(id);
     const task_spec& spec = e.shared->spec();
-    worker.send(spec.work, {.task = id,
-                            .seed = spec.options.seed.value_or(0),
-                            .attempt = e.attempts + 1,
-                            .device_cap = plan_->gpus().cap(worker.id()),
-                            .pause = is_paused(spec)});
-    if (worker.runs().size() > 1) return;
+    try {
+      worker.send(spec.work, {.task = id,
+                              .seed = spec.options.seed.value_or(0),
+                              .attempt = e.attempts + 1,
+                              .device_cap = plan_->gpus().cap(worker.id()),
+                              .pause = is_paused(spec)});
+    } catch (const std::bad_alloc&) {
+      tasks_->complete(id, pending_failure{no_room_for_message()});
+      return false;
+    }
+    if (worker.runs().size() > 1) return true;
     worker.process()->output().forget();
     worker.process()->output().route(spec.options.log, spec.options.log.empty() || is_paused(spec));
     begin_first_run(worker);
@@ -43,6 +50,7 @@ class dispatcher {
           {.kind = failure::timeout,
            .summary = concat("timed out after ", spec.options.timeout->count(), " s")});
     }
+    return true;
   }
 
   void send_ahead(worker_record& worker) {

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <memory>
@@ -99,9 +98,7 @@ class inline_engine final : public engine {
 
   task_outcome run(task& current, std::uint64_t number) {
     const task_spec& spec = current.spec();
-    current.edit_attempts([](std::vector<attempt>& list) {
-      list.push_back({.pid = ::getpid(), .started = std::chrono::system_clock::now()});
-    });
+    current.begin_attempt({.pid = pid_});
     if (config_->options.fresh_workers) state_.reset();
     task_outcome result;
     if (config_->setup && !state_)
@@ -113,10 +110,7 @@ class inline_engine final : public engine {
       result = invoke(spec.work, spec.id, number, spec.options.seed.value_or(0));
       failed = std::get_if<pending_failure>(&result);
     }
-    current.edit_attempts([&](std::vector<attempt>& list) {
-      list.back().ended = std::chrono::system_clock::now();
-      if (failed != nullptr) list.back().failed = failed->record.kind;
-    });
+    current.end_attempt(failed != nullptr ? std::optional(failed->record.kind) : std::nullopt);
     return result;
   }
 
@@ -135,14 +129,16 @@ class inline_engine final : public engine {
       if (framework().seed != nullptr) framework().seed(seed);
       result = work.entry(work.arguments, state_);
     });
+    exit_if_forked(pid_, thrown);
     context.running = false;
     if (!thrown) return result;
     pending_failure failed{.record = record_of(*thrown)};
-    failed.record.pid = ::getpid();
+    failed.record.pid = pid_;
     return failed;
   }
 
   std::shared_ptr<const pool_config> config_;
+  pid_t pid_ = ::getpid();
   std::shared_ptr<void> state_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -27,6 +27,10 @@ class DROVER_VISIBLE interrupts {
   /// The handlers stay installed while the result lives.
   [[nodiscard]] std::shared_ptr<void> borrow() {
     const std::scoped_lock lock(mutex_);
+    if (owner_ != ::getpid()) {  // a forked child has none of its parent's pools
+      borrowers_ = 0;
+      signal_ = 0;
+    }
     if (borrowers_ == 0) install();
     ++borrowers_;
     return on_release([this] { give_back(); });
@@ -55,14 +59,6 @@ class DROVER_VISIBLE interrupts {
     if (now - self.first_at_.load() > std::chrono::milliseconds(200)) die_of(signal);
     ::eventfd_write(self.event_fd_, 1);
     errno = saved;
-  }
-
-  [[noreturn]] static void die_of(int signal) {
-    std::signal(signal, SIG_DFL);
-    const sigset_t set = signal_set({signal});
-    ::pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
-    std::raise(signal);
-    ::_exit(128 + signal);  // a container's first process is immune to its own signals
   }
 
   static void replace(int signal, void (*expected)(int), void (*handler)(int)) {

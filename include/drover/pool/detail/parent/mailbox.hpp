@@ -6,6 +6,8 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 
+#include <drover/os/home_process.hpp>
+
 namespace drover::detail {
 
 /// Lets any thread, at any time, run something on the supervisor's thread on behalf of an object
@@ -17,6 +19,7 @@ class mailbox {
 
   template <class Action>
   void post(Action action) const {
+    if (!home_.is_here()) return;
     if (const auto io = io_.lock()) {
       boost::asio::post(*io, [life = life_, run = std::move(action)] {
         if (!life.expired()) run();
@@ -25,6 +28,7 @@ class mailbox {
   }
 
  private:
+  home_process home_;
   std::weak_ptr<boost::asio::io_context> io_;
   std::weak_ptr<void> life_;
 };

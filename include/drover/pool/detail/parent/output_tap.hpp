@@ -14,13 +14,15 @@
 
 #include <drover/os/descriptor.hpp>
 #include <drover/pool/detail/parent/peer.hpp>
+#include <drover/pool/detail/parent/stream_relay.hpp>
 
 namespace drover::detail {
 
 /// Receives a child's standard output and error, passes them on, and remembers how they end.
 class output_tap {
  public:
-  output_tap(boost::asio::io_context& io, unique_fd out, unique_fd err) {
+  output_tap(boost::asio::io_context& io, unique_fd out, unique_fd err, program_streams& own)
+      : own_(&own) {
     streams_[0].emplace(io, std::move(out));
     streams_[1].emplace(io, std::move(err));
     for (std::size_t i = 0; i < streams_.size(); ++i) {
@@ -37,21 +39,31 @@ class output_tap {
   void route(const std::filesystem::path& log, bool echo) {
     log_ = {};
     echo_ = echo;
+    resume();
     if (log.empty()) return;
     log_ = unique_fd(::open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
     if (!log_) abandon_log(log.string());
   }
 
-  /// Takes in what the child has printed so far.
-  void drain() {
+  /// Reads on, if it had stopped because one of our own streams was full.
+  void resume() {
+    for (std::size_t i = 0; i < streams_.size(); ++i) {
+      if (std::exchange(paused_.at(i), false) && streams_.at(i)) listen(i);
+    }
+  }
+
+  /// Takes in what the child has printed so far, and lets it reach our own streams. If it has
+  /// finished a task, it gets there however long that takes.
+  void drain(bool finished) {
     std::array<pollfd, 2> ready{};
     for (std::size_t i = 0; i < ready.size(); ++i) {
       ready.at(i) = {
           .fd = streams_.at(i) ? streams_.at(i)->get() : -1, .events = POLLIN, .revents = 0};
     }
-    if (::poll(ready.data(), ready.size(), 0) <= 0) return;
+    ::poll(ready.data(), ready.size(), 0);
     for (std::size_t i = 0; i < ready.size(); ++i) {
       if (ready.at(i).revents != 0) read_once(i);
+      if (std::exchange(echoed_.at(i), false)) relay(i).flush(finished);
     }
   }
 
@@ -67,8 +79,15 @@ class output_tap {
  private:
   static constexpr std::size_t tail_size = 4096;
 
+  [[nodiscard]] stream_relay& relay(std::size_t stream) const noexcept {
+    return stream == 0 ? own_->out : own_->err;
+  }
+
+  /// While nobody reads, the child's pipe fills, and only a child that prints has to wait.
   void listen(std::size_t stream) {
     streams_.at(stream)->when_readable([this, stream] {
+      paused_.at(stream) = echo_ && relay(stream).full();
+      if (paused_.at(stream)) return;
       read_once(stream);
       if (streams_.at(stream)) listen(stream);
     });
@@ -82,18 +101,23 @@ class output_tap {
     if (n <= 0) return;
     const std::string_view text(buffer.data(), static_cast<std::size_t>(n));
     if (log_ && !write_all(log_.get(), text)) abandon_log("a task's log");
-    if (echo_) write_all(stream == 0 ? STDOUT_FILENO : STDERR_FILENO, text);
+    if (echo_) relay(stream).write(text);
+    echoed_.at(stream) = echoed_.at(stream) || echo_;
     tail_ += text;
     if (tail_.size() > 4 * tail_size) tail_.erase(0, tail_.size() - (2 * tail_size));
   }
 
   void abandon_log(const std::string& name) {
-    notice("cannot write ", name, ": ", describe_errno(errno), "; its output appears here instead");
+    own_->notice("cannot write ", name, ": ", describe_errno(errno),
+                 "; its output appears here instead");
     log_ = {};
     echo_ = true;
   }
 
+  program_streams* own_;
   std::array<std::optional<watched_fd>, 2> streams_;
+  std::array<bool, 2> paused_{};
+  std::array<bool, 2> echoed_{};  // since the last drain
   unique_fd log_;
   bool echo_ = true;
   std::string tail_;

@@ -7,6 +7,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <new>
 #include <string>
 #include <utility>
 #include <vector>
@@ -58,13 +59,19 @@ class watched_fd {
   int fd_;
 };
 
+/// Why a socket can no longer be used. It is empty if the child hung up.
+struct link_end {
+  std::string problem{};
+  bool no_room = false;  ///< for a message
+};
+
 /// The supervisor's end of the socket to one child. It never blocks. No callback may destroy it.
 template <class Incoming, class Outgoing>
 class peer {
  public:
-  /// `on_end` is called once, with what went wrong, or with nothing if the child hung up.
+  /// `on_end` is called once.
   peer(boost::asio::io_context& io, unique_fd socket, std::function<void(Incoming)> on_message,
-       std::function<void(std::string)> on_end)
+       std::function<void(link_end)> on_end)
       : socket_(io, std::move(socket)),
         on_message_(std::move(on_message)),
         on_end_(std::move(on_end)) {
@@ -89,7 +96,7 @@ class peer {
     try {
       congested_ = writer_.flush(fd(), blocking::no) == stream_state::would_block;
     } catch (const error& e) {
-      end(e.what());
+      end({.problem = e.what()});
     }
     if (!congested_) return;
     socket_.when_writable([this] {
@@ -121,21 +128,24 @@ class peer {
       const stream_state state = reader_.fill(fd(), blocking::no);
       ++reads_;
       while (auto message = reader_.pop()) on_message_(std::move(*message));
-      if (state == stream_state::closed) end("");
+      if (state == stream_state::closed) end({});
       return state == stream_state::progressed;
+    } catch (const std::bad_alloc&) {
+      reader_ = {};
+      end({.no_room = true});
     } catch (const std::exception& e) {
-      end(e.what());
-      return false;
+      end({.problem = e.what()});
     }
+    return false;
   }
 
-  void end(std::string problem) {
-    if (!std::exchange(ended_, true)) on_end_(std::move(problem));
+  void end(link_end why) {
+    if (!std::exchange(ended_, true)) on_end_(std::move(why));
   }
 
   watched_fd socket_;
   std::function<void(Incoming)> on_message_;
-  std::function<void(std::string)> on_end_;
+  std::function<void(link_end)> on_end_;
   frame_reader<Incoming> reader_;
   frame_writer<Outgoing> writer_;
   std::uint64_t reads_ = 0;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/pool/detail/task/pool_config.hpp>
 #include <drover/pool/detail/task/task.hpp>
@@ -24,7 +25,8 @@ class pool_core {
   DROVER_RUNTIME ~pool_core();
 
   [[nodiscard]] const pool_config& config() const noexcept { return *config_; }
-  [[nodiscard]] engine& runner() const noexcept { return *engine_; }
+  [[nodiscard]] bool stop_requested() const noexcept { return engine_->stop_requested(); }
+  DROVER_RUNTIME void request_stop() const;
 
   /// Numbers the tasks and queues them, all or none.
   DROVER_RUNTIME std::vector<std::shared_ptr<task>> submit(std::vector<task_spec> specs,
@@ -35,6 +37,7 @@ class pool_core {
  private:
   std::shared_ptr<const pool_config> config_;
   std::shared_ptr<engine> engine_;
+  home_process home_;
   std::mutex mutex_;
   task_id last_task_ = 0;
 };

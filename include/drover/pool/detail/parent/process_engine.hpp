@@ -16,6 +16,8 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 
+#include <drover/os/affinity.hpp>
+#include <drover/os/signals.hpp>
 #include <drover/pool/detail/parent/interrupts.hpp>
 #include <drover/pool/detail/parent/supervisor.hpp>
 
@@ -31,19 +33,16 @@ class process_engine final : public engine {
       interrupt_.emplace(*io_, process_wide<interrupts>().announcement());
       interrupt_->when_readable([this] {
         if (supervisor_->has_tasks() && !supervisor_->stopped()) {
-          notice("stopping; signal again (Ctrl-C) to kill at once");
+          supervisor_->streams().notice("stopping; signal again (Ctrl-C) to kill at once");
         }
         supervisor_->stop(failure::interrupted, config_->options.stop_grace);
       });
     }
+    const unbound_thread anywhere;
     supervisor_->warm_up();  // here, so that the caller may change its environment afterwards
     // The thread inherits a full mask: it takes no signal meant for the program, and a closed
     // stdout gives it EPIPE instead of SIGPIPE.
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before);
-    const auto restore = on_release([&] { ::pthread_sigmask(SIG_SETMASK, &before, nullptr); });
+    const blocked_signals all;
     thread_ = std::thread([this] { run(); });
   }
 
@@ -107,9 +106,7 @@ class process_engine final : public engine {
     }
     supervisor_->abandon(stopped_record(failure::cancelled));
     // A sanitizer unblocks SIGPIPE as a thread exits, so one that is pending is taken first.
-    const sigset_t broken_pipe = signal_set({SIGPIPE});
-    const timespec at_once{};
-    ::sigtimedwait(&broken_pipe, nullptr, &at_once);
+    discard_pending(SIGPIPE);
   }
 
   std::shared_ptr<const pool_config> config_;

@@ -77,6 +77,7 @@ class supervisor final : worker_set::listener {
     for (const task_id id : running) cancel(id, grace, kind);
   }
 
+  [[nodiscard]] program_streams& streams() noexcept { return workers_.streams(); }
   [[nodiscard]] bool stopped() const noexcept { return stopped_.has_value(); }
   [[nodiscard]] bool has_tasks() const noexcept { return !tasks_.empty(); }
 
@@ -168,7 +169,11 @@ class supervisor final : worker_set::listener {
       if (const auto* start = std::get_if<scheduler::start_worker>(&action)) {
         workers_.start(start->worker, start->place, watch_.oom_kills());
       } else if (const auto* run = std::get_if<scheduler::run_task>(&action)) {
-        dispatcher_.send(workers_.members().at(run->worker), run->task);
+        worker_record& worker = workers_.members().at(run->worker);
+        if (!dispatcher_.send(worker, run->task)) {
+          rest(worker, false, true);
+          wake_within({}, clock_.now());  // to plan for that worker
+        }
       } else if (const auto* retire = std::get_if<scheduler::retire_worker>(&action)) {
         workers_.dismiss(workers_.members().at(retire->worker));
       } else {
@@ -290,9 +295,9 @@ class supervisor final : worker_set::listener {
     } else if (!worker.ready()) {
       if (!worker.dismissed()) note_start_failure(std::move(cause));
     } else if (worker.dismissed() && cause.record.kind != failure::exit &&
-               (cause.record.signal != SIGKILL)) {
-      notice("worker ", worker.pid(), ' ', cause.record.summary,
-             " after its last task; its results stand");
+               cause.record.kind != failure::cancelled && (cause.record.signal != SIGKILL)) {
+      workers_.streams().notice("worker ", worker.pid(), ' ', cause.record.summary,
+                                " after its last task; its results stand");
     }
     plan_.worker_reaped(worker.id());
     stale_ = true;

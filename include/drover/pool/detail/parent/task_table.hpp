@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -58,12 +57,9 @@ class task_table {
   void begin_attempt(task_id id, pid_t pid, std::size_t place) {
     entry& e = at(id);
     ++e.attempts;
-    e.shared->edit_attempts([&](std::vector<attempt>& list) {
-      list.push_back({.pid = pid,
-                      .device = has_gpus_ ? "gpu:" + std::to_string(place) : "cpu",
-                      .started = std::chrono::system_clock::now(),
-                      .held_back = std::exchange(e.held_back, {})});
-    });
+    e.shared->begin_attempt({.pid = pid,
+                             .device = has_gpus_ ? "gpu:" + std::to_string(place) : "cpu",
+                             .held_back = std::exchange(e.held_back, {})});
   }
 
   /// Puts back a task that was sent to a worker but never began. That costs it nothing.
@@ -78,7 +74,7 @@ class task_table {
   }
 
   void succeed(task_id id, std::size_t place, parcel result) {
-    end_attempt(id, std::nullopt);
+    at(id).shared->end_attempt(std::nullopt);
     if (has_gpus_) health_.succeeded(place);
     for (const std::size_t failed_on : at(id).wants.avoid) {
       if (health_.set_aside(failed_on) && announced_.insert(failed_on).second) {
@@ -97,7 +93,7 @@ class task_table {
       record.kind = *e.stopped;
       record.summary = stopped_record(*e.stopped).summary;
     }
-    end_attempt(id, record.kind);
+    e.shared->end_attempt(record.kind);
     // The rest of a gang has moved on, so a rank cannot start again.
     const bool may_repeat = !e.stopped && e.wants.gang == 0;
     if (may_repeat && deserves_another_try(e, worker, place, record, cause, host_killed)) {
@@ -149,13 +145,6 @@ class task_table {
   }
 
  private:
-  void end_attempt(task_id id, std::optional<failure> failed) {
-    at(id).shared->edit_attempts([&](std::vector<attempt>& list) {
-      list.back().ended = std::chrono::system_clock::now();
-      list.back().failed = failed;
-    });
-  }
-
   static bool enlarge(claim& wanted, memory_ledger& books, worker_id worker, bool straight_to_alone,
                       failure_record& record, const char* what) {
     if (const auto larger = books.escalate(worker, straight_to_alone)) {

@@ -18,7 +18,7 @@ namespace drover::detail {
 using worker_peer = peer<protocol::from_worker, protocol::to_worker>;
 
 /// The parent's record of all that one worker holds. Each loan keeps its resource alive, so
-/// destroying the book, once the worker is reaped, frees whatever only the worker held.
+/// destroying this, once the worker is reaped, frees whatever only the worker held.
 class worker_loans {
  public:
   /// `watch` is called when the worker is sent a segment, so that `close_segments` can follow its
@@ -26,8 +26,11 @@ class worker_loans {
   worker_loans(worker_peer& worker, std::function<void(segment&)> watch)
       : worker_(&worker), watch_(std::move(watch)) {}
 
-  /// Queues any segments that the worker lacks; the package must be the next thing sent.
-  protocol::package lend(const parcel& contents) {
+  /// Queues any segments that the worker lacks, and has `send` queue the package. If that throws,
+  /// nothing is lent.
+  template <class Send>
+  void lend(const parcel& contents, Send send) {
+    const loan_id before = last_loan_;
     protocol::package lent{.bytes = contents.bytes, .handles = {}};
     for (const resource& shared : contents.resources) {
       protocol::handle handle{.loan = ++last_loan_, .kind = shared.kind};
@@ -40,7 +43,12 @@ class worker_loans {
       loans_.emplace(handle.loan, loan{.shared = shared, .segment = handle.segment});
       lent.handles.push_back(handle);
     }
-    return lent;
+    try {
+      send(std::move(lent));
+    } catch (...) {
+      loans_.erase(loans_.upper_bound(before), loans_.end());
+      throw;
+    }
   }
 
   /// What a package from the worker refers to. Throws `error` if it is not the worker's to give.

@@ -29,32 +29,35 @@ class worker_process {
     /// The result has been redeemed, and the loans that came back with it taken back.
     std::function<void(protocol::finished, parcel)> finished;
     /// The socket can no longer be relied on.
-    std::function<void(std::string)> broken;
+    std::function<void(link_end)> broken;
     std::function<void(segment&)> sent_segment;
   };
 
   /// Asks `server` for a process with these additions to its environment.
   worker_process(const std::shared_ptr<boost::asio::io_context>& io, server_process& server,
-                 protocol::spawn order, const arena& memory, callbacks notify)
-      : worker_process(io, std::make_shared<ends>(), server, std::move(order), memory,
+                 protocol::spawn order, const arena& memory, program_streams& own, callbacks notify)
+      : worker_process(io, std::make_shared<ends>(), server, std::move(order), memory, own,
                        std::move(notify)) {}
 
   [[nodiscard]] worker_peer& link() noexcept { return link_; }
   [[nodiscard]] output_tap& output() noexcept { return output_; }
   [[nodiscard]] const status_page& page() const noexcept { return page_; }
 
-  /// Queues a run, whose ticket is returned.
+  /// Queues a run, whose ticket is returned. Throws `std::bad_alloc`, and queues none, if there is
+  /// no room for a copy of its arguments.
   std::uint64_t queue_run(const call& work, protocol::run order) {
-    order.ticket = ++last_ticket_;
+    order.ticket = last_ticket_ + 1;
     order.function = *work.id;
-    order.arguments = loans_.lend(work.arguments);
-    if (!order.arguments.handles.empty()) {
+    loans_.lend(work.arguments, [&](protocol::package lent) {
+      const std::vector<protocol::handle> handles = lent.handles;
+      order.arguments = std::move(lent);
+      loans_.close_segments(true);
+      link_.queue(std::move(order));
+      if (handles.empty()) return;
       run_loans_.erase(run_loans_.begin(), run_loans_.upper_bound(page_->started_ticket));
-      run_loans_[last_ticket_] = order.arguments.handles;
-    }
-    loans_.close_segments(true);
-    link_.queue(std::move(order));
-    return last_ticket_;
+      run_loans_[last_ticket_ + 1] = handles;
+    });
+    return ++last_ticket_;
   }
 
   /// Makes sure that the worker begins no run that it has not yet begun, and returns the ticket
@@ -83,7 +86,7 @@ class worker_process {
   void read_remains() {
     requests_.close();
     link_.drain();
-    output_.drain();
+    output_.drain(false);
   }
 
  private:
@@ -96,16 +99,16 @@ class worker_process {
 
   worker_process(const std::shared_ptr<boost::asio::io_context>& io, const std::shared_ptr<ends>& e,
                  server_process& server, protocol::spawn order, const arena& memory,
-                 callbacks notify)
+                 program_streams& own, callbacks notify)
       : on_finished_(std::move(notify.finished)),
         page_(e->status.get()),
-        output_(*io, std::move(e->out.read), std::move(e->err.read)),
+        output_(*io, std::move(e->out.read), std::move(e->err.read), own),
         link_(
             *io, std::move(e->socket.near),
             [this](protocol::from_worker message) { receive(std::move(message)); },
-            [this, broken = std::move(notify.broken)](std::string problem) {
+            [this, broken = std::move(notify.broken)](link_end why) {
               requests_.close();
-              if (!problem.empty()) broken(std::move(problem));
+              broken(std::move(why));
             }),
         loans_(link_, std::move(notify.sent_segment)),
         requests_(io, link_, loans_, memory) {
@@ -125,7 +128,7 @@ class worker_process {
       parcel result = loans_.redeem(std::move(report.result));
       for (const loan_id id : report.returned) loans_.take_back(id);
       requests_.set_stopping(false);
-      if (std::exchange(drained_at_, link_.reads()) != link_.reads()) output_.drain();
+      if (std::exchange(drained_at_, link_.reads()) != link_.reads()) output_.drain(true);
       on_finished_(std::move(report), std::move(result));
     }
   }

@@ -12,6 +12,7 @@
 
 #include <drover/pool/detail/parent/worker_process.hpp>
 #include <drover/pool/detail/task/crash_report.hpp>
+#include <drover/pool/detail/task/execute.hpp>
 #include <drover/pool/detail/task/task.hpp>
 
 namespace drover::detail {
@@ -121,6 +122,8 @@ class worker_record {
                   .message = std::move(crash.explanation),
                   .signal = crash.signal};
         found.cause.frames = std::move(crash.frames);
+      } else if (process_->page()->no_room_for_message) {
+        record = no_room_for_message();
       } else if (by_us && verdict_ && record.signal == SIGKILL) {
         record = *verdict_;
       }

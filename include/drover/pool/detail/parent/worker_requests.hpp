@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <utility>
@@ -16,11 +17,12 @@
 #include <drover/pool/detail/parent/peer.hpp>
 #include <drover/pool/detail/parent/worker_loans.hpp>
 #include <drover/pool/detail/task/channel_queue.hpp>
+#include <drover/pool/detail/task/execute.hpp>
 
 namespace drover::detail {
 
 /// Answers one worker's requests for memory and for channels. A request that must wait stays here
-/// and blocks nothing, so destroying the desk is all it takes to forget a dead worker.
+/// and blocks nothing, so destroying this is all it takes to forget a dead worker.
 class worker_requests {
  public:
   worker_requests(const std::shared_ptr<boost::asio::io_context>& io, worker_peer& worker,
@@ -75,8 +77,16 @@ class worker_requests {
   };
 
   void answer(std::uint64_t id, protocol::answer status, const parcel& contents) {
-    worker_->queue(
-        protocol::reply{.request = id, .status = status, .contents = loans_->lend(contents)});
+    try {
+      loans_->lend(contents, [&](protocol::package lent) {
+        worker_->queue(
+            protocol::reply{.request = id, .status = status, .contents = std::move(lent)});
+      });
+    } catch (const std::bad_alloc&) {
+      worker_->queue(protocol::reply{.request = id,
+                                     .status = protocol::answer::refused,
+                                     .contents = {no_room_for_message().message, {}}});
+    }
   }
 
   void grant(std::uint64_t id, std::uint64_t size) {

@@ -47,15 +47,17 @@ class worker_set {
 
   [[nodiscard]] std::map<worker_id, worker_record>& members() noexcept { return members_; }
 
+  [[nodiscard]] program_streams& streams() noexcept { return streams_; }
+
   /// Starts the fork server if there is none. Throws `error` if it cannot.
   void prepare() {
     if (server_) return;
     server_.emplace(
-        *io_, config_->options.threads_per_worker,
+        *io_, streams_, config_->options.threads_per_worker,
         [this](const protocol::from_server& message) {
           std::visit([this](const auto& news) { hear(news); }, message);
         },
-        [this](const std::string& /*problem*/) { give_up_server(); });
+        [this](const link_end& /*why*/) { give_up_server(); });
   }
 
   /// Any failure is reported later, through `ended`.
@@ -71,18 +73,19 @@ class worker_set {
                          protocol::spawn{.worker = id,
                                          .environment = {"CUDA_VISIBLE_DEVICES=" +
                                                          (device ? device->uuid : "")}},
-                         options.arena, callbacks_for(worker)),
+                         options.arena, streams_, callbacks_for(worker)),
                      config_->setup ? 2 : 1);
+      worker.process()->link().queue(
+          protocol::configure{.threads = options.threads_per_worker, .device = device});
+      if (config_->setup) {
+        worker.process()->queue_run(*config_->setup,
+                                    {.seed = derive_seed(options.seed, 0), .attempt = 1});
+      }
     } catch (const std::exception& e) {
+      if (worker.process()) return kill_after(worker, {}, no_room_for_message());
       return mail_.post([this, id, reason = std::string(e.what())] {
         hear(protocol::not_spawned{.worker = id, .reason = reason});
       });
-    }
-    worker.process()->link().queue(
-        protocol::configure{.threads = options.threads_per_worker, .device = device});
-    if (config_->setup) {
-      worker.process()->queue_run(*config_->setup,
-                                  {.seed = derive_seed(options.seed, 0), .attempt = 1});
     }
     worker.process()->link().flush();
     kill_after(worker, options.start_timeout,
@@ -113,7 +116,9 @@ class worker_set {
       if (worker.deadline() && *worker.deadline() <= now) kill(worker);
       if (worker.deadline())
         nearest = std::min(nearest.value_or(seconds::max()), *worker.deadline() - now);
+      if (worker.killed()) nearest = nearest.value_or(run_clock::tick);
     }
+    if (nearest && server_) server_->wake();  // only it can start, kill and reap a worker
     return nearest;
   }
 
@@ -130,15 +135,25 @@ class worker_set {
                   if (worker.pid() == 0) worker.spawned_as(worker.process()->page()->pid);
                   events_->finished(worker, std::move(report), std::move(result));
                 },
-            .broken =
-                [this, &worker](std::string problem) {
-                  kill_after(worker, {},
-                             {.kind = failure::signal,
-                              .summary = "lost touch with the pool",
-                              .message = std::move(problem),
-                              .signal = SIGKILL});
-                },
+            .broken = [this, &worker](link_end why) { lose_touch(worker, std::move(why)); },
             .sent_segment = [this](segment& home) { watch(home); }};
+  }
+
+  /// A worker that hangs up is ending by itself, unless its task closed the socket.
+  void lose_touch(worker_record& worker, link_end why) {
+    if (why.no_room) return kill_after(worker, {}, no_room_for_message());
+    const seconds grace(why.problem.empty() ? 5 : 0);
+    kill_after(worker, grace,
+               {.kind = failure::signal,
+                .summary = "lost touch with the pool",
+                .message = std::move(why.problem),
+                .signal = SIGKILL});
+  }
+
+  void resume_output() {
+    for (auto& [id, worker] : members_) {
+      if (worker.process()) worker.process()->output().resume();
+    }
   }
 
   /// An idle worker keeps segments mapped for its next task, so it must hear when one dies.
@@ -224,6 +239,7 @@ class worker_set {
   std::shared_ptr<boost::asio::io_context> io_;
   std::shared_ptr<void> life_ = std::make_shared<char>();
   mailbox mail_;
+  program_streams streams_{[this, mail = mail_] { mail.post([this] { resume_output(); }); }};
   const pool_config* config_;
   run_clock* clock_;
   listener* events_;

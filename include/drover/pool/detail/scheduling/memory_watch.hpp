@@ -73,13 +73,8 @@ class memory_watch {
   /// Shared tensors are not a worker's own, so they count as held by others.
   void measure_host(memory_ledger& books, std::span<const subject> workers) const {
     for (const subject& w : workers) {
-      const std::string status = read_text(concat("/proc/", w.pid, "/status"));
-      const auto bytes = [&](const char* key) {
-        return table_value(status, key).value_or(0) * 1024;
-      };
-      const std::uint64_t shared = bytes("RssFile") + bytes("RssShmem");
-      books.observe(w.worker, {.now = bytes("RssAnon"),
-                               .peak = bytes("VmHWM") - std::min(bytes("VmHWM"), shared)});
+      const auto own = private_memory::from(read_text(concat("/proc/", w.pid, "/status")));
+      books.observe(w.worker, {.now = own.now, .peak = own.peak});
     }
     const memory_status host = gauge_.read();
     books.observe_place(0, host.total - std::min(host.total, host.available));

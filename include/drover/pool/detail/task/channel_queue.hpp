@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/pool/detail/wire/ids.hpp>
 #include <drover/pool/detail/wire/parcel.hpp>
@@ -62,6 +63,7 @@ class channel_queue final : public channel_port {
   DROVER_RUNTIME void announce(std::unique_lock<std::mutex>& lock);
 
   std::size_t capacity_;
+  home_process home_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<parcel> messages_;

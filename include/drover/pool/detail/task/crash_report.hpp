@@ -165,7 +165,7 @@ inline std::string format_stack_trace(const std::vector<stack_frame>& frames) {
     if (names.empty()) names.push_back(concat(frame.module, "+0x", std::hex, address));
     for (const std::string& name : names) {
       const bool ours = name.find("drover::detail::binding<") != std::string::npos ||
-                        name.find("/pool/detail/signature.hpp") != std::string::npos;
+                        name.find("/pool/detail/wire/signature.hpp") != std::string::npos;
       if (ours && depth > 0) return text;
       text += concat('#', depth++, ' ', name, '\n');
     }

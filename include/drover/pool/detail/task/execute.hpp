@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cxxabi.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -13,6 +14,7 @@
 #include <typeinfo>
 
 #include <drover/device/detail/cuda_error.hpp>
+#include <drover/os/descriptor.hpp>
 #include <drover/pool/detail/wire/framework.hpp>
 #include <drover/pool/detail/wire/protocol.hpp>
 #include <drover/pool/task_error.hpp>
@@ -64,6 +66,24 @@ std::optional<protocol::thrown> guarded(Action action) {
   } catch (...) {
     return describe_current_exception();
   }
+}
+
+/// For the end of a task. If it forked and this is the child, which has returned or thrown where it
+/// should have exited, that happens now: otherwise it would answer for its parent.
+inline void exit_if_forked(pid_t runner, const std::optional<protocol::thrown>& thrown) noexcept {
+  if (::getpid() == runner) return;
+  if (thrown) notice("a process that a task forked threw ", thrown->type, ": ", thrown->message);
+  std::fflush(stdout);
+  ::_exit(thrown ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+/// The record of a task whose arguments, result or message could not be copied.
+inline failure_record no_room_for_message() {
+  return {.kind = failure::out_of_memory,
+          .summary = "ran out of memory",
+          .message =
+              "there was no room for a copy of the values that it sends or is sent. Pass "
+              "large data as a shared_tensor, or raise `ulimit -v`."};
 }
 
 inline failure_record record_of(const protocol::thrown& thrown) {

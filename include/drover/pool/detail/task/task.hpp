@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <functional>
@@ -10,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/pool/attempt.hpp>
 #include <drover/pool/detail/task/stack_frame.hpp>
@@ -72,6 +74,10 @@ class task {
   /// For the engine, exactly once.
   DROVER_RUNTIME void complete(engine& runner, task_outcome result);
 
+  /// Adds an attempt that starts now, and ends it. Its length is that of a steady clock.
+  DROVER_RUNTIME void begin_attempt(attempt where);
+  DROVER_RUNTIME void end_attempt(std::optional<failure> failed);
+
   template <class Edit>
   void edit_attempts(Edit edit) {
     const std::scoped_lock lock(mutex_);
@@ -79,6 +85,12 @@ class task {
   }
 
   [[nodiscard]] DROVER_RUNTIME std::vector<attempt> attempts() const;
+
+  /// When it got its outcome; the end of time if it has none.
+  [[nodiscard]] DROVER_RUNTIME std::chrono::steady_clock::time_point completed_at() const;
+
+  /// Throws `error` in a forked child, where an outcome that has yet to come never will.
+  DROVER_RUNTIME void require_outcome_can_come() const;
 
   /// Returns whether there is an outcome.
   DROVER_RUNTIME bool wait(std::optional<seconds> limit) const;
@@ -106,6 +118,8 @@ class task {
   mutable std::condition_variable completed_;
   std::optional<task_outcome> outcome_;
   std::atomic<bool> ended_{false};
+  home_process home_;
+  std::chrono::steady_clock::time_point last_change_;  // an attempt's start, or the outcome
   std::vector<attempt> attempts_;
   std::vector<std::function<void()>> observers_;
 };

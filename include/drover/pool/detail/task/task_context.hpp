@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -12,6 +14,7 @@ namespace drover::detail {
 /// What `this_task` reports. Any thread of a task may read it, and so may a signal handler.
 struct DROVER_VISIBLE task_context {
   std::optional<gpu> device;  ///< set once, before the first task
+  std::atomic<pid_t> worker{0};
   std::atomic<bool> running{false};
   std::atomic<bool> terminated{false};
   std::atomic<std::uint64_t> id{0};

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 
 #include <drover/os/this_process.hpp>
 
@@ -29,6 +30,9 @@ struct DROVER_VISIBLE framework_hooks {
   bool (*built_for_cuda)() = nullptr;
   /// Once in each worker, before anything else: sizes and starts the framework's thread pool.
   void (*start_worker)(std::size_t threads) = nullptr;
+  /// Returns a function that gives the framework's settings the values that they have now. If that
+  /// throws, the worker is replaced.
+  std::function<void()> (*keep_settings)() = nullptr;
   /// Before each task.
   void (*seed)(std::uint64_t seed) = nullptr;
   fault (*classify)(const std::exception& thrown) = nullptr;

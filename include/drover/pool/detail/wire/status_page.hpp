@@ -25,8 +25,9 @@ struct worker_status {
   std::atomic<std::uint64_t> started_ticket;
 
   // Written by the worker.
-  std::atomic<pid_t> pid;    ///< for when its first message overtakes the server's
-  std::atomic<bool> booted;  ///< its framework has started
+  std::atomic<pid_t> pid;                 ///< for when its first message overtakes the server's
+  std::atomic<bool> booted;               ///< its framework has started
+  std::atomic<bool> no_room_for_message;  ///< which is why it exits
   std::atomic<bool> reports_device_memory;
   std::atomic<std::uint64_t> device_memory_now;
   std::atomic<std::uint64_t> device_memory_peak;

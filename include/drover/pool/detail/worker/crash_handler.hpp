@@ -54,7 +54,7 @@ class DROVER_VISIBLE crash_handler {
   }
 
  private:
-  void record(int signal, const siginfo_t& info, [[maybe_unused]] const ucontext_t& context) {
+  void record(int signal, const siginfo_t& info, ucontext_t& context) {
     if (::getpid() != owner_) return;
     std::signal(SIGALRM, SIG_DFL);
     ::alarm(5);  // the unwinder can deadlock on a lock that the crashed thread held
@@ -63,11 +63,8 @@ class DROVER_VISIBLE crash_handler {
     const status_page& page = *page_;
     page->crash_signal = signal;
     page->fault_address = info.si_code > 0 ? info.si_addr : nullptr;
-#if defined(__x86_64__)
-    page->crash_point = static_cast<std::uintptr_t>(context.uc_mcontext.gregs[REG_RIP]);
-#elif defined(__aarch64__)
-    page->crash_point = context.uc_mcontext.pc;
-#endif
+    const mcontext_t registers = context.uc_mcontext;
+    page->crash_point = last_instruction(context.uc_mcontext, info);
     const int maps = ::open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
     for (auto room = page.map_text(); !room.empty();) {
       const ssize_t n = ::read(maps, room.data(), room.size());
@@ -76,6 +73,31 @@ class DROVER_VISIBLE crash_handler {
       room = room.subspan(static_cast<std::size_t>(n));
     }
     page->frame_count = ::backtrace(page->frames.data(), static_cast<int>(page->frames.size()));
+    context.uc_mcontext = registers;  // for a core dump
+  }
+
+  /// After a call through a bad pointer there is no code to unwind from, so this takes the
+  /// registers back into the call.
+  static std::uintptr_t last_instruction([[maybe_unused]] mcontext_t& registers,
+                                         [[maybe_unused]] const siginfo_t& info) noexcept {
+#if defined(__x86_64__)
+    greg_t& next = registers.gregs[REG_RIP];
+    if (info.si_signo == SIGSEGV && info.si_code > 0 &&
+        next == reinterpret_cast<greg_t>(info.si_addr)) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      next = *reinterpret_cast<const greg_t*>(registers.gregs[REG_RSP]) - 1;
+      registers.gregs[REG_RSP] += 8;
+    }
+    return static_cast<std::uintptr_t>(next);
+#elif defined(__aarch64__)
+    if (info.si_signo == SIGSEGV && info.si_code > 0 &&
+        registers.pc == reinterpret_cast<std::uintptr_t>(info.si_addr)) {
+      registers.pc = registers.regs[30] - 4;
+    }
+    return registers.pc;
+#else
+    return 0;
+#endif
   }
 
   const status_page* page_ = nullptr;

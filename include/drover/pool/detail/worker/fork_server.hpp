@@ -20,6 +20,7 @@
 
 #include <drover/device/detail/driver_probe.hpp>
 #include <drover/os/child.hpp>
+#include <drover/os/home_process.hpp>
 #include <drover/pool/detail/task/program.hpp>
 #include <drover/pool/detail/wire/frames.hpp>
 #include <drover/pool/detail/wire/protocol.hpp>
@@ -119,6 +120,7 @@ class fork_server {
 
   [[noreturn]] void become_worker(const protocol::spawn& order, unique_fd socket, unique_fd status,
                                   pid_t server) noexcept {
+    home_process::inherit_from(home_);  // what ran before `init` ran for the workers
     socket_ = {};
     signals_ = {};
     reader_ = {};  // it may hold the next worker's descriptors
@@ -171,6 +173,7 @@ class fork_server {
     }
   }
 
+  home_process home_;
   unique_fd socket_;
   unique_fd signals_;
   pid_t parent_;

@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -22,6 +23,7 @@
 #include <drover/pool/detail/task/channel_queue.hpp>
 #include <drover/pool/detail/wire/frames.hpp>
 #include <drover/pool/detail/wire/protocol.hpp>
+#include <drover/pool/detail/wire/status_page.hpp>
 
 namespace drover::detail {
 
@@ -35,7 +37,8 @@ class parent_link final : public block_source {
     parcel contents;
   };
 
-  explicit parent_link(unique_fd socket) : socket_(std::move(socket)) {}
+  parent_link(unique_fd socket, const status_page& page)
+      : socket_(std::move(socket)), page_(&page) {}
 
   /// Waits for `configure` or `run`. Empty when the parent dismisses the worker.
   std::optional<order> next_order() {
@@ -95,6 +98,7 @@ class parent_link final : public block_source {
     parent_link* link;
     loan_id id;
     const void* object = nullptr;
+    std::weak_ptr<void> address;  // keeps it from being reused, since a loan can outlive its object
     std::shared_ptr<void> charge;
   };
 
@@ -110,7 +114,9 @@ class parent_link final : public block_source {
       message = std::move(contents);
       return status;
     }
-    void close() override { ask(protocol::operation::close, std::nullopt, {}); }
+    void close() override {
+      if (::getpid() == loan_->link->owner_) ask(protocol::operation::close, std::nullopt, {});
+    }
 
    private:
     std::pair<protocol::answer, parcel> ask(protocol::operation wanted,
@@ -191,6 +197,7 @@ class parent_link final : public block_source {
         object = std::move(storage);
       }
       token->object = object.get();
+      token->address = object;
       contents.resources.push_back({.kind = handle.kind, .object = std::move(object)});
       const std::scoped_lock lock(outgoing_mutex_);
       loans_[token->object] = token.get();
@@ -209,24 +216,29 @@ class parent_link final : public block_source {
       }
       reading_ = true;
       lock.unlock();
-      const stream_state state = read_or_die();
-      lock.lock();
+      or_die([&] {
+        const stream_state state = reader_.fill(socket_.get(), blocking::yes);
+        lock.lock();
+        closed_ = state == stream_state::closed;
+        while (auto message = reader_.pop()) accept(std::move(*message));
+      });
       reading_ = false;
-      closed_ = state == stream_state::closed;
-      while (auto message = reader_.pop()) accept(std::move(*message));
       arrived_.notify_all();
     }
     return true;
   }
 
-  /// After a lost descriptor the two sides no longer agree on what this worker holds.
-  stream_state read_or_die() noexcept {
+  /// After a lost message or descriptor the two sides no longer agree on what this worker holds.
+  template <class Action>
+  void or_die(Action action) noexcept {
     try {
-      return reader_.fill(socket_.get(), blocking::yes);
+      return action();
+    } catch (const std::bad_alloc&) {
+      (*page_)->no_room_for_message = true;
     } catch (const std::exception& e) {
       notice(e.what());
-      ::_exit(EXIT_FAILURE);
     }
+    ::_exit(EXIT_FAILURE);
   }
 
   void accept(protocol::to_worker message) {
@@ -246,6 +258,7 @@ class parent_link final : public block_source {
   }
 
   unique_fd socket_;
+  const status_page* page_;
   pid_t owner_ = ::getpid();
 
   std::mutex incoming_mutex_;  // taken before `outgoing_mutex_`

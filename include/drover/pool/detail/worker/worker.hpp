@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
@@ -11,6 +12,7 @@
 #include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <stop_token>
 #include <thread>
@@ -19,6 +21,7 @@
 #include <vector>
 
 #include <drover/os/child.hpp>
+#include <drover/os/forked_children.hpp>
 #include <drover/os/limits.hpp>
 #include <drover/pool/detail/task/execute.hpp>
 #include <drover/pool/detail/task/task_context.hpp>
@@ -26,6 +29,7 @@
 #include <drover/pool/detail/wire/status_page.hpp>
 #include <drover/pool/detail/worker/crash_handler.hpp>
 #include <drover/pool/detail/worker/parent_link.hpp>
+#include <drover/pool/detail/worker/worker_settings.hpp>
 
 namespace drover::detail {
 
@@ -46,19 +50,21 @@ class worker {
     // What a task starts stays below its worker, until the worker dies and the server ends it.
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (group > 0) ::setpgid(0, group);  // so that Ctrl-Z suspends workers too
+    std::optional<worker> self;
     try {
-      worker self(std::move(socket), std::move(status));
-      self.serve();
+      self.emplace(std::move(socket), std::move(status)).serve();
+    } catch (const std::bad_alloc&) {
+      if (self) self->page_->no_room_for_message = true;
     } catch (const std::exception& e) {
       notice(e.what());
     }
     ::_exit(EXIT_FAILURE);
   }
 
- private:
   worker(unique_fd socket, unique_fd status)
-      : link_(std::make_shared<parent_link>(std::move(socket))), page_(status.get()) {
-    page_->pid = ::getpid();
+      : page_(status.get()), link_(std::make_shared<parent_link>(std::move(socket), page_)) {
+    page_->pid = pid_;
+    current_task().worker = pid_;
     process_wide<crash_handler>().install(page_);
     process_wide<block_sources>().replace(link_);
     current_task().stop_ticket = &page_->stop_ticket;
@@ -77,15 +83,19 @@ class worker {
     write_all(score.get(), "1000");
   }
 
+ private:
   static void handle_stop_signals() {
     struct sigaction action{};
     action.sa_flags = SA_RESTART;
     // Ctrl-C reaches the parent too, and the parent decides. SIG_IGN would pass on to programs
     // that a task starts.
-    action.sa_handler = [](int) {};
+    action.sa_handler = [](int signal) {
+      if (::getpid() != current_task().worker) die_of(signal);  // a task's forked child
+    };
     ::sigaction(SIGINT, &action, nullptr);
-    action.sa_handler = [](int) {
+    action.sa_handler = [](int signal) {
       task_context& task = current_task();
+      if (::getpid() != task.worker) die_of(signal);
       task.terminated = true;
       if (task.ticket == 0) ::_exit(EXIT_SUCCESS);  // idle
     };
@@ -113,11 +123,17 @@ class worker {
       report.terminated = task.terminated;
       link_->finish(std::move(report), std::move(leftovers));
       task.ticket = 0;
-      if (task.terminated) break;
+      if (task.terminated || !put_back_settings()) break;
     }
     state_.reset();
     flush_streams();
     ::_exit(EXIT_SUCCESS);
+  }
+
+  /// After the report, so that nobody waits for it. False if this worker is spoilt.
+  bool put_back_settings() {
+    process_wide<forked_children>().release_unread();
+    return !settings_ || !guarded([this] { settings_->restore(); });
   }
 
   void configure(const protocol::configure& settings) {
@@ -152,6 +168,8 @@ class worker {
     const framework_hooks& hooks = framework();
     std::jthread sampler;
     report.failure = guarded([&] {
+      if (settings_) settings_->reap_leftovers();
+      if (!settings_ && order.task != 0) settings_.emplace();
       const entry_point entry = resolve(order.function);
       if (task.device && hooks.begin_device_task != nullptr) {
         hooks.begin_device_task(order.device_cap, task.device->total_bytes);
@@ -160,9 +178,11 @@ class worker {
       if (hooks.seed != nullptr) hooks.seed(order.seed);
       if (order.pause) await_debugger(order.task);
       parcel result = entry(parcels.front(), state_);
+      exit_if_forked(pid_, std::nullopt);
       report.result = link_->wrap(result);
       parcels.push_back(std::move(result));
     });
+    if (report.failure) exit_if_forked(pid_, report.failure);
     if (task.device && hooks.end_device_task != nullptr) {
       // Work on a GPU can fail after the task returns, and leave the context unusable.
       auto late = guarded(hooks.end_device_task);
@@ -214,8 +234,10 @@ class worker {
     ::pthread_sigmask(SIG_UNBLOCK, &resume, nullptr);
   }
 
-  std::shared_ptr<parent_link> link_;
+  pid_t pid_ = ::getpid();
   status_page page_;
+  std::shared_ptr<parent_link> link_;
+  std::optional<worker_settings> settings_;  // as the first task found them
   std::shared_ptr<void> state_;
   function_id last_function_;
   entry_point last_entry_ = nullptr;

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include <drover/cpus.hpp>
+#include <drover/os/affinity.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/detail/pipeline.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
@@ -61,7 +62,13 @@ queue_position pipeline::position() const {
   return position_;
 }
 
+bool pipeline::in_pass() const {
+  const std::scoped_lock lock(mutex_);
+  return pass_ != nullptr;
+}
+
 void pipeline::seek(queue_position to) {
+  require_threads();
   const std::int64_t batches = recipe_.plan(to.epoch).batches;
   if (to.batches < 0 || to.batches > batches) {
     fail("cannot resume after ", to.batches, " batches of epoch ", to.epoch, ", which has ",
@@ -78,7 +85,9 @@ std::int64_t pipeline::first_batch(const epoch_plan& plan) const noexcept {
 }
 
 void pipeline::start(const pass& plan) {
+  require_threads();
   const std::int64_t first = first_batch(*plan);
+  if (first > 0 && before_resuming_) before_resuming_();
   const std::int64_t depth = std::clamp<std::int64_t>(plan->batches, 1, depth_for(*plan));
   const auto slots = static_cast<std::size_t>(depth + consumer_slots);
   std::shared_ptr<slot_ring> ring = ring_;
@@ -86,7 +95,11 @@ void pipeline::start(const pass& plan) {
     attach(nullptr, 0);
     ring = std::make_shared<slot_ring>(slots, plan->offsets.back());
   }
-  while (std::ssize(producers_) < stats_.threads) producers_.emplace_back([this] { produce(); });
+  while (std::ssize(producers_) < stats_.threads) {
+    const unbound_thread anywhere;
+    threads_in_.emplace();
+    producers_.emplace_back([this] { produce(); });
+  }
   {
     const std::scoped_lock lock(mutex_);
     abandon();
@@ -102,16 +115,19 @@ void pipeline::start(const pass& plan) {
 }
 
 void pipeline::stop(const pass& plan) noexcept {
+  if (is_inherited()) return;
   const std::scoped_lock lock(mutex_);
   if (pass_ == plan) abandon();
 }
 
 bool pipeline::has_ready(const pass& plan) {
+  require_threads();
   const std::scoped_lock lock(mutex_);
   return pass_ == plan && taken_ != plan->batches && (producers_.empty() || cell(taken_));
 }
 
 batch_outcome pipeline::take(const pass& plan) {
+  require_threads();
   std::unique_lock lock(mutex_);
   require_current(plan);
   if (!cell(taken_)) {
@@ -147,6 +163,10 @@ std::int64_t pipeline::depth_for(const epoch_plan& plan) const {
   const std::size_t fitting = small_ring / std::max(plan.offsets.back(), small_ring / 16);
   return recipe_.options().depth.value_or(
       std::max(2 * (stats_.threads + 1), static_cast<int>(fitting)));
+}
+
+void pipeline::require_threads() const {
+  if (threads_in_) threads_in_->require("prefetch queue");
 }
 
 void pipeline::require_current(const pass& plan) const {
@@ -214,7 +234,9 @@ void pipeline::make_next(std::unique_lock<std::mutex>& lock, recipe::reader& rea
 }
 
 std::shared_ptr<pipeline> make_pipeline(recipe steps, bool consumer_helps) {
-  return std::make_shared<pipeline>(std::move(steps), consumer_helps);
+  return {new pipeline(std::move(steps), consumer_helps), [](pipeline* line) {
+            if (!line->is_inherited()) delete line;
+          }};
 }
 
 }  // namespace drover::detail

@@ -41,6 +41,7 @@ std::shared_ptr<std::byte> slot_ring::try_acquire() {
   free_.pop_back();
   lock.unlock();
   return {slot, [ring = shared_from_this()](std::byte* released) {
+            if (!ring->home_.is_here()) return;  // a thread may have held the lock at the fork
             const std::scoped_lock guard(ring->mutex_);
             ring->free_.push_back(released);
           }};

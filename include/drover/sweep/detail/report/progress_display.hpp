@@ -33,6 +33,9 @@ class progress_display final : public sweep_observer {
   progress_display& operator=(const progress_display&) = delete;
   ~progress_display() override { out_.print(""); }
 
+  /// Prints a line above the table.
+  void say(const std::string& line) { out_.print(line + '\n'); }
+
   void run_began() override {
     for (const std::size_t number : queue_->due()) work_at_start_ += 1 - done_share(number);
     const std::size_t kept = queue_->total() - queue_->due().size();
@@ -130,9 +133,7 @@ class progress_display final : public sweep_observer {
   [[nodiscard]] row row_of(std::size_t number, const attempt& run) const {
     const trial_history& trial = (*known_)[number];
     const std::string status = read_text(concat("/proc/", run.pid, "/status"));
-    const auto own_kib = table_value(status, "RssAnon");
-    std::string memory =
-        human_bytes(own_kib.value_or(table_value(status, "VmRSS").value_or(0)) << 10U);
+    std::string memory = human_bytes(private_memory::from(status).now);
     if (run.peak_gpu_memory > 0) memory = human_bytes(run.peak_gpu_memory) + " GPU";
     const attempt_history now =
         trial.attempts.empty() ? attempt_history{} : trial.attempts.rbegin()->second;

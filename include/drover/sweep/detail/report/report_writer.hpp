@@ -11,6 +11,7 @@
 #include <drover/sweep/detail/report/page.hpp>
 #include <drover/sweep/detail/report/table.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
+#include <drover/sweep/detail/store/collect.hpp>
 
 namespace drover::detail::trials {
 
@@ -22,7 +23,7 @@ class report_writer final : public sweep_observer {
 
   /// The journal has the same text, so a failure to write loses nothing.
   void trial_ending(const end_record& end) override {
-    if (end.outcome != "failed") return;
+    if (end.outcome != outcome::failed) return;
     const std::filesystem::path path = log_file(dir_, end.trial);
     const unique_fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
     if (file) write_all(file.get(), end.error + '\n');
@@ -45,10 +46,10 @@ class report_writer final : public sweep_observer {
       std::filesystem::remove(dir_ / best_file, ignored);
     }
     if (const auto best = known_->leader()) {
-      const std::filesystem::path target = trial_folder("", *best) / best_file;
-      if (std::filesystem::exists(dir_ / target, ignored)) {
-        std::filesystem::create_symlink(target, dir_ / best_file, ignored);
-      }
+      const std::filesystem::path model = best_model_of(*known_, *best, dir_);
+      if (model.empty()) return;
+      std::filesystem::create_symlink(trial_folder("", *best) / model.filename(), dir_ / best_file,
+                                      ignored);
     }
   }
 

@@ -106,6 +106,12 @@ inline std::string summarise(const history& known, const std::filesystem::path& 
     text += concat("Trial ", first, " failed; see ", log_file(dir, first).native(), ": ",
                    one_line(first_line(known[first].end->error)), '\n');
   }
+  const auto warned = [&](std::size_t number) { return !known[number].warning.empty(); };
+  if (const auto first = std::ranges::find_if(ranked, warned); first != ranked.end()) {
+    text += concat(
+        counted(static_cast<std::size_t>(std::ranges::count_if(ranked, warned)), "trial"),
+        " gave a warning. That of trial ", *first, ": ", one_line(known[*first].warning), ".\n");
+  }
   if (with[failed].size() + with[unfinished].size() + with[waiting].size() > 0) {
     const bool shared = std::ranges::any_of(known.runs(), [](auto& r) { return r.shards > 1; });
     text += shared ? "Unless other shards are still at work, run" : "Run";

@@ -40,10 +40,11 @@ class results_table {
       for (auto& [name, leaf] : flatten(trial.definition->config)) {
         cells(name, parameter)[row] = std::move(leaf);
       }
+      std::map<std::string_view, double> last;
+      for (const point& each : trial.points) last[each.metric] = each.value;
       for (const std::string& name : metrics) {
-        const point* last = objective{.metric = name}.latest(trial.points);
         cells("last " + as_utf8(name), metric)[row] =
-            last != nullptr ? encode(last->value) : json();
+            last.contains(name) ? encode(last[name]) : json();
       }
       if (known.finished(number) && !trial.end->value.is_null()) {
         for (auto& [name, leaf] : flatten(trial.end->value, "value")) {

@@ -3,17 +3,15 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <csignal>
 #include <cstddef>
 #include <cstdlib>
-#include <ctime>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <drover/os/child.hpp>
 #include <drover/os/descriptor.hpp>
+#include <drover/os/signals.hpp>
 #include <drover/sweep/detail/report/wording.hpp>
 
 namespace drover::detail::trials {
@@ -57,14 +55,8 @@ class terminal {
 
   /// A reader that has gone must not end the sweep, so this thread swallows the SIGPIPE.
   static void write(std::string_view text) {
-    const sigset_t broken_pipe = signal_set({SIGPIPE});
-    sigset_t before{};
-    ::pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-    if (!write_all(STDERR_FILENO, text) && errno == EPIPE) {
-      const timespec at_once{};
-      ::sigtimedwait(&broken_pipe, nullptr, &at_once);
-    }
-    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    const blocked_signals broken_pipe(SIGPIPE);
+    if (!write_all(STDERR_FILENO, text)) discard_pending(SIGPIPE);
   }
 
   bool live_ = is_capable();

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cerrno>
 #include <cstddef>
+#include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -39,13 +42,46 @@ inline objective checked_objective(const sweep_options& options) {
   return goal;
 }
 
+/// A folder's records do not suit the run that wants it.
+class DROVER_VISIBLE different_sweep : public error {
+ public:
+  different_sweep(const std::filesystem::path& dir, const std::string& reason)
+      : error(concat(dir, " holds a different sweep: ", reason,
+                     ". Choose another folder, or delete this one to start again")) {}
+};
+
 template <class... Parts>
 [[noreturn]] void refuse_folder(const std::filesystem::path& dir, const Parts&... reason) {
-  fail(dir, " holds a different sweep: ", reason...,
-       ". Choose another folder, or delete this one to start again");
+  throw different_sweep(dir, concat(reason...));
 }
 
-/// Throws `error` unless every recorded run was of the same sweep as `now`.
+/// Whether every trial has failed or done nothing.
+inline bool holds_no_result(const history& known) {
+  return std::ranges::all_of(known.trials(), [&](const auto& entry) {
+    const auto& [number, trial] = entry;
+    return known.status(number) == trial_status::failed ||
+           (!known.finished(number) && trial.points.empty() && trial.planned == 0);
+  });
+}
+
+/// Moves a sweep into a new subfolder of its folder, which is returned. The journal goes last, so
+/// that a kill leaves the old sweep to be found and moved again. Throws `file_error`.
+inline std::filesystem::path move_sweep_aside(const std::filesystem::path& dir) {
+  std::filesystem::path aside;
+  for (int n = 1; aside.empty() || std::filesystem::exists(journal_folder(aside)); ++n) {
+    aside = dir / concat("replaced-", n);
+  }
+  make_folder(aside);
+  for (const char* name :
+       {"trials", "logs", "tensorboard", "results.csv", "report.html", best_file, "journal"}) {
+    if (std::rename((dir / name).c_str(), (aside / name).c_str()) != 0 && errno != ENOENT) {
+      fail_file("move", dir / name, errno);
+    }
+  }
+  return aside;
+}
+
+/// Throws `different_sweep` unless every recorded run was of the same sweep as `now`.
 inline void require_same_sweep(const std::filesystem::path& dir, const history& known,
                                const run_record& now) {
   const auto same = [&](const std::string& what, const auto& was, const auto& is) {
@@ -78,9 +114,10 @@ inline void require_same_sweep(const std::filesystem::path& dir, const history& 
 
 /// Numbers a list of configs. A recorded trial keeps its number wherever it is in the list, and
 /// the rest take the free numbers in order. Shards agree on them without talking, however many of
-/// them each has seen recorded. Throws `error` if a recorded trial is not in the list.
+/// them each has seen recorded. Throws `different_sweep` if a recorded trial is not in the list.
 inline std::vector<trial_record> number_configs(const std::filesystem::path& dir,
-                                                const history& known, std::vector<json> configs) {
+                                                const history& known,
+                                                const std::vector<json>& configs) {
   std::map<std::pair<std::string, std::size_t>, std::size_t> recorded;
   for (const auto& [number, trial] : known.trials()) {
     if (const auto& was = trial.definition) recorded[{was->config.dump(), was->copy}] = number;
@@ -88,13 +125,12 @@ inline std::vector<trial_record> number_configs(const std::filesystem::path& dir
   std::vector<trial_record> listed;
   std::map<std::string, std::size_t> copies;
   std::size_t free = 0;
-  for (json& config : configs) {
+  for (const json& config : configs) {
     const std::string text = config.dump();
     const std::size_t copy = copies[text]++;
     const auto found = recorded.extract({text, copy});
     while (known.defines(free)) ++free;
-    listed.push_back(
-        {.trial = found ? found.mapped() : free++, .config = std::move(config), .copy = copy});
+    listed.push_back({.trial = found ? found.mapped() : free++, .config = config, .copy = copy});
   }
   if (!recorded.empty()) {
     const auto& [config, number] = *recorded.begin();

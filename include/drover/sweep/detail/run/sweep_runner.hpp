@@ -77,19 +77,23 @@ class sweep_runner {
     if (!recorder_->known()[news.trial].attempts.contains(news.attempt)) {
       recorder_->add_attempts(news.trial, trial.earlier_attempts, trial.outcome.attempts());
     }
-    if (news.planned > 0 || !news.points.empty() || message.last) recorder_->add(news);
+    if (news.planned > 0 || !news.points.empty() || !news.warning.empty() || message.last) {
+      recorder_->add(news);
+    }
     for (sweep_observer* each : observers_) each->trial_progressed(news);
     if (news.rung) trial.verdicts.send(judge_rung(*halving_, *recorder_, news));
   }
 
   void end(std::size_t number, trial_launcher::launched& trial) {
     const std::size_t earlier = trial.earlier_attempts;
-    const std::size_t last = recorder_->add_attempts(number, earlier, trial.outcome.attempts());
-    const std::optional<end_record> ending = judge_end(number, trial.outcome, earlier, last);
+    recorder_->add_attempts(number, earlier, trial.outcome.attempts());
+    const std::optional<end_record> ending =
+        judge_end(number, trial.outcome, recorder_->known()[number], earlier,
+                  launcher_.stopping() ? nullptr : &stalls_);
     if (!ending) return queue_->put_back(number);
     for (sweep_observer* each : observers_) each->trial_ending(*ending);
     recorder_->add(*ending);
-    if (ending->outcome == "interrupted") {
+    if (ending->outcome == outcome::interrupted) {
       queue_->put_back(number);  // only its worker may have been told to stop
     } else {
       if (queue_->adaptive()) recorder_->read_other_shards();
@@ -119,6 +123,7 @@ class sweep_runner {
   trial_recorder* recorder_;
   trial_queue* queue_;
   trial_launcher launcher_;
+  stall_count stalls_;
   std::vector<sweep_observer*> observers_;
   std::vector<clock::time_point> last_ticks_;  // of each observer
   clock::time_point last_sync_ = clock::now();

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <drover/os/home_process.hpp>
 #include <drover/pool/channel.hpp>
 #include <drover/pool/detail/task/event_waiter.hpp>
 #include <drover/pool/future.hpp>
@@ -42,6 +43,7 @@ class trial_launcher {
 
   /// Ends the trials that are left.
   ~trial_launcher() {
+    if (!home_.is_here()) return;
     news_.close();
     for (const auto& [number, each] : trials_) each.outcome.cancel();
     // A trial that runs in this process cannot be killed, and may be waiting for a verdict.
@@ -50,6 +52,7 @@ class trial_launcher {
   }
 
   [[nodiscard]] bool idle() const noexcept { return trials_.empty(); }
+  [[nodiscard]] bool stopping() const { return pool_.stopping(); }
   [[nodiscard]] bool has_room(std::size_t trials_a_worker) const {
     return trials_.size() < pool_.workers * trials_a_worker && !pool_.stopping();
   }
@@ -96,6 +99,7 @@ class trial_launcher {
  private:
   static constexpr std::size_t capacity = 65536;
 
+  home_process home_;
   pool_adapter pool_;
   std::filesystem::path dir_;
   std::uint64_t seed_;

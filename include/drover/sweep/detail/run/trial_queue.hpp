@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <deque>
-#include <filesystem>
 #include <functional>
 #include <limits>
 #include <map>
@@ -12,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include <drover/sweep/detail/run/admission.hpp>
 #include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/sharding.hpp>
@@ -22,12 +20,12 @@ namespace drover::detail::trials {
 /// Says which trial one shard runs next. Shard `i` of `n` has the numbers that leave `i` over.
 class trial_queue {
  public:
-  /// Adds the trials of a list to `known`. Throws `error` if the list lacks a recorded one.
-  trial_queue(const std::filesystem::path& dir, config_supply supply, checked_shard part,
+  /// Adds the trials of a list to `known`.
+  trial_queue(const std::vector<trial_record>& listed, config_supply supply, checked_shard part,
               history& known)
       : supply_(std::move(supply)), part_(part), known_(&known) {
-    if (adaptive()) return;
-    for (const trial_record& trial : number_configs(dir, known, std::move(supply_.listed))) {
+    supply_.listed = {};
+    for (const trial_record& trial : listed) {
       known.apply(trial);
       if (!is_ours(trial.trial)) continue;
       ++total_;

@@ -12,6 +12,7 @@
 
 #include <drover/pool/attempt.hpp>
 #include <drover/sweep/detail/run/admission.hpp>
+#include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/store/folder_lock.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/journal_reader.hpp>
@@ -29,21 +30,28 @@ inline std::string host_name() {
 /// One shard's hold on a sweep's folder. It keeps the history and the journal in step.
 class trial_recorder {
  public:
-  /// Throws `error` if the folder is in use or holds another sweep. Records nothing yet.
-  trial_recorder(const sweep_options& options, identity sweep, std::size_t threads)
+  /// Throws `error` if the folder is in use or holds another sweep's results. Records nothing yet.
+  trial_recorder(const sweep_options& options, identity sweep, const config_supply& supply,
+                 std::size_t threads)
       : known_(checked_objective(options)),
         part_(choose_shard(options.shard)),
         lock_(options.dir, part_),
-        reader_(with_journal_folder(options.dir), known_),
-        writer_(journal_file(options.dir, part_.index),
-                reader_.hand_over(journal_file(options.dir, part_.index))),
         run_{.sweep = std::move(sweep),
              .goal = known_.goal(),
              .shard = part_.index,
              .shards = part_.count,
              .threads = threads,
              .time = wall_time()} {
-    require_same_sweep(options.dir, known_, run_);
+    try {
+      enter(options.dir, supply);
+    } catch (const different_sweep&) {
+      if (!holds_no_result(known_) || !lock_.is_alone()) throw;
+      const std::filesystem::path aside = move_sweep_aside(options.dir);
+      notice(options.dir, " held a different sweep with no result, which is now in ", aside);
+      known_ = history(run_.goal);
+      enter(options.dir, supply);
+    }
+    lock_.end_turn();
   }
   trial_recorder(const trial_recorder&) = delete;
   trial_recorder& operator=(const trial_recorder&) = delete;
@@ -52,17 +60,17 @@ class trial_recorder {
   [[nodiscard]] history& known() noexcept { return known_; }
   [[nodiscard]] const checked_shard& part() const noexcept { return part_; }
   [[nodiscard]] const run_record& this_run() const noexcept { return run_; }
+  /// The trials of a list of configs, numbered. They can be taken once.
+  [[nodiscard]] std::vector<trial_record> take_listed() noexcept { return std::move(listed_); }
 
   /// Applies a record now. It reaches the file with the next `flush`.
   void add(const record& entry) {
-    writer_.append(entry);
+    writer_->append(entry);
     known_.apply(entry);
   }
 
   /// Records what is new in the pool's account of a trial, which follows `earlier` attempts.
-  /// Returns the last attempt's number.
-  std::size_t add_attempts(std::size_t number, std::size_t earlier,
-                           const std::vector<attempt>& attempts) {
+  void add_attempts(std::size_t number, std::size_t earlier, const std::vector<attempt>& attempts) {
     std::size_t count = earlier;
     for (const attempt& each : attempts) {
       const auto recorded = known_[number].attempts.find(++count);
@@ -83,37 +91,45 @@ class trial_recorder {
           .held_back = each.held_back.count()};
       add(entry);
     }
-    return count;
   }
 
   /// After this, a kill loses nothing.
-  void flush() { writer_.flush(); }
+  void flush() {
+    lock_.require_held();
+    writer_->flush();
+  }
   /// After this, a power cut loses nothing.
-  void sync() { writer_.sync(); }
+  void sync() { writer_->sync(); }
 
   void read_other_shards() {
-    if (part_.count > 1) reader_.read_news();
+    if (part_.count > 1) reader_->read_news();
   }
 
   /// Waits for this shard's turn to write the reports, and reads all that they must show.
   void close() {
-    writer_.sync();
-    lock_.claim_reports();
-    reader_.read_news();
+    flush();
+    sync();
+    lock_.take_turn();
+    reader_->read_news();
   }
 
  private:
-  static std::filesystem::path with_journal_folder(const std::filesystem::path& dir) {
-    make_folder(journal_folder(dir));
-    return dir;
+  void enter(const std::filesystem::path& dir, const config_supply& supply) {
+    const std::filesystem::path fixed = std::filesystem::absolute(dir);  // the program may move
+    make_folder(journal_folder(fixed));
+    const std::filesystem::path own = journal_file(fixed, part_.index);
+    writer_.emplace(own, reader_.emplace(fixed, known_).hand_over(own));
+    require_same_sweep(dir, known_, run_);
+    if (!supply.ask) listed_ = number_configs(dir, known_, supply.listed);
   }
 
   history known_;
   checked_shard part_;
   folder_lock lock_;
-  journal_reader reader_;
-  journal_writer writer_;
   run_record run_;
+  std::optional<journal_reader> reader_;
+  std::optional<journal_writer> writer_;
+  std::vector<trial_record> listed_;
   std::string host_ = host_name();
 };
 

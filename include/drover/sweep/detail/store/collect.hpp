@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <filesystem>
 #include <vector>
@@ -7,6 +8,7 @@
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
 #include <drover/sweep/detail/store/history.hpp>
+#include <drover/sweep/detail/store/model_shelf.hpp>
 #include <drover/sweep/trial_result.hpp>
 
 namespace drover::detail::trials {
@@ -22,6 +24,14 @@ inline json returned_value(const end_record& end, const std::filesystem::path& d
   }
 }
 
+/// The file of the model that earned a trial's score; empty if there is none.
+inline std::filesystem::path best_model_of(const history& known, std::size_t number,
+                                           const std::filesystem::path& dir) {
+  const point* const best = known.goal().best(known[number].points);
+  return model_shelf(trial_folder(dir, number))
+      .find(best != nullptr && std::isfinite(best->value) ? best : nullptr);
+}
+
 /// One trial's result, with its config and value still as JSON.
 inline trial_result<json, json> result_of(const history& known, std::size_t number,
                                           const std::filesystem::path& dir) {
@@ -33,12 +43,10 @@ inline trial_result<json, json> result_of(const history& known, std::size_t numb
                                   .epochs = trial.epochs,
                                   .attempts = trial.attempts.size(),
                                   .duration = seconds(trial.seconds()),
+                                  .best_model = best_model_of(known, number, dir),
                                   .log = log_file(dir, number)};
   for (const point& each : trial.points) result.metrics[each.metric][each.epoch] = each.value;
   if (result.status == trial_status::failed) result.error = trial.end->error;
-  if (const auto best = trial_folder(dir, number) / best_file; std::filesystem::exists(best)) {
-    result.best_model = best;
-  }
   if (known.finished(number)) result.value.emplace(returned_value(*trial.end, dir));
   return result;
 }

@@ -13,6 +13,7 @@
 #include <optional>
 #include <ranges>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -259,6 +260,15 @@ struct stored<T> {
   using part = std::remove_const_t<std::tuple_element_t<I, T>>;
 };
 
+/// Marks a struct of drover's to which later releases may add fields: one that is absent keeps its
+/// default. Declare `using format = extensible;` in it.
+struct extensible;
+
+template <class Field>
+void read_if_present(const json& object, std::string_view name, Field& field) {
+  if (has_field(object, name)) field = decode<Field>(field_of(object, name));
+}
+
 template <of_kind<type_kind::structure> T>
 struct stored<T> {
   template <purpose Why>
@@ -274,7 +284,13 @@ struct stored<T> {
   }
   static T read(const json& from) {
     return [&]<std::size_t... I>(std::index_sequence<I...>) {
-      return T{decode<field<I>>(field_of(from, boost::pfr::get_name<I, T>()))...};
+      if constexpr (requires { requires std::same_as<typename T::format, extensible>; }) {
+        T value{};
+        (read_if_present(from, boost::pfr::get_name<I, T>(), boost::pfr::get<I>(value)), ...);
+        return value;
+      } else {
+        return T{decode<field<I>>(field_of(from, boost::pfr::get_name<I, T>()))...};
+      }
     }(indices{});
   }
   static std::string text(int depth) {

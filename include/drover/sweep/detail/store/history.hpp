@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <variant>
@@ -37,6 +38,8 @@ struct trial_history {
   int epochs = 0;
   int planned = 0;
   std::optional<end_record> end{};
+  std::string warning{};  ///< its last
+  point_adder adder{};
 
   [[nodiscard]] std::size_t last_attempt() const noexcept {
     return std::max(attempts.empty() ? 0 : attempts.rbegin()->first, end ? end->attempt : 0);
@@ -70,8 +73,9 @@ class history {
   void drop_undefined() {
     for (auto& [number, trial] : trials_) {
       if (trial.definition) continue;
-      trial = {.end = end_record{
-                   .trial = number, .attempt = trial.last_attempt(), .outcome = "interrupted"}};
+      trial = {.end = end_record{.trial = number,
+                                 .attempt = trial.last_attempt(),
+                                 .outcome = outcome::interrupted}};
     }
   }
 
@@ -85,17 +89,22 @@ class history {
     const auto found = trials_.find(n);
     return found != trials_.end() && found->second.definition;
   }
-  [[nodiscard]] const rung_values& rung(int epochs) const { return rungs_.at(epochs); }
+  /// Whether a trial that has come to a rung goes on.
+  [[nodiscard]] bool survives(const progress_record& news, const asha& rule) {
+    return rungs_.at(news.rung_epochs()).survives(news.trial, rule);
+  }
 
   [[nodiscard]] trial_status status(std::size_t number) const {
     using enum trial_status;
     const trial_history& trial = trials_.at(number);
     if (!trial.end) return trial.attempts.empty() ? waiting : unfinished;
-    const std::string& outcome = trial.end->outcome;
-    if (trial.end->attempt < trial.last_attempt() || outcome == "interrupted") return unfinished;
-    if (outcome == "failed") return failed;
+    const outcome ending = trial.end->outcome;
+    if (trial.end->attempt < trial.last_attempt() || ending == outcome::interrupted) {
+      return unfinished;
+    }
+    if (ending == outcome::failed) return failed;
     if (goal_.diverged(trial.points)) return diverged;
-    return outcome == "pruned" ? pruned : completed;
+    return ending == outcome::pruned ? pruned : completed;
   }
 
   [[nodiscard]] bool finished(std::size_t number) const {
@@ -152,25 +161,29 @@ class history {
     current.heard_for = news.seconds;
     current.waited = news.waited;
     if (news.rung) {
-      double& value = rungs_[news.epochs].try_emplace(news.trial, *news.rung).first->second;
-      if (news.attempt >= trial.furthest) value = *news.rung;
+      rung& level = rungs_[news.rung_epochs()];
+      if (news.attempt >= trial.furthest || !level.has(news.trial)) {
+        level.enter(news.trial, *news.rung, goal_);
+      }
     }
+    if (!news.warning.empty()) trial.warning = news.warning;
     if (news.attempt < trial.furthest || (news.planned == 0 && news.points.empty())) return;
     if (std::exchange(trial.furthest, news.attempt) != news.attempt) trial.points.clear();
-    for (const point& each : news.points) add_point(trial.points, each);
+    for (const point& each : news.points) trial.adder.add(trial.points, each);
     trial.epochs = news.epochs;
     trial.planned = news.planned;
   }
 
   void take(const end_record& next) {
-    std::optional<end_record>& known = trials_[next.trial].end;
-    if (!known || next.attempt >= known->attempt) known = next;
+    trial_history& trial = trials_[next.trial];
+    if (!trial.end || next.attempt >= trial.end->attempt) trial.end = next;
+    if (next.attempt >= trial.furthest) trial.adder = {};
   }
 
   objective goal_;
   std::vector<run_record> runs_;
   std::map<std::size_t, trial_history> trials_;
-  std::map<int, rung_values> rungs_;
+  std::map<int, rung> rungs_;
 };
 
 }  // namespace drover::detail::trials

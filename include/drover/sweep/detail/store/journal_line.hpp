@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -13,7 +14,7 @@
 
 namespace drover::detail::trials {
 
-/// The longest line, less its newline. It has room for all the reports that a checkpoint can hold.
+/// The longest line, less its newline.
 inline constexpr std::size_t max_line_bytes = std::size_t{256} << 20U;
 
 inline std::string line_checksum(std::string_view text) {
@@ -36,26 +37,30 @@ inline std::string journal_line(const record& entry, std::size_t longest = max_l
   return line_checksum(text) + ' ' + text + '\n';
 }
 
-/// Nothing if the line is damaged. Throws `error` if it is sound but of another version.
+/// Nothing if the line is damaged. Throws `unknown_format` if it is sound but from a later release.
 inline std::optional<record> parse_journal_line(std::string_view line) {
   if (line.ends_with('\r')) line.remove_suffix(1);
   if (line.size() < 10 || !line.starts_with(line_checksum(line.substr(9)))) return std::nullopt;
-  json version = journal_version;
   try {
     json object = parse_json(line.substr(9));
-    if (object.contains("run")) version = object["run"].at("version");
-    for (std::size_t kind = 0; version == journal_version && kind != record_names.size(); ++kind) {
-      const auto body = object.find(std::string(record_names.at(kind)));
-      if (body != object.end()) return decode<record>(json::array({kind, std::move(*body)}));
+    if (!object.is_object() || object.size() != 1) return std::nullopt;
+    const auto body = object.begin();
+    const auto* const name = std::ranges::find(record_names, body.key());
+    if (name == record_names.end())
+      throw unknown_format("the unknown record " + excerpt(body.key()));
+    if (const json version = *name == "run" ? body->at("version") : json(journal_version);
+        version < 1 || version > journal_version) {
+      throw unknown_format(concat("format version ", version.dump(),
+                                  ", and this drover reads up to ", journal_version));
     }
+    return decode<record>(json::array({name - record_names.begin(), std::move(*body)}));
+  } catch (const unknown_format&) {
+    throw;
   } catch (const json::exception&) {
     return std::nullopt;
   } catch (const error&) {
     return std::nullopt;
   }
-  if (version == journal_version) return std::nullopt;
-  fail("it has format version ", version.dump(), ", and this drover reads ", journal_version,
-       ". Use a newer drover, or another folder");
 }
 
 }  // namespace drover::detail::trials

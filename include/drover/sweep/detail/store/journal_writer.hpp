@@ -9,7 +9,6 @@
 #include <string>
 #include <utility>
 
-#include <drover/io/detail/atomic_file.hpp>
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
 #include <drover/sweep/detail/store/journal_line.hpp>
@@ -23,7 +22,7 @@ class journal_writer {
   /// Whatever follows the first `whole_bytes` is a torn line, and is cut off.
   journal_writer(std::filesystem::path path, std::size_t whole_bytes,
                  std::size_t longest_line = max_line_bytes)
-      : path_(std::move(path)), size_(whole_bytes), longest_line_(longest_line) {}
+      : path_(std::move(path)), whole_bytes_(whole_bytes), longest_line_(longest_line) {}
 
   /// The record reaches the file with the next `flush`.
   void append(const record& entry) {
@@ -35,10 +34,9 @@ class journal_writer {
     if (pending_.empty()) return;
     if (!file_) {
       file_ = unique_fd(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-      check(file_ && ::ftruncate(file_.get(), static_cast<off_t>(size_)) == 0);
+      check(file_ && ::ftruncate(file_.get(), static_cast<off_t>(whole_bytes_)) == 0);
     }
-    check(append_within_limit(file_.get(), size_, pending_));
-    size_ += pending_.size();
+    check(write_all(file_.get(), pending_));
     pending_.clear();
     unsynced_ = true;
   }
@@ -57,7 +55,7 @@ class journal_writer {
   }
 
   std::filesystem::path path_;
-  std::size_t size_;
+  std::size_t whole_bytes_;
   std::size_t longest_line_;
   unique_fd file_;
   std::string pending_;

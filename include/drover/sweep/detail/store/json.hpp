@@ -42,6 +42,7 @@ DROVER_RUNTIME void add_item(json& array, json item);
 DROVER_RUNTIME void add_field(json& object, std::string_view name, json field);
 DROVER_RUNTIME const json& item_of(const json& array, std::size_t index);
 DROVER_RUNTIME const json& field_of(const json& object, std::string_view name);
+DROVER_RUNTIME bool has_field(const json& object, std::string_view name);
 DROVER_RUNTIME std::span<const json> items_of(const json& array);
 
 /// The levels that are left inside an array or object, if `room` are left for it.

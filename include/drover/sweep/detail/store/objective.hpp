@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
+#include <iterator>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,16 +19,34 @@ struct point {
   double time = 0;
 };
 
-/// Adds to points that are in order of epoch, in place of any for the same metric and epoch.
-inline void add_point(std::vector<point>& points, point fresh) {
-  for (auto old = points.rbegin(); old != points.rend() && old->epoch >= fresh.epoch; ++old) {
-    if (old->epoch == fresh.epoch && old->metric == fresh.metric) {
-      *old = std::move(fresh);
-      return;
-    }
+/// Adds to one list of points, which are in order of epoch.
+class point_adder {
+ public:
+  /// `fresh` takes the place of any point for the same metric and epoch.
+  void add(std::vector<point>& points, point fresh) {
+    if (!points.empty() && fresh.epoch < points.back().epoch) return add_late(points, fresh);
+    if (points.empty() || fresh.epoch > points.back().epoch) places_.clear();
+    const auto [place, added] = places_.try_emplace(fresh.metric, points.size());
+    if (added) points.emplace_back();
+    points[place->second] = std::move(fresh);
   }
-  points.push_back(std::move(fresh));
-}
+
+ private:
+  /// Only journals of version 1 have these.
+  void add_late(std::vector<point>& points, const point& late) {
+    auto old = points.end();
+    for (; old != points.begin() && std::prev(old)->epoch >= late.epoch; --old) {
+      if (std::prev(old)->epoch == late.epoch && std::prev(old)->metric == late.metric) {
+        *std::prev(old) = late;
+        return;
+      }
+    }
+    points.insert(old, late);
+    for (auto& [metric, place] : places_) ++place;
+  }
+
+  std::map<std::string, std::size_t> places_;  // of the last epoch's points
+};
 
 /// The metric that ranks trials. It is empty if there is none.
 struct objective {

@@ -11,15 +11,48 @@
 #include <variant>
 #include <vector>
 
+#include <drover/io/detail/file_index.hpp>
 #include <drover/io/file_error.hpp>
+#include <drover/pool/codec.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
 #include <drover/sweep/detail/store/objective.hpp>
 
 // What a sweep's folder holds. The names of these fields are the journal's keys: see
-// docs/sweeps.md before changing one.
+// docs/folders.md before changing one.
 namespace drover::detail::trials {
 
-inline constexpr int journal_version = 1;
+inline constexpr int journal_version = 2;
+
+/// A sound record says something that this release does not understand.
+class DROVER_VISIBLE unknown_format : public error {
+ public:
+  explicit unknown_format(const std::string& what)
+      : error("it has " + what + ". Use a newer drover, or another folder") {}
+};
+
+/// How an attempt ended.
+enum class outcome : std::uint8_t { interrupted, failed, completed, pruned };
+
+inline constexpr std::array<std::string_view, 4> outcome_names{"interrupted", "failed", "completed",
+                                                               "pruned"};
+
+}  // namespace drover::detail::trials
+
+template <>
+struct drover::codec<drover::detail::trials::outcome> {
+  static std::string encode(detail::trials::outcome value) {
+    return std::string(detail::trials::outcome_names.at(static_cast<std::size_t>(value)));
+  }
+  static detail::trials::outcome decode(const std::string& name) {
+    using namespace detail::trials;
+    for (std::size_t i = 0; i != outcome_names.size(); ++i) {
+      if (outcome_names.at(i) == name) return static_cast<outcome>(i);
+    }
+    throw unknown_format("a trial with the unknown outcome " + detail::excerpt(name));
+  }
+};
+
+namespace drover::detail::trials {
 
 /// Seconds since 1970.
 inline double wall_time(
@@ -30,6 +63,7 @@ inline double wall_time(
 
 /// What every run in a folder must agree on.
 struct identity {
+  using format = extensible;
   std::string config_type{};
   std::string value_type{};
   std::vector<std::string> arguments{};
@@ -38,6 +72,7 @@ struct identity {
 
 /// A process began to work on the sweep.
 struct run_record {
+  using format = extensible;
   int version = journal_version;
   identity sweep{};
   objective goal{};
@@ -48,6 +83,7 @@ struct run_record {
 };
 
 struct trial_record {
+  using format = extensible;
   std::size_t trial = 0;
   json config{};
   std::size_t copy = 0;  ///< how many equal configs come before it
@@ -55,6 +91,7 @@ struct trial_record {
 
 /// Written when an attempt starts, and again when it has ended. Attempts count from 1, across runs.
 struct attempt_record {
+  using format = extensible;
   std::size_t trial = 0;
   std::size_t attempt = 0;
   std::string host{};
@@ -67,8 +104,9 @@ struct attempt_record {
   double held_back = 0;
 };
 
-/// News from a running trial. After a restore, `points` has all that the checkpoint knew.
+/// News from a running trial. After a restore it starts with all that the checkpoint knew.
 struct progress_record {
+  using format = extensible;
   std::size_t trial = 0;
   std::size_t attempt = 0;
   int epochs = 0;
@@ -76,13 +114,18 @@ struct progress_record {
   std::vector<point> points{};
   double seconds = 0;            ///< of this attempt so far
   double waited = 0;             ///< the part of them spent waiting for batches
-  std::optional<double> rung{};  ///< the value by which it is to be judged after `epochs`
+  std::optional<double> rung{};  ///< the value by which it is to be judged
+  int at_rung = 0;               ///< and among whom; zero means the rung of `epochs`
+  std::string warning{};
+
+  [[nodiscard]] int rung_epochs() const noexcept { return at_rung > 0 ? at_rung : epochs; }
 };
 
 struct end_record {
+  using format = extensible;
   std::size_t trial = 0;
   std::size_t attempt = 0;
-  std::string outcome{};  ///< "completed", "pruned", "interrupted" or "failed"
+  trials::outcome outcome = outcome::interrupted;
   std::string error{};
   json value{};
   bool value_in_file = false;
@@ -110,6 +153,8 @@ inline std::filesystem::path log_file(const std::filesystem::path& dir, std::siz
 }
 
 inline constexpr const char* latest_file = "latest.safetensors";
+inline constexpr const char* previous_file = "previous.safetensors";
+inline constexpr const char* reports_file = "reports.log";
 inline constexpr const char* best_file = "best.safetensors";
 inline constexpr const char* value_file = "value.json";
 

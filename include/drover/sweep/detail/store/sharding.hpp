@@ -57,14 +57,17 @@ inline checked_shard slurm_shard(const environment_reader& variable) {
     const std::size_t step = number("SLURM_ARRAY_TASK_STEP").value_or(1);
     count = number("SLURM_ARRAY_TASK_COUNT").value_or(0);
     if (step == 0 || first + ((count - 1) * step) != last) {
-      fail(
-          "cannot divide a sweep among a job array whose indices are not evenly spaced. Use a "
-          "range such as --array=0-7, or set DROVER_SHARD=<index>/<count>");
+      const bool stepped = count > 1 && last > first && (last - first) % (count - 1) == 0;
+      fail("cannot divide a sweep among this job array, since Slurm tells a task only the range ",
+           "of the indices and its step. Write them as a range, such as --array=",
+           stepped ? concat(first, '-', last, ':', (last - first) / (count - 1)) : "0-7",
+           ", or set DROVER_SHARD=<index>/<count>");
     }
     index = (*id - first) / step;
   }
-  // SLURM_NTASKS will not do: a batch script has it too, and runs only once.
-  if (const auto tasks = number("SLURM_STEP_NUM_TASKS")) {
+  // SLURM_NTASKS will not do: a batch script has it too, and runs only once. Of the tasks of
+  // `srun --pty`, only the one with the terminal lives on.
+  if (const auto tasks = number("SLURM_STEP_NUM_TASKS"); tasks && !number("SLURM_PTY_PORT")) {
     index = (index * *tasks) + number("SLURM_PROCID").value_or(0);
     count *= *tasks;
   }

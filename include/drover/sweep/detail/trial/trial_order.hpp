@@ -4,10 +4,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include <drover/io/metadata.hpp>
+#include <drover/arena/save.hpp>
+#include <drover/io/detail/tensor_file.hpp>
 #include <drover/os/error.hpp>
 #include <drover/sweep/detail/store/objective.hpp>
 #include <drover/sweep/detail/store/records.hpp>
@@ -26,6 +29,8 @@ struct trial_order {
   objective goal{};
   std::optional<asha> halving{};
   int patience = 0;
+  /// Whether the function returns something that a `return` may move out of a kept variable.
+  bool returns_object = false;
 };
 
 /// Takes news to the sweep. For news with a rung, returns whether the trial goes on.
@@ -33,8 +38,33 @@ using news_line = std::function<bool(const progress_record&)>;
 
 enum class save_kind : std::uint8_t { best_model, between_epochs, mid_epoch };
 
-/// Writes one safetensors file, atomically, with `notes` among its metadata.
-using checkpoint_writer = std::function<void(const std::filesystem::path&, save_kind, metadata)>;
+/// The tensors of one file, which lie in memory that `owner` keeps.
+struct checkpoint_contents {
+  std::vector<named_ref> tensors{};
+  std::shared_ptr<void> owner{};
+};
+
+/// How a trial reaches the variables that it keeps.
+struct kept_variables {
+  std::function<checkpoint_contents(save_kind)> gather{};
+  std::function<void(const tensor_file&)> restore{};
+  /// These two may be empty. The second says whether the code that now runs had run by the time of
+  /// the checkpoint.
+  std::function<void()> epoch_begins{};
+  std::function<bool()> repeating{};
+  /// Whether they will tell the trial before they go, by `detach`.
+  bool announce_their_end = false;
+};
+
+/// Where a trial is in its function.
+struct trial_place {
+  int epochs = 0;
+  int planned = 0;
+  int loop = 0;  ///< which of the function's loops over epochs, from 1
+  bool mid_epoch = false;
+  bool left_early = false;  ///< by a `break`
+  bool pruned = false;
+};
 
 /// Unwinds a trial that has been asked to stop. It is no `std::exception`, so that a training
 /// function's own handlers let it pass.

@@ -3,64 +3,50 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
-#include <functional>
+#include <exception>
+#include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include <drover/io/detail/tensor_file.hpp>
-#include <drover/os/error.hpp>
+#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
-#include <drover/os/this_process.hpp>
-#include <drover/pool/this_task.hpp>
-#include <drover/prefetch/detail/data_waits.hpp>
-#include <drover/sweep/detail/store/pruning.hpp>
 #include <drover/sweep/detail/store/records.hpp>
 #include <drover/sweep/detail/trial/trial_order.hpp>
 
 namespace drover::detail::trials {
 
-inline constexpr const char* checkpoint_version = "1";
-
-/// A trial's own part of a checkpoint. It has every report so far, so a checkpoint needs nothing
-/// from the journal and the two need not be written in step.
-struct bookmark {
-  std::string owner{};
-  int epochs = 0;
-  int planned = 0;
-  int loop = 0;  ///< which of the function's loops over epochs, from 1
-  bool mid_epoch = false;
-  std::vector<point> points{};
-};
-
-/// Restores a trial's variables from its checkpoint.
-using checkpoint_reader = std::function<void(const tensor_file&)>;
+class trial_archive;
 
 /// One attempt at a trial, inside its worker: where it is, when it saves and when it must end.
 class trial_state {
  public:
   DROVER_RUNTIME trial_state(trial_order order, std::size_t attempt, news_line send);
+  trial_state(const trial_state&) = delete;
+  trial_state& operator=(const trial_state&) = delete;
+  DROVER_RUNTIME ~trial_state();
 
   [[nodiscard]] const trial_order& order() const noexcept { return order_; }
   [[nodiscard]] int epoch() const noexcept { return at_.epochs; }
   [[nodiscard]] bool in_epoch() const noexcept { return in_epoch_; }
-  [[nodiscard]] bool pruned() const noexcept { return pruned_; }
+  [[nodiscard]] bool pruned() const noexcept { return at_.pruned; }
   /// Whether a loop over epochs came to its own end.
   [[nodiscard]] bool ran_out() const noexcept { return ran_out_; }
-  [[nodiscard]] bool has_score() const noexcept { return order_.goal.latest(at_.points); }
+  [[nodiscard]] DROVER_RUNTIME bool has_score() const noexcept;
+  [[nodiscard]] DROVER_RUNTIME std::uint64_t saved_work() const noexcept;
 
-  /// Makes `write` the way to save. If there is a checkpoint, gives it to `restore` and goes to
-  /// its place. Returns whether there was.
-  DROVER_RUNTIME bool attach(checkpoint_writer write, const checkpoint_reader& restore);
+  /// Makes these the variables to save. If there is a checkpoint, restores them and goes to its
+  /// place. Returns whether there was.
+  DROVER_RUNTIME bool attach(kept_variables kept);
 
-  void detach() noexcept { write_ = nullptr; }
+  /// The variables are about to go. With `done`, they hold the trial's final model.
+  DROVER_RUNTIME void detach(bool done) noexcept;
 
   DROVER_RUNTIME void begin_epochs(int planned);
 
   DROVER_RUNTIME void next_epoch();
 
-  DROVER_RUNTIME void leave_epoch(bool done) noexcept;
+  /// The loop is gone. Unless it is `done`, an exception is passing.
+  DROVER_RUNTIME void end_epochs(bool done) noexcept;
 
   DROVER_RUNTIME void report(std::string metric, double value);
 
@@ -68,16 +54,29 @@ class trial_state {
 
   DROVER_RUNTIME void interruption_point();
 
+  /// Tells the user, through the sweep.
+  DROVER_RUNTIME void warn(std::string text);
+
+  /// The function has returned. Throws `interruption` if that may be because it was asked to stop.
+  DROVER_RUNTIME void returned();
+
+  /// Nothing more will be reported or saved.
+  DROVER_RUNTIME void close();
+
   [[nodiscard]] DROVER_RUNTIME progress_record news(std::vector<point> points = {}) const;
 
  private:
-  static std::int64_t waits_so_far() { return process_wide<data_waits>().nanoseconds; }
-
-  DROVER_RUNTIME void resume(const tensor_file& file, const checkpoint_reader& restore);
+  /// Throws what a destructor could not, and `error` in a forked child.
+  DROVER_RUNTIME void require_sound();
 
   DROVER_RUNTIME void require_open(const char* action) const;
 
-  DROVER_RUNTIME void save_best(int epochs);
+  /// The count of epochs under which a report now goes.
+  [[nodiscard]] DROVER_RUNTIME int reporting_epoch() const noexcept;
+
+  DROVER_RUNTIME void write_checkpoint(save_kind kind);
+
+  DROVER_RUNTIME void leave_epoch(bool done) noexcept;
 
   DROVER_RUNTIME void enter_epoch();
 
@@ -87,16 +86,19 @@ class trial_state {
   trial_order order_;
   std::size_t attempt_;
   news_line send_;
-  checkpoint_writer write_;
-  bookmark at_;
+  kept_variables kept_;
+  std::unique_ptr<trial_archive> archive_;
+  trial_place at_;
+  home_process home_;
+  std::exception_ptr put_off_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  std::int64_t waits_before_ = waits_so_far();
+  std::int64_t waits_before_;
   int loops_ = 0;
+  int last_reported_ = 0;  // a count of epochs
   bool attached_ = false;
   bool in_epoch_ = false;
   bool closed_ = false;   // the epoch in hand is saved as done
   bool unsaved_ = false;  // the last epoch ended with no save
-  bool pruned_ = false;
   bool ran_out_ = false;
 };
 

@@ -2,12 +2,14 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <type_traits>
 #include <utility>
 
 #include <drover/os/linkage.hpp>
 #include <drover/pool/channel.hpp>
+#include <drover/pool/detail/wire/signature.hpp>
 #include <drover/pool/this_task.hpp>
 #include <drover/sweep/detail/trial/trial_order.hpp>
 #include <drover/sweep/trial.hpp>
@@ -31,9 +33,10 @@ struct trial_channels {
 };
 
 struct trial_exit {
-  std::string outcome{};
+  trials::outcome outcome = outcome::interrupted;
   std::string value = "null";  ///< as JSON
   bool value_in_file = false;
+  std::uint64_t saved_work = 0;  ///< tells its checkpoints apart
 };
 
 DROVER_RUNTIME bool send_news(const trial_channels& line, const progress_record& news,
@@ -44,34 +47,32 @@ DROVER_RUNTIME void keep_value(trial_exit& ending, const trial& running, const j
 template <auto Function, class Config, class... Arguments>
 trial_exit run_trial(trial_order order, const trial_channels& line, Arguments... arguments) {
   auto config = decode<Config>(parse_json(order.config));
+  using result = std::remove_cv_t<result_t<Function>>;
+  order.returns_object = !std::is_void_v<result> && !std::is_scalar_v<result>;
   const std::size_t attempt = order.earlier_attempts + this_task::attempt();
   trial running = trial_access::make(std::move(order), attempt, [&](const progress_record& news) {
     return send_news(line, news);
   });
   trial_state& state = trial_access::state_of(running);
   const auto call = [&] { return Function(running, std::move(config), std::move(arguments)...); };
-  // A function that was asked to stop may have returned early by itself.
-  const auto require_whole = [&] {
-    state.detach();
-    if (this_task::stop_requested() && !state.ran_out()) throw interruption{};
-  };
   trial_exit ending;
   try {
-    if constexpr (std::is_void_v<decltype(call())>) {
+    if constexpr (std::is_void_v<result>) {
       call();
-      require_whole();
+      state.returned();
     } else {
       const auto value = call();
-      require_whole();
-      if constexpr (std::floating_point<decltype(call())>) {
+      state.returned();
+      if constexpr (std::floating_point<result>) {
         const std::string& metric = state.order().goal.metric;
         if (!metric.empty() && !state.has_score()) state.report(metric, static_cast<double>(value));
       }
       keep_value(ending, running, encode(value));
     }
-    ending.outcome = state.pruned() ? "pruned" : "completed";
+    state.close();
+    ending.outcome = state.pruned() ? outcome::pruned : outcome::completed;
   } catch (const interruption&) {
-    ending.outcome = "interrupted";
+    ending.saved_work = state.saved_work();
   } catch (...) {
     send_news(line, state.news(), true);
     throw;

@@ -42,6 +42,7 @@ void gang_board::report_return(std::size_t rank) const noexcept {
 }
 
 std::uint64_t gang_board::next_step(std::size_t rank) const {
+  home_.require("gang");
   if (seats_[rank].gave_up) {
     require_sound();
     fail("this rank cannot use its gang again, because an earlier collective was cut short");

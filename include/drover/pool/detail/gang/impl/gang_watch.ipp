@@ -33,12 +33,14 @@ void gang_watch::cancel(seconds grace) const {
 }
 
 bool gang_watch::wait_for(seconds limit) const {
+  for (const auto& rank : ranks_) rank->require_outcome_can_come();
   std::unique_lock lock(mutex_);
   return over_.wait_for(lock, std::clamp(limit, seconds::zero(), seconds(1e9)),
                         [this] { return running_ == 0; });
 }
 
 std::optional<std::size_t> gang_watch::wait() const {  // NOLINT(modernize-use-nodiscard)
+  for (const auto& rank : ranks_) rank->require_outcome_can_come();
   std::unique_lock lock(mutex_);
   over_.wait(lock, [this] { return running_ == 0; });
   return first_failed_;

@@ -15,9 +15,14 @@
 
 namespace drover::detail {
 
+/// A forked child leaves its copy alone: to take it down would take down the parent's workers.
 inline std::shared_ptr<engine> start_engine(std::shared_ptr<const pool_config> config) {
-  if (config->runs_inline) return std::make_shared<inline_engine>(std::move(config));
-  return std::make_shared<process_engine>(std::move(config));
+  const standard_numbers_held streams;  // Asio opens descriptors of its own
+  const auto destroy = [home = home_process()](const engine* runner) {
+    if (home.is_here()) delete runner;
+  };
+  if (config->runs_inline) return {new inline_engine(std::move(config)), destroy};
+  return {new process_engine(std::move(config)), destroy};
 }
 
 pool_core::pool_core(pool_options options, std::optional<call> setup, census_taker take_census)
@@ -25,9 +30,17 @@ pool_core::pool_core(pool_options options, std::optional<call> setup, census_tak
           configure_pool(std::move(options), std::move(setup), take_census))),
       engine_(start_engine(config_)) {}
 
-pool_core::~pool_core() { engine_->shut_down(); }
+pool_core::~pool_core() {
+  if (home_.is_here()) engine_->shut_down();
+}
+
+void pool_core::request_stop() const {
+  home_.require("pool");
+  engine_->request_stop();
+}
 
 std::vector<std::shared_ptr<task>> pool_core::submit(std::vector<task_spec> specs, admission rule) {
+  home_.require("pool");
   const pool_options& pool = config_->options;
   for (const task_spec& spec : specs) require_positive(spec.options.timeout, "timeout");
   std::vector<std::shared_ptr<task>> tasks;
@@ -56,6 +69,7 @@ std::vector<std::shared_ptr<task>> pool_core::submit(std::vector<task_spec> spec
 }
 
 void pool_core::wait() const {
+  home_.require("pool");
   for (std::size_t n = 0; (n = engine_->unfinished()) != 0;) engine_->unfinished().wait(n);
 }
 

@@ -34,6 +34,7 @@ protocol::answer channel_queue::wait(std::unique_lock<std::mutex>& lock,
 channel_queue::channel_queue(std::size_t capacity) : capacity_(capacity) {}
 
 protocol::answer channel_queue::send(parcel& message, std::optional<seconds> timeout) {
+  home_.require("channel");
   std::unique_lock lock(mutex_);
   const auto waited = wait(lock, timeout, [&] { return messages_.size() < capacity_; });
   if (closed_) return protocol::answer::closed;
@@ -44,6 +45,7 @@ protocol::answer channel_queue::send(parcel& message, std::optional<seconds> tim
 }
 
 protocol::answer channel_queue::receive(parcel& message, std::optional<seconds> timeout) {
+  home_.require("channel");
   std::unique_lock lock(mutex_);
   const auto waited = wait(lock, timeout, [&] { return !messages_.empty(); });
   if (messages_.empty()) return closed_ ? protocol::answer::closed : waited;
@@ -54,6 +56,7 @@ protocol::answer channel_queue::receive(parcel& message, std::optional<seconds> 
 }
 
 void channel_queue::close() {
+  if (!home_.is_here()) return;  // a destructor may ask, and it is not the child's to close
   std::unique_lock lock(mutex_);
   closed_ = true;
   announce(lock);

@@ -30,6 +30,7 @@ void task::complete(engine& runner, task_outcome result) {
     failed->record.attempts = attempts_.size();
   }
   outcome_ = std::move(result);
+  last_change_ = std::chrono::steady_clock::now();
   ended_.store(true, std::memory_order_relaxed);  // a hint; the mutex orders the outcome
   // Under the lock, so that whoever sees one of the two changes can count on the other.
   if (--runner.unfinished() == 0) runner.unfinished().notify_all();
@@ -39,12 +40,37 @@ void task::complete(engine& runner, task_outcome result) {
   for (const auto& observer : observers) observer();
 }
 
+void task::begin_attempt(attempt where) {
+  const std::scoped_lock lock(mutex_);
+  where.started = std::chrono::system_clock::now();
+  last_change_ = std::chrono::steady_clock::now();
+  attempts_.push_back(std::move(where));
+}
+
+void task::end_attempt(std::optional<failure> failed) {
+  const std::scoped_lock lock(mutex_);
+  attempt& last = attempts_.back();
+  last.ended = last.started + std::chrono::duration_cast<std::chrono::system_clock::duration>(
+                                  std::chrono::steady_clock::now() - last_change_);
+  last.failed = failed;
+}
+
+std::chrono::steady_clock::time_point task::completed_at() const {
+  const std::scoped_lock lock(mutex_);
+  return outcome_ ? last_change_ : std::chrono::steady_clock::time_point::max();
+}
+
+void task::require_outcome_can_come() const {
+  if (!ended_.load(std::memory_order_relaxed)) home_.require("pool");
+}
+
 std::vector<attempt> task::attempts() const {
   const std::scoped_lock lock(mutex_);
   return attempts_;
 }
 
 bool task::wait(std::optional<seconds> limit) const {  // NOLINT(modernize-use-nodiscard)
+  require_outcome_can_come();
   std::unique_lock lock(mutex_);
   const auto done = [&] { return outcome_.has_value(); };
   if (!limit) completed_.wait(lock, done);
@@ -53,6 +79,7 @@ bool task::wait(std::optional<seconds> limit) const {  // NOLINT(modernize-use-n
 }
 
 parcel task::take() {
+  require_outcome_can_come();
   linger();
   std::unique_lock lock(mutex_);
   completed_.wait(lock, [&] { return outcome_.has_value(); });
@@ -70,6 +97,7 @@ std::optional<failure_record> task::failure_so_far() const {
 }
 
 void task::when_complete(std::function<void()> observer) {
+  require_outcome_can_come();
   std::unique_lock lock(mutex_);
   if (!outcome_) return observers_.push_back(std::move(observer));
   lock.unlock();
@@ -77,6 +105,7 @@ void task::when_complete(std::function<void()> observer) {
 }
 
 void task::cancel(seconds grace) const {
+  if (!home_.is_here()) return;  // a destructor may ask, and the task is not the child's to end
   if (const auto runner = runner_.lock()) runner->cancel(spec_.id, grace);
 }
 

@@ -51,6 +51,11 @@ const json& field_of(const json& object, std::string_view name) {
   return object.at(std::string(name));
 }
 
+bool has_field(const json& object, std::string_view name) {
+  if (!object.is_object()) fail_json("a value is not an object");
+  return object.contains(std::string(name));
+}
+
 std::span<const json> items_of(const json& array) { return array.get_ref<const json::array_t&>(); }
 
 std::size_t room_inside(std::size_t room) {

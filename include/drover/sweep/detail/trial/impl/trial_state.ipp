@@ -1,105 +1,160 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstddef>
-#include <filesystem>
+#include <cstdint>
+#include <exception>
+#include <iterator>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <drover/io/detail/file_index.hpp>
 #include <drover/os/error.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/pool/this_task.hpp>
+#include <drover/prefetch/detail/data_waits.hpp>
 #include <drover/sweep/detail/store/pruning.hpp>
-#include <drover/sweep/detail/store/records.hpp>
-#include <drover/sweep/detail/trial/trial_order.hpp>
+#include <drover/sweep/detail/trial/trial_archive.hpp>
 #include <drover/sweep/detail/trial/trial_state.hpp>
 
 namespace drover::detail::trials {
 
 trial_state::trial_state(trial_order order, std::size_t attempt, news_line send)
-    : order_(std::move(order)), attempt_(attempt), send_(std::move(send)) {
-  at_.owner = order_.owner;
+    : order_(std::move(order)),
+      attempt_(attempt),
+      send_(std::move(send)),
+      archive_(std::make_unique<trial_archive>(order_)),
+      waits_before_(process_wide<data_waits>().nanoseconds) {
   send_(news());
 }
 
-bool trial_state::attach(checkpoint_writer write, const checkpoint_reader& restore) {
+trial_state::~trial_state() = default;
+
+bool trial_state::has_score() const noexcept { return archive_->scores().last.has_value(); }
+
+std::uint64_t trial_state::saved_work() const noexcept { return archive_->saved_work(); }
+
+bool trial_state::attach(kept_variables kept) {
+  require_sound();
   if (std::exchange(attached_, true)) {
     fail(
         "a trial has one checkpoint: give all that it must keep to one call of keep(), or to "
         "one drover::checkpoint");
   }
   if (at_.planned > 0) fail("create a trial's checkpoint before its loop over epochs");
-  make_folder(order_.folder);
-  for (const auto& entry : std::filesystem::directory_iterator(order_.folder)) {
-    // A kill can leave the stage of a save behind.
-    if (entry.path().filename().native().starts_with(".drover-")) std::filesystem::remove(entry);
+  const trial_archive::opening found = archive_->open(kept);
+  kept_ = std::move(kept);
+  if (!found.warning.empty()) warn(found.warning);
+  if (!found.place) return false;
+  at_ = *found.place;
+  if (!found.points.empty()) last_reported_ = found.points.back().epoch;
+  constexpr std::ptrdiff_t most_in_line = 10'000;
+  auto next = found.points.begin();
+  do {
+    const auto first =
+        std::exchange(next, next + std::min(most_in_line, found.points.end() - next));
+    send_(news({first, next}));
+  } while (next != found.points.end());
+  return true;
+}
+
+void trial_state::detach(bool done) noexcept {
+  const kept_variables kept = std::exchange(kept_, {});
+  if (!done || !kept.gather || !home_.is_here()) return;
+  try {
+    archive_->record_final_model(reporting_epoch(), kept);
+  } catch (...) {
+    put_off_ = std::current_exception();
   }
-  const std::filesystem::path path = order_.folder / latest_file;
-  const bool found = std::filesystem::exists(path);
-  if (found) about_file("resume from", path, [&] { resume(tensor_file(path), restore); });
-  write_ = std::move(write);
-  return found;
 }
 
 void trial_state::begin_epochs(int planned) {
+  require_sound();
   if (planned < 0) fail("a trial cannot run for ", planned, " epochs");
   if (in_epoch_) fail("a trial's loops over epochs cannot be nested");
-  if (++loops_ < at_.loop) return;  // the checkpoint is from a later loop
+  // The checkpoint may be from a later loop, or from after a `break` out of this one.
+  if (++loops_ < at_.loop || (loops_ == at_.loop && at_.left_early)) return;
   at_.loop = loops_;
   at_.planned = planned;
+  at_.left_early = false;
   enter_epoch();
 }
 
 void trial_state::next_epoch() {
+  require_sound();
   unsaved_ = !closed_;
   leave_epoch(true);
   enter_epoch();
 }
 
-void trial_state::leave_epoch(bool done) noexcept {
-  if (!std::exchange(in_epoch_, false)) return;
-  if (done || closed_) ++at_.epochs;
-  closed_ = at_.mid_epoch = false;
+void trial_state::end_epochs(bool done) noexcept {
+  const bool skipped = loops_ == at_.loop && at_.left_early;
+  const bool broke = in_epoch_ && done && !this_task::stop_requested();
+  const bool was_saved = closed_;
+  leave_epoch(done);
+  at_.left_early = at_.left_early || broke;
+  if (!(broke || skipped) || !kept_.gather || order_.returns_object || !home_.is_here()) return;
+  try {
+    if (was_saved) write_checkpoint(save_kind::between_epochs);  // or a resume would train on
+    if (!kept_.announce_their_end) archive_->record_final_model(reporting_epoch(), kept_);
+  } catch (...) {
+    put_off_ = std::current_exception();
+  }
 }
 
 void trial_state::report(std::string metric, double value) {
+  require_sound();
   if (metric.empty()) fail("a metric needs a name");
-  if (loops_ < at_.loop) return;  // the checkpoint has this report already
+  // The checkpoint may have this report already.
+  if (loops_ < at_.loop || (kept_.repeating && kept_.repeating())) return;
   require_open("report");
-  const point fresh{.metric = std::move(metric),
-                    .epoch = at_.epochs + (in_epoch_ ? 1 : 0),
-                    .value = value,
-                    .time = wall_time()};
-  add_point(at_.points, fresh);
-  if (write_ && fresh.metric == order_.goal.metric && std::isfinite(value) &&
-      order_.goal.best(at_.points)->epoch == fresh.epoch) {
-    save_best(fresh.epoch);
-  }
+  const point fresh{
+      .metric = std::move(metric), .epoch = reporting_epoch(), .value = value, .time = wall_time()};
+  archive_->add_report(fresh, kept_.gather ? &kept_ : nullptr);
+  last_reported_ = fresh.epoch;
   send_(news({fresh}));
+  if (fresh.metric == order_.goal.metric) archive_->tidy();  // only now that the sweep knows
 }
 
 void trial_state::save(save_kind kind) {
-  if (!write_) fail("there is nothing to save: call keep(), or make a drover::checkpoint");
+  require_sound();
+  if (!kept_.gather) fail("there is nothing to save: call keep(), or make a drover::checkpoint");
   require_open("save");
-  bookmark mark = at_;
-  if (in_epoch_) mark.mid_epoch = kind == save_kind::mid_epoch;
-  if (in_epoch_ && !mark.mid_epoch) ++mark.epochs;
-  write_(order_.folder / latest_file, kind,
-         {{"drover.version", checkpoint_version}, {"drover.trial", encode(mark).dump()}});
-  closed_ = in_epoch_ && !mark.mid_epoch;
-  unsaved_ = false;
+  // The checkpoint may be from later on.
+  const bool within = kind == save_kind::mid_epoch || !in_epoch_;
+  if (loops_ < at_.loop || (within && kept_.repeating && kept_.repeating())) return;
+  write_checkpoint(kind);
+  if (!in_epoch_ && !kept_.announce_their_end) {
+    archive_->record_final_model(reporting_epoch(), kept_);
+  }
 }
 
 void trial_state::interruption_point() {
   if (!this_task::stop_requested()) return;
-  if (write_ && !closed_) save(save_kind::mid_epoch);
+  if (kept_.gather && !closed_) save(save_kind::mid_epoch);
   throw interruption{};
 }
 
+void trial_state::warn(std::string text) {
+  progress_record update = news();
+  notice(text);
+  update.warning = std::move(text);
+  send_(update);
+}
+
+void trial_state::returned() {
+  kept_ = {};
+  require_sound();
+  if (this_task::stop_requested() && !ran_out_) throw interruption{};
+}
+
+void trial_state::close() { archive_->close(); }
+
 progress_record trial_state::news(std::vector<point> points) const {
-  const auto waited = std::chrono::nanoseconds(waits_so_far() - waits_before_);
+  const std::chrono::nanoseconds waited(process_wide<data_waits>().nanoseconds - waits_before_);
   return {.trial = order_.number,
           .attempt = attempt_,
           .epochs = at_.epochs,
@@ -109,24 +164,9 @@ progress_record trial_state::news(std::vector<point> points) const {
           .waited = seconds(waited).count()};
 }
 
-void trial_state::resume(const tensor_file& file, const checkpoint_reader& restore) {
-  metadata notes = file.metadata();
-  if (notes["drover.version"] != checkpoint_version) {
-    fail("it has checkpoint version ", excerpt(notes["drover.version"]), ", and this drover reads ",
-         checkpoint_version, ". Use a newer drover, or delete it to start the trial again");
-  }
-  try {
-    auto mark = decode<bookmark>(parse_json(notes["drover.trial"]));
-    if (mark.owner != order_.owner) {
-      fail("it belongs to another config or dataset. Delete it to start the trial again");
-    }
-    restore(file);
-    at_ = std::move(mark);
-  } catch (const json::exception& e) {
-    fail("it does not hold what this trial keeps (", e.what(),
-         "). Delete it to start the trial again");
-  }
-  send_(news(at_.points));
+void trial_state::require_sound() {
+  home_.require("trial");
+  if (put_off_) std::rethrow_exception(std::exchange(put_off_, nullptr));
 }
 
 void trial_state::require_open(const char* action) const {
@@ -135,40 +175,57 @@ void trial_state::require_open(const char* action) const {
        "next. Call save() last, and save_mid_epoch() between batches");
 }
 
-void trial_state::save_best(int epochs) {
-  write_(order_.folder / best_file, save_kind::best_model,
-         {{"drover.version", checkpoint_version},
-          {"drover.config", order_.config},
-          {"drover.epochs", std::to_string(epochs)}});
+int trial_state::reporting_epoch() const noexcept {
+  return std::max(at_.epochs + (in_epoch_ ? 1 : 0), last_reported_);
+}
+
+void trial_state::write_checkpoint(save_kind kind) {
+  trial_place place = at_;
+  if (in_epoch_) place.mid_epoch = kind == save_kind::mid_epoch;
+  if (in_epoch_ && !place.mid_epoch) ++place.epochs;
+  archive_->save(place, kept_.gather(kind));
+  closed_ = in_epoch_ && !place.mid_epoch;
+  unsaved_ = false;
+}
+
+void trial_state::leave_epoch(bool done) noexcept {
+  if (!std::exchange(in_epoch_, false)) return;
+  if (done || closed_) ++at_.epochs;
+  closed_ = at_.mid_epoch = false;
 }
 
 void trial_state::enter_epoch() {
-  const bool more = at_.epochs < at_.planned && !pruned_;
+  const bool more = at_.epochs < at_.planned && !at_.pruned;
   if (more) {
-    pruned_ = !at_.mid_epoch && !goes_on();
+    at_.pruned = !at_.mid_epoch && !goes_on();
   } else {
     send_(news());
   }
-  ran_out_ = !more || pruned_;
+  ran_out_ = !more || at_.pruned;
   const bool stopping = !ran_out_ && this_task::stop_requested();
-  if (write_ && unsaved_ && (ran_out_ || stopping)) save(save_kind::between_epochs);
-  if (write_ && ran_out_ && (order_.goal.metric.empty() || at_.points.empty())) {
-    save_best(at_.epochs);
+  if (kept_.gather && unsaved_ && (ran_out_ || stopping)) {
+    write_checkpoint(save_kind::between_epochs);
   }
+  if (kept_.gather && ran_out_) archive_->record_final_model(reporting_epoch(), kept_);
   if (stopping) throw interruption{};
   in_epoch_ = !ran_out_;
+  if (in_epoch_ && kept_.epoch_begins) kept_.epoch_begins();
 }
 
 bool trial_state::goes_on() {
-  const objective& goal = order_.goal;
+  const standing& scores = archive_->scores();
   progress_record update = news();
-  const point* last = goal.latest(at_.points);
-  if (last != nullptr && order_.halving && is_rung(*order_.halving, at_.epochs)) {
-    update.rung = last->value;
+  if (!scores.last) return send_(update);
+  const standing::entry& last = *scores.last;
+  // A trial is judged at its first report from a rung on.
+  if (const int rung = order_.halving ? rung_within(*order_.halving, last.epoch) : 0;
+      last.epoch == at_.epochs && rung > scores.epoch_before_last()) {
+    update.rung = last.value;
+    update.at_rung = rung;
   }
-  const bool pruning = order_.halving || order_.patience > 0;
-  return send_(update) && !(pruning && goal.diverged(at_.points)) &&
-         !out_of_patience(order_.patience, goal, at_.points);
+  const bool diverged = (order_.halving || order_.patience > 0) && !std::isfinite(last.value);
+  const bool stuck = order_.patience > 0 && last.epoch - scores.best()->epoch >= order_.patience;
+  return send_(update) && !diverged && !stuck;
 }
 
 }  // namespace drover::detail::trials

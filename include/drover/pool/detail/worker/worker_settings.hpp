@@ -1,0 +1,82 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cfenv>
+#include <clocale>
+#include <functional>
+#include <locale>
+#include <string>
+#include <vector>
+
+#include <drover/os/child.hpp>
+#include <drover/os/descriptor.hpp>
+#include <drover/pool/detail/wire/framework.hpp>
+
+namespace drover::detail {
+
+/// What a task may change in its process, as it was when this was made. After a `restore` it must
+/// live until the process ends, since the environment may point into it.
+class worker_settings {
+ public:
+  worker_settings() {
+    ::umask(file_mask_);
+    std::fegetenv(&arithmetic_);
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+      variables_.push_back(*entry);
+    }
+    variables_.push_back(nullptr);
+    if (framework().keep_settings != nullptr) restore_framework_ = framework().keep_settings();
+  }
+
+  /// Throws if something cannot be put back.
+  void restore() {
+    if (folder_ && ::fchdir(folder_.get()) != 0) fail_errno("return to the working folder");
+    ::umask(file_mask_);
+    if (environ == nullptr || !same_variables()) {
+      in_use_ = variables_;  // a copy, since `setenv` writes to it
+      environ = in_use_.data();
+    }
+    if (std::locale() != locale_) std::locale::global(locale_);
+    // NOLINTBEGIN(concurrency-mt-unsafe): no task is running
+    if (c_locale_ != std::setlocale(LC_ALL, nullptr)) std::setlocale(LC_ALL, c_locale_.c_str());
+    // NOLINTEND(concurrency-mt-unsafe)
+    if (restore_framework_) restore_framework_();
+    std::fesetenv(&arithmetic_);
+    reap_leftovers();
+  }
+
+  /// Reaps the processes that tasks started and that have ended, such as `system("true &")` leaves.
+  void reap_leftovers() const {
+    siginfo_t ended{};
+    if (::waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid == 0) return;
+    for (const pid_t pid : own_children()) {
+      if (std::ranges::count(children_, pid) == 0) ::waitpid(pid, nullptr, WNOHANG);
+    }
+  }
+
+ private:
+  [[nodiscard]] bool same_variables() const noexcept {
+    char* const* now = environ;
+    for (const char* const was : variables_) {
+      if (*now++ != was) return false;
+    }
+    return true;
+  }
+
+  unique_fd folder_{::open(".", O_PATH | O_CLOEXEC)};
+  mode_t file_mask_ = ::umask(077);
+  std::fenv_t arithmetic_{};
+  std::vector<char*> variables_;
+  std::vector<char*> in_use_;
+  std::locale locale_;
+  std::string c_locale_ = std::setlocale(LC_ALL, nullptr);  // NOLINT(concurrency-mt-unsafe)
+  std::vector<pid_t> children_ = own_children();            // the set-up's, which it may wait for
+  std::function<void()> restore_framework_;
+};
+
+}  // namespace drover::detail

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <drover/sweep/detail/store/objective.hpp>
+#include <drover/sweep/detail/store/records.hpp>
+#include <drover/sweep/detail/store/sealed_file.hpp>
+
+namespace drover::detail::trials {
+
+/// The models of one trial that are its best, or may become so again because a report is replaced
+/// or the trial goes back to a checkpoint. A model never changes, and is known by its checksum. One
+/// is shown as best.safetensors, and the others wait as best-<checksum>.safetensors.
+class model_shelf {
+ public:
+  explicit model_shelf(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  /// A model of version 1 has no checksum, and goes by its epoch.
+  static std::string id_in_version_1(const std::string& epochs) { return "drover-1-" + epochs; }
+
+  /// The file of the model that made this report; with no report, whichever is shown. It reads only
+  /// headers, and is empty if there is none.
+  [[nodiscard]] std::filesystem::path find(const point* report) const {
+    const auto fits = [&](const std::filesystem::path& path) {
+      const std::optional<tensor_file> file = open_header(path);
+      if (!file) return false;
+      const std::string score = note_of(file->metadata(), "drover.score");
+      return report == nullptr ||
+             (note_of(file->metadata(), "drover.epochs") == std::to_string(report->epoch) &&
+              (score.empty() || score == score_text(report->value)));
+    };
+    if (::access(folder_.c_str(), F_OK) != 0) return {};
+    if (fits(folder_ / best_file)) return folder_ / best_file;
+    for (const std::string& id : report != nullptr ? listed() : std::set<std::string>()) {
+      if (fits(path_of(id))) return path_of(id);
+    }
+    return {};
+  }
+
+  /// Learns what earlier attempts left, and returns all of it.
+  std::set<std::string> open() {
+    waiting_ = listed();
+    std::set<std::string> all = waiting_;
+    if (::access((folder_ / best_file).c_str(), F_OK) == 0) {
+      shown_ = id_of(folder_ / best_file);
+      all.insert(shown_);
+    }
+    return all;
+  }
+
+  [[nodiscard]] bool holds(const std::string& id) const {
+    return id == shown_ || (waiting_.contains(id) && id_of(path_of(id)) == id);
+  }
+
+  /// Shows a new model, and returns its checksum.
+  std::string add(const std::vector<named_ref>& tensors, const std::string& config, int epochs,
+                  std::optional<double> score) {
+    metadata notes{{"drover.config", config}, {"drover.epochs", std::to_string(epochs)}};
+    if (score) notes["drover.score"] = score_text(*score);
+    notes = sealed(digest_of(tensors), std::move(notes));
+    if (notes[checksum_note] == shown_) return shown_;
+    put_away();
+    write_safetensors(folder_ / best_file, tensors, notes);
+    return shown_ = notes[checksum_note];
+  }
+
+  /// Shows none if it does not hold this one.
+  void show(const std::string& id) {
+    if (id == shown_) return;
+    const bool held = holds(id);
+    put_away();
+    shown_.clear();
+    const std::filesystem::path best = folder_ / best_file;
+    if (!held) {
+      ::unlink(best.c_str());
+      return;
+    }
+    if (std::rename(path_of(id).c_str(), best.c_str()) != 0) fail_file("restore", best, errno);
+    shown_ = id;
+  }
+
+  /// Deletes the waiting models that are not wanted, once there is one to show.
+  void keep_only(const std::set<std::string>& wanted) {
+    if (shown_.empty()) return;
+    std::erase_if(waiting_, [&](const std::string& id) {
+      if (id != shown_ && wanted.contains(id)) return false;
+      ::unlink(path_of(id).c_str());
+      return true;
+    });
+  }
+
+ private:
+  static std::string score_text(double score) { return json_text(encode(score)); }
+
+  static std::string id_of(const std::filesystem::path& path) {
+    const std::optional<tensor_file> file = open_sealed(path);
+    if (!file) return "damaged";
+    const std::string checksum = note_of(file->metadata(), checksum_note);
+    const auto epochs = leading_number(note_of(file->metadata(), "drover.epochs"));
+    return checksum.empty() ? id_in_version_1(std::to_string(epochs.value_or(0))) : checksum;
+  }
+
+  [[nodiscard]] std::filesystem::path path_of(const std::string& id) const {
+    return folder_ / concat("best-", id, ".safetensors");
+  }
+
+  /// The trial's own files may lie here too.
+  [[nodiscard]] std::set<std::string> listed() const {
+    std::set<std::string> ids;
+    std::error_code none;
+    for (const auto& entry : std::filesystem::directory_iterator(folder_, none)) {
+      const std::string stem = entry.path().stem();
+      if (!stem.starts_with("best-") || entry.path().extension() != ".safetensors") continue;
+      const std::string id = stem.substr(5);
+      const bool checksum =
+          id.size() == 16 && id.find_first_not_of("0123456789abcdef") == std::string::npos;
+      if (checksum || id.starts_with(id_in_version_1(""))) ids.insert(id);
+    }
+    return ids;
+  }
+
+  void put_away() {
+    if (shown_.empty()) return;
+    set_aside(folder_ / best_file, path_of(shown_));
+    waiting_.insert(shown_);
+  }
+
+  std::filesystem::path folder_;
+  std::string shown_;
+  std::set<std::string> waiting_;
+};
+
+}  // namespace drover::detail::trials

@@ -1,0 +1,259 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <torch/optim/adagrad.h>
+#include <torch/optim/adam.h>
+#include <torch/optim/adamw.h>
+#include <torch/optim/lbfgs.h>
+#include <torch/optim/rmsprop.h>
+#include <torch/optim/sgd.h>
+
+#include <drover/torch/codec.hpp>
+#include <drover/torch/detail/checkpoint/part.hpp>
+
+namespace drover::detail::trials {
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a member's name
+#define DROVER_FIELD(name) \
+  if constexpr (requires { owner.name(); }) visit(#name, owner.name())
+
+/// Calls `visit(name, field)` for each of an optimiser's options.
+template <class Options, class Visit>
+void visit_options(Options& owner, Visit visit) {
+  DROVER_FIELD(lr);
+  DROVER_FIELD(weight_decay);
+  DROVER_FIELD(eps);
+  DROVER_FIELD(betas);
+  DROVER_FIELD(amsgrad);
+  DROVER_FIELD(momentum);
+  DROVER_FIELD(dampening);
+  DROVER_FIELD(nesterov);
+  DROVER_FIELD(alpha);
+  DROVER_FIELD(centered);
+  DROVER_FIELD(lr_decay);
+  DROVER_FIELD(initial_accumulator_value);
+  DROVER_FIELD(max_iter);
+  DROVER_FIELD(max_eval);
+  DROVER_FIELD(tolerance_grad);
+  DROVER_FIELD(tolerance_change);
+  DROVER_FIELD(history_size);
+  DROVER_FIELD(line_search_fn);
+}
+
+/// The same for what it keeps about one parameter. The names are Python's.
+template <class State, class Visit>
+void visit_state(State& owner, Visit visit) {
+  DROVER_FIELD(step);
+  DROVER_FIELD(momentum_buffer);
+  DROVER_FIELD(exp_avg);
+  DROVER_FIELD(exp_avg_sq);
+  DROVER_FIELD(max_exp_avg_sq);
+  DROVER_FIELD(square_avg);
+  DROVER_FIELD(grad_avg);
+  DROVER_FIELD(sum);
+  DROVER_FIELD(func_evals);
+  DROVER_FIELD(n_iter);
+  DROVER_FIELD(t);
+  DROVER_FIELD(prev_loss);
+  DROVER_FIELD(d);
+  DROVER_FIELD(H_diag);
+  DROVER_FIELD(prev_flat_grad);
+  DROVER_FIELD(old_dirs);
+  DROVER_FIELD(old_stps);
+  DROVER_FIELD(ro);
+  DROVER_FIELD(al);
+}
+
+#undef DROVER_FIELD
+
+/// An optimiser that has these options and this state. Its parameters are numbered through all the
+/// groups, as in Python's `state_dict`.
+template <class Options, class State>
+class optimiser_part final : public part {
+ public:
+  optimiser_part(torch::optim::Optimizer& optimiser, std::string kind)
+      : part(stage::optimiser), optimiser_(&optimiser), kind_(std::move(kind)) {}
+
+  json save(save_context& to) override {
+    const tensor_references by_index([&](const torch::Tensor& t) { return to.table.add(t); });
+    json groups = json_array();
+    std::size_t count = 0;
+    for (auto& group : optimiser_->param_groups()) {
+      json parameters = json_array();
+      for (const torch::Tensor& each : group.params()) {
+        add_item(parameters, save_parameter(each, concat(prefix, count++, '/'), to));
+      }
+      json saved = save_options(group.options());
+      add_field(saved, "parameters", std::move(parameters));
+      add_item(groups, std::move(saved));
+    }
+    json saved = save_options(optimiser_->defaults());
+    add_field(saved, "optimiser", encode(kind_));
+    add_field(saved, "groups", std::move(groups));
+    add_field(saved, "groups_before_epoch", encode(groups_before_epoch_));
+    return saved;
+  }
+
+  void prepare(const json& saved, restored_table& table) override {
+    require_kind(saved);
+    for (const json& group : items_of(field_of(saved, "groups"))) {
+      for (const json& each : items_of(field_of(group, "parameters"))) {
+        const auto index = decode<std::int64_t>(field_of(each, "tensor"));
+        if (table.at(index).defined() || !table.entry(index).name.starts_with(prefix)) continue;
+        fail("its ", kind_, " has a parameter that the trial's checkpoint lacks. Give that tensor ",
+             "to the checkpoint, and delete the trial's folder");
+      }
+    }
+  }
+
+  /// Groups that the start of the epoch added are left out until it has added them again.
+  void restore(const json& saved, restore_context& from) override {
+    const tensor_references by_index(
+        {}, [&](const packed_tensor& packed) { return from.table.at(packed); });
+    auto groups = items_of(field_of(saved, "groups"));
+    if (from.when == restoring::before_epoch) {
+      const auto before = decode<std::size_t>(field_of(saved, "groups_before_epoch"));
+      groups = groups.first(std::min(groups.size(), before));
+    }
+    restore_options(optimiser_->defaults(), saved);
+    optimiser_->state().clear();
+    auto& live = optimiser_->param_groups();
+    while (live.size() > groups.size()) live.pop_back();
+    for (std::size_t i = 0; i != groups.size(); ++i) {
+      if (i == live.size())
+        live.emplace_back(std::vector<torch::Tensor>(), optimiser_->defaults().clone());
+      restore_options(live[i].options(), groups[i]);
+      live[i].params().clear();
+      for (const json& each : items_of(field_of(groups[i], "parameters"))) {
+        live[i].params().push_back(from.table.at(decode<std::int64_t>(field_of(each, "tensor"))));
+        if (has_field(each, "state"))
+          restore_state(live[i].params().back(), field_of(each, "state"));
+      }
+    }
+  }
+
+  void restore_version_1(const json& saved, const tensor_dict& file) override {
+    require_kind(saved);
+    const auto rates = items_of(field_of(saved, "lr"));
+    const auto steps = items_of(field_of(saved, "steps"));  // null for one that has no state yet
+    std::vector<torch::Tensor> all;
+    auto& groups = optimiser_->param_groups();
+    for (const auto& group : groups)
+      all.insert(all.end(), group.params().begin(), group.params().end());
+    if (rates.size() != groups.size() || steps.size() != all.size()) {
+      fail("it holds ", steps.size(), " parameter(s) in ", rates.size(),
+           " group(s), but the trial's ", kind_, " has ", all.size(), " in ", groups.size());
+    }
+    for (std::size_t i = 0; i != groups.size(); ++i)
+      groups[i].options().set_lr(decode<double>(rates[i]));
+    optimiser_->state().clear();
+    for (std::size_t i = 0; i != all.size(); ++i) {
+      if (steps[i].is_null()) continue;
+      visit_state(new_state(all[i]), [&]<class Field>(const char* name, Field& field) {
+        if constexpr (std::same_as<Field, std::int64_t>) {
+          field = decode<Field>(steps[i]);
+        } else if constexpr (std::same_as<Field, torch::Tensor>) {
+          field = stored_like(file, concat(i, '/', name), all[i]);
+        }
+      });
+    }
+  }
+
+  void epoch_begins() override { groups_before_epoch_ = optimiser_->param_groups().size(); }
+
+ private:
+  void require_kind(const json& saved) const {
+    const auto kind = decode<std::string>(field_of(saved, "optimiser"));
+    if (kind != kind_) fail("it holds ", kind, ", but the trial has ", kind_);
+  }
+
+  static json save_options(torch::optim::OptimizerOptions& options) {
+    json saved = json_object();
+    visit_options(dynamic_cast<Options&>(options), [&](const char* name, const auto& field) {
+      add_field(saved, name, encode(field));
+    });
+    return saved;
+  }
+
+  /// In place, since the program may hold a reference to them.
+  static void restore_options(torch::optim::OptimizerOptions& options, const json& saved) {
+    visit_options(dynamic_cast<Options&>(options),
+                  [&](const char* name, auto& field) { read_if_present(saved, name, field); });
+  }
+
+  json save_parameter(const torch::Tensor& parameter, const std::string& name, save_context& to) {
+    if (!to.table.has(parameter) && !to.table.is_original(parameter)) {
+      to.warn(concat("its ", kind_, " has a new parameter that its checkpoint lacks, so it could ",
+                     "not be continued. Give that tensor to the checkpoint"));
+    }
+    json saved = json_object();
+    to.table.name_next(name + "tensor");
+    add_field(saved, "tensor", encode(to.table.add(parameter)));
+    const auto found = optimiser_->state().find(parameter.unsafeGetTensorImpl());
+    if (found == optimiser_->state().end()) return saved;
+    json state = json_object();
+    visit_state(dynamic_cast<State&>(*found->second), [&](const char* field, const auto& value) {
+      to.table.name_next(name + field);
+      add_field(state, field, encode(value));
+    });
+    add_field(saved, "state", std::move(state));
+    return saved;
+  }
+
+  State& new_state(const torch::Tensor& parameter) {
+    auto& slot = optimiser_->state()[parameter.unsafeGetTensorImpl()];
+    slot = std::make_unique<State>();
+    return static_cast<State&>(*slot);
+  }
+
+  void restore_state(const torch::Tensor& parameter, const json& saved) {
+    visit_state(new_state(parameter), [&]<class Field>(const char* name, Field& field) {
+      read_if_present(saved, name, field);
+      if constexpr (std::same_as<Field, torch::Tensor>) {
+        if (field.defined()) field = field.to(parameter.device());
+      }
+    });
+  }
+
+  torch::optim::Optimizer* optimiser_;
+  std::string kind_;
+  std::size_t groups_before_epoch_ = 0;
+};
+
+/// Only the kinds that a `T` can be are compiled.
+template <class Kind, class Options, class State, class T>
+void try_kind(T& optimiser, const char* name, std::unique_ptr<part>& found) {
+  if constexpr (std::derived_from<T, Kind> || std::derived_from<Kind, T>) {
+    torch::optim::Optimizer& base = optimiser;
+    if (dynamic_cast<Kind*>(&base) == nullptr) return;
+    found = std::make_unique<optimiser_part<Options, State>>(base, name);
+  }
+}
+
+/// Throws `error` if it is of no kind that LibTorch has.
+template <class T>
+std::unique_ptr<part> make_optimiser_part(T& optimiser) {
+  using namespace torch::optim;
+  std::unique_ptr<part> found;
+  try_kind<SGD, SGDOptions, SGDParamState>(optimiser, "SGD", found);
+  try_kind<Adam, AdamOptions, AdamParamState>(optimiser, "Adam", found);
+  try_kind<AdamW, AdamWOptions, AdamWParamState>(optimiser, "AdamW", found);
+  try_kind<RMSprop, RMSpropOptions, RMSpropParamState>(optimiser, "RMSprop", found);
+  try_kind<Adagrad, AdagradOptions, AdagradParamState>(optimiser, "Adagrad", found);
+  try_kind<LBFGS, LBFGSOptions, LBFGSParamState>(optimiser, "LBFGS", found);
+  if (found) return found;
+  fail(
+      "a checkpoint can hold SGD, Adam, AdamW, RMSprop, Adagrad and LBFGS, but no other "
+      "optimiser. ",
+      "Keep the state of your own in tensors, and give the checkpoint those");
+}
+
+}  // namespace drover::detail::trials

@@ -1,0 +1,206 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <ATen/Context.h>
+
+#include <drover/prefetch/prefetch_queue.hpp>
+#include <drover/sweep/detail/trial/trial_state.hpp>
+#include <drover/sweep/trial.hpp>
+#include <drover/torch/detail/checkpoint/model_part.hpp>
+#include <drover/torch/detail/checkpoint/optimiser_part.hpp>
+#include <drover/torch/detail/checkpoint/queue_part.hpp>
+#include <drover/torch/detail/checkpoint/value_parts.hpp>
+#include <drover/torch/detail/saved_state.hpp>
+#include <drover/torch/device.hpp>
+
+namespace drover::detail::trials {
+
+template <class T>
+concept model_handle = requires(T& handle) {
+  { *handle } -> std::convertible_to<torch::nn::Module&>;
+};
+
+/// The parts of one checkpoint, which it saves and restores together.
+class part_list {
+ public:
+  explicit part_list(trial_state& trial) : trial_(&trial) {}
+  part_list(const part_list&) = delete;
+  part_list& operator=(const part_list&) = delete;
+  ~part_list() = default;
+
+  template <class T>
+  void add(T& thing) {
+    parts_.push_back(part_for(thing));
+    parts_.back()->prefix = concat("drover/", parts_.size() - 1, '/');
+  }
+
+  /// Call it after the last `add`. Returns whether there was anything to restore. Throws `error`
+  /// for a part that could not be saved.
+  bool attach() {
+    add(cpu_generator_);  // last, in case restoring another part draws a number
+    if (torch_device().is_cuda()) {
+      gpu_generator_ = at::globalContext().defaultGenerator(torch_device());
+      gpu_part_.emplace(gpu_generator_).prefix = "drover/cuda/";
+    }
+    save_context rehearsal{.table = tensor_table(originals_), .warn = [](const std::string&) {}};
+    save_parts(rehearsal);
+    rehearsal.table.record_in(originals_);
+    static_cast<void>(weights());
+    return trial_->attach({.gather = [this](save_kind kind) { return gather(kind); },
+                           .restore = [this](const tensor_file& file) { restore(file); },
+                           .epoch_begins = [this] { epoch_begins(); },
+                           .repeating = [this] { return unfinished_.has_value(); },
+                           .announce_their_end = true});
+  }
+
+ private:
+  /// A restore whose second half is yet to come.
+  struct unfinished_restore {
+    json values;
+    restore_context context;
+  };
+
+  template <class T>
+  std::unique_ptr<part> part_for(T& thing) {
+    if constexpr (model_handle<T> || std::derived_from<T, torch::nn::Module>) {
+      const auto model = [&thing]() -> torch::nn::Module& {
+        if constexpr (model_handle<T>) {
+          return *thing;
+        } else {
+          return thing;
+        }
+      };
+      ++models_;
+      return std::make_unique<model_part>(model, models_ > 1 ? concat("model", models_, '/') : "");
+    } else if constexpr (std::derived_from<T, torch::optim::Optimizer>) {
+      return make_optimiser_part(thing);
+    } else if constexpr (std::derived_from<T, torch::optim::LRScheduler>) {
+      return std::make_unique<value_part<unsigned>>(schedule_position::of(thing));
+    } else if constexpr (has_saved_state<T>) {
+      return part_for(state_to_save(thing));
+    } else if constexpr (requires { queue_access::line_of(thing); }) {
+      return std::make_unique<queue_position_part>(
+          [&thing] { return queue_access::line_of(thing); }, *trial_, [this] { finish_restore(); });
+    } else if constexpr (std::same_as<T, at::Generator>) {
+      return std::make_unique<generator_part>(thing);
+    } else {
+      return std::make_unique<value_part<T>>(thing);
+    }
+  }
+
+  [[nodiscard]] std::function<void(const std::string&)> warn_once() {
+    return [this](const std::string& text) {
+      if (warned_.insert(text).second) trial_->warn(text);
+    };
+  }
+
+  [[nodiscard]] tensor_dict weights() const {
+    tensor_dict all;
+    for (const auto& each : parts_) each->add_weights(all);
+    return all;
+  }
+
+  /// One item for each part.
+  json save_parts(save_context& to) {
+    std::vector<json> saved(parts_.size());
+    for (const auto stage : {part::stage::model, part::stage::value, part::stage::optimiser}) {
+      for (std::size_t i = 0; i != parts_.size(); ++i) {
+        if (parts_[i]->saved_with() == stage) saved[i] = parts_[i]->save(to);
+      }
+    }
+    json values = json_array();
+    for (json& each : saved) add_item(values, std::move(each));
+    return values;
+  }
+
+  checkpoint_contents gather(save_kind kind) {
+    if (kind == save_kind::best_model) {
+      tensor_dict dense = weights();
+      for (auto& [name, tensor] : dense) tensor = tensor.detach().to_dense();
+      return contents_of(dense);
+    }
+    save_context to{.kind = kind, .table = tensor_table(originals_), .warn = warn_once()};
+    json values = save_parts(to);
+    json common = json_object();
+    if (gpu_part_) add_field(common, "cuda", gpu_part_->save(to));
+    checkpoint_contents contents = contents_of(to.table.elements());
+    add_field(common, "tensors", encode(std::move(to.table).finish()));
+    add_item(values, std::move(common));
+    add_values(contents, values);
+    return contents;
+  }
+
+  void restore(const tensor_file& file) {
+    tensor_dict elements = read_state_dict(file.path());
+    if (file.metadata().at("drover.version") == "1") return restore_version_1(file, elements);
+    json values = read_values(file, parts_.size(), 1);
+    const json& common = item_of(values, parts_.size());
+    restore_context from{.table = {decode<std::vector<tensor_entry>>(field_of(common, "tensors")),
+                                   std::move(elements)},
+                         .warn = warn_once()};
+    for (const auto stage : {part::stage::model, part::stage::value, part::stage::optimiser}) {
+      if (stage == part::stage::value) from.table.bind(originals_);
+      for (std::size_t i = 0; i != parts_.size(); ++i) {
+        if (parts_[i]->saved_with() != stage) continue;
+        parts_[i]->prepare(item_of(values, i), from.table);
+        if (parts_[i]->was_in_loop(item_of(values, i))) from.when = restoring::before_epoch;
+      }
+    }
+    apply(values, from);
+    if (from.when == restoring::before_epoch) {
+      unfinished_.emplace(unfinished_restore{std::move(values), std::move(from)});
+    }
+  }
+
+  void finish_restore() {
+    if (!unfinished_) return;
+    unfinished_->context.when = restoring::as_loop_starts;
+    apply(unfinished_->values, unfinished_->context);
+    unfinished_.reset();
+  }
+
+  void apply(const json& values, restore_context& from) {
+    from.table.apply();
+    for (std::size_t i = 0; i != parts_.size(); ++i) parts_[i]->restore(item_of(values, i), from);
+    // A trial may move between a GPU and the CPU, though not exactly.
+    const json& common = item_of(values, parts_.size());
+    if (gpu_part_ && has_field(common, "cuda")) gpu_part_->restore(field_of(common, "cuda"), from);
+  }
+
+  void restore_version_1(const tensor_file& file, const tensor_dict& elements) {
+    const json values = read_values(file, parts_.size());
+    for (std::size_t i = 0; i != parts_.size(); ++i) {
+      parts_[i]->restore_version_1(item_of(values, i), elements);
+    }
+    if (gpu_part_ && elements.contains(gpu_part_->prefix + "state")) {
+      gpu_part_->restore_version_1(json_null(), elements);
+    }
+  }
+
+  void epoch_begins() {
+    if (std::exchange(has_begun_, true)) unfinished_.reset();  // the program has changed
+    for (const auto& each : parts_) each->epoch_begins();
+  }
+
+  trial_state* trial_;
+  at::Generator cpu_generator_ = at::globalContext().defaultGenerator(torch::kCPU);
+  at::Generator gpu_generator_;
+  std::optional<generator_part> gpu_part_;
+  std::vector<std::unique_ptr<part>> parts_;
+  std::size_t models_ = 0;
+  original_tensors originals_;
+  std::optional<unfinished_restore> unfinished_;
+  std::set<std::string> warned_;
+  bool has_begun_ = false;
+};
+
+}  // namespace drover::detail::trials

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <ATen/core/Generator.h>
+#include <torch/optim/schedulers/lr_scheduler.h>
+
+#include <drover/torch/codec.hpp>
+#include <drover/torch/detail/checkpoint/part.hpp>
+
+namespace drover::detail::trials {
+
+/// Anything that a trial could return, with any tensors inside it.
+template <class T>
+class value_part final : public part {
+ public:
+  explicit value_part(T& value) : part(stage::value), value_(&value) {}
+
+  json save(save_context& to) override {
+    to.table.name_next(prefix + "tensor");
+    const tensor_references by_index([&](const torch::Tensor& t) { return to.table.add(t); });
+    return encode(*value_);
+  }
+
+  /// One that has not changed is left alone the second time, since the epoch may refer into it.
+  void restore(const json& saved, restore_context& from) override {
+    const tensor_references by_index(
+        [&](const torch::Tensor& tensor) { return from.table.index_of(tensor); },
+        [&](const packed_tensor& packed) { return from.table.at(packed); });
+    if (from.when == restoring::as_loop_starts && json_text(encode(*value_)) == json_text(saved)) {
+      return;
+    }
+    *value_ = decode<T>(saved);
+  }
+
+  void restore_version_1(const json& saved, const tensor_dict& file) override {
+    if constexpr (std::same_as<T, torch::Tensor>) {
+      const auto stored = file.find(prefix + "tensor");
+      *value_ = in_place_of(*value_, stored != file.end() ? stored->second : torch::Tensor());
+    } else {
+      std::vector<torch::Tensor> live;
+      std::size_t next = 0;
+      const tensor_references by_position(
+          [&](const torch::Tensor& tensor) {
+            live.push_back(tensor);
+            return 0;
+          },
+          [&](const packed_tensor& packed) {
+            const torch::Tensor stored = unpack_by_value(packed);
+            if (!stored.defined() || next == live.size()) return stored;
+            const torch::Tensor& now = live[next++];
+            return now.requires_grad() ? in_place_of(now, stored) : stored;
+          });
+      encode(*value_);
+      *value_ = decode<T>(saved);
+    }
+  }
+
+ private:
+  /// An optimiser may hold the live one.
+  [[nodiscard]] torch::Tensor in_place_of(const torch::Tensor& live,
+                                          const torch::Tensor& stored) const {
+    if (!live.defined() || !stored.defined()) return stored;
+    if (!live.requires_grad() && live.sizes() != stored.sizes()) return stored.to(live.device());
+    live.detach().copy_(stored_like({{prefix + "tensor", stored}}, "tensor", live));
+    return live;
+  }
+
+  T* value_;
+};
+
+class generator_part final : public part {
+ public:
+  explicit generator_part(at::Generator& generator) : part(stage::value), generator_(&generator) {}
+
+  json save(save_context& to) override {
+    const std::scoped_lock lock(generator_->mutex());
+    return encode(to.table.add_as(prefix + "state", generator_->get_state()));
+  }
+
+  void restore(const json& saved, restore_context& from) override {
+    set(from.table.at(decode<std::int64_t>(saved)));
+  }
+
+  void restore_version_1(const json& /*saved*/, const tensor_dict& file) override {
+    if (!file.contains(prefix + "state")) fail(prefix, "state is missing");
+    set(file.at(prefix + "state"));
+  }
+
+ private:
+  void set(const torch::Tensor& state) const {
+    const std::scoped_lock lock(generator_->mutex());
+    generator_->set_state(state);
+  }
+
+  at::Generator* generator_;
+};
+
+/// A schedule's position is protected, and has no accessor.
+struct schedule_position : torch::optim::LRScheduler {
+  static unsigned& of(torch::optim::LRScheduler& schedule) {
+    return schedule.*&schedule_position::step_count_;
+  }
+};
+
+}  // namespace drover::detail::trials
