@@ -1,5 +1,5 @@
-// How time grows with the rows, tasks, workers and trials, whose number is each side's argument.
-// The suite weighs the processes while they still hold their work.
+// How time grows with the rows, tasks, workers, trials and epochs, whose number is each side's
+// argument. The suite weighs the processes while they still hold their work.
 
 #include <array>
 #include <cstddef>
@@ -74,23 +74,58 @@ struct config {
 
 void report_only(drover::trial& trial, config c) { trial.report("loss", c.x); }
 
+void report_twice(drover::trial& trial, config c) {
+  for ([[maybe_unused]] const int epoch : trial.epochs(2)) trial.report("loss", c.x);
+}
+
 /// A sweep of trials that only report, with its journal, event files, spreadsheet and report.
+template <auto Function>
 void trials(bench::arguments given) {
   const std::size_t count = std::stoul(given[0]);
   const auto configs = drover::random_search<config>(count).uniform(&config::x, 0, 1);
   const support::scratch folder;
+  drover::sweep_options options{.dir = folder.path(), .minimize = "loss", .quiet = true};
+  if (Function == report_twice) options.asha.emplace();
   const bench::stopwatch watch;
   drover::process_pool pool{{.workers = static_cast<std::size_t>(bench::cpus()), .devices = "cpu"}};
-  const auto results = drover::sweep<report_only>(
-      pool, configs, {.dir = folder.path(), .minimize = "loss", .quiet = true});
+  const auto results = drover::sweep<Function>(pool, configs, options);
   const double taken = watch.seconds();
   bench::check(results.finished() && results.size() == count, "every trial to finish");
   for (const auto& trial : results) bench::check(trial.score == trial.config.x, "its own score");
+  bench::check(!options.asha || results[count - 1].status == drover::trial_status::pruned,
+               "the worst to be pruned");
   bench::serve(given[0] + " trials", [taken](bench::round) { return taken; });
 }
 
-const std::array sides{bench::side("scale_rows", rows), bench::side("scale_tasks", tasks),
-                       bench::side("scale_workers", workers), bench::side("scale_trials", trials)};
+void report_and_save(drover::trial& trial, int total) {
+  int model = 0;
+  trial.keep(model);
+  for (const int epoch : trial.epochs(total)) {
+    for (int i = 0; i != 10; ++i) trial.report("metric " + std::to_string(i), ++model);
+    trial.report("loss", -epoch);
+    trial.save();
+  }
+}
+
+/// One trial that reports eleven metrics, has a new best model and saves, in every epoch.
+void epochs(bench::arguments given) {
+  const int count = std::stoi(given[0]);
+  const support::scratch folder;
+  const bench::stopwatch watch;
+  drover::process_pool pool{{.workers = 1, .devices = "cpu"}};
+  const auto results = drover::sweep<report_and_save>(
+      pool, std::vector{count}, {.dir = folder.path(), .minimize = "loss", .quiet = true});
+  const double taken = watch.seconds();
+  bench::check(results.best().epochs == count && results.best().score == 1 - count, "every epoch");
+  bench::serve(given[0] + " epochs", [taken](bench::round) { return taken; });
+}
+
+const std::array sides{bench::side("scale_rows", rows),
+                       bench::side("scale_tasks", tasks),
+                       bench::side("scale_workers", workers),
+                       bench::side("scale_trials", trials<report_only>),
+                       bench::side("scale_asha_trials", trials<report_twice>),
+                       bench::side("scale_epochs", epochs)};
 
 }  // namespace scaling
 }  // namespace

@@ -223,7 +223,14 @@ def scaling_cases(plain: str) -> list[Case]:
             whole_process=True,
             warm_up=False,
         )
-        for what, base in (("rows", 10**6), ("tasks", 10**5), ("workers", 10), ("trials", 1000))
+        for what, base in (
+            ("rows", 10**6),
+            ("tasks", 10**5),
+            ("workers", 10),
+            ("trials", 1000),
+            ("asha_trials", 10**4),
+            ("epochs", 1000),
+        )
         for count in (base, 10 * base)
     ]
 

@@ -55,10 +55,11 @@ class DroverRecipe(ConanFile):
             )
 
     def requirements(self) -> None:
-        self.requires("boost/[>=1.84 <2]")
-        self.requires("nlohmann_json/[>=3.11 <4]")
+        # LibTorch pins nlohmann_json, so it goes first, and the range below settles for its version.
         if self.options.libtorch == "conan":
             self.requires("libtorch/[>=2.8 <3]")
+        self.requires("boost/[>=1.84 <2]")
+        self.requires("nlohmann_json/[>=3.11 <4]")
 
     def validate(self) -> None:
         if self.settings.os != "Linux":

@@ -8,10 +8,13 @@ endif()
 
 set(drover_OLDEST_TORCH 2.8) # the first with c10::AcceleratorError
 
-if(NOT TARGET torch)
+set(drover_LIBTORCH torch)
+if(TARGET libtorch::libtorch AND NOT TARGET torch)
+  set(drover_LIBTORCH libtorch::libtorch) # ConanCenter's name for it
+elseif(NOT TARGET torch)
   find_package(Torch QUIET)
 endif()
-if(NOT TARGET torch)
+if(NOT TARGET ${drover_LIBTORCH})
   set(drover_torch_MISSING "drover's component \"torch\" needs LibTorch, which was not found. \
 Add LibTorch's folder to CMAKE_PREFIX_PATH; for PyTorch's wheel, that is \
 torch.utils.cmake_prefix_path.")
@@ -36,7 +39,7 @@ add_library(drover::torch INTERFACE IMPORTED ${drover_TARGET_SCOPE})
 # std::filesystem::remove_all that crashes, so the real runtime must be found first.
 target_link_libraries(drover::torch INTERFACE stdc++)
 # LibTorch precedes drover, so that its headers win over another copy that shares Boost's prefix.
-target_link_libraries(drover::torch INTERFACE torch drover::drover)
+target_link_libraries(drover::torch INTERFACE ${drover_LIBTORCH} drover::drover)
 if(TARGET torch_cuda)
   target_compile_definitions(drover::torch INTERFACE DROVER_TORCH_CUDA)
   # No symbol refers to libtorch_cuda, which registers its kernels as it loads. A linker in

@@ -129,13 +129,14 @@ TEST_CASE("freezing ends every way of writing") {
   CHECK(elements(other_handle.freeze()) == ints{7, 0});
 }
 
-TEST_CASE("a frozen dataset is sealed, so that not even its descriptor can write") {
+TEST_CASE("a frozen dataset is sealed, so that not even its descriptor can write", "[seals]") {
   const auto dataset = drover::arena().allocate<std::uint8_t>({32 * mib}).freeze();
   CHECK(::pwrite(block_of(dataset).home()->fd(), "x", 1, 0) == -1);
   CHECK(dataset[0].item<std::uint8_t>() == 0);
 }
 
-TEST_CASE("memory returns to the system with the last view, and comes back as zeros") {
+TEST_CASE("memory returns to the system with the last view, and comes back as zeros",
+          "[frees pages]") {
   const drover::arena arena;
   const auto neighbour = arena.copy(ints(1024, 5));
   const int fd = block_of(neighbour).home()->fd();
@@ -149,6 +150,15 @@ TEST_CASE("memory returns to the system with the last view, and comes back as ze
   CHECK(arena.used_bytes() == drover::detail::page_size());
   CHECK(elements(arena.allocate<int>({mib})) == ints(mib, 0));
   CHECK(elements(neighbour) == ints(1024, 5));
+}
+
+TEST_CASE("a tensor that takes the place of a freed one starts as zeros") {
+  const drover::arena arena;
+  for (int round = 0; round != 3; ++round) {
+    const auto tensor = arena.allocate<int>({5000});
+    CHECK(std::ranges::count(tensor.values<int>(), 0) == 5000);
+    std::ranges::fill(tensor.values<int>(), 7);
+  }
 }
 
 TEST_CASE("tensors outlive their arena, and the last closes its descriptors") {

@@ -10,8 +10,6 @@ os=Linux
 
 [platform_requires]
 boost/1.91.0
-libtorch/2.14.1
-nlohmann_json/3.12.0
 
 [conf]
 tools.build:jobs=1

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <poll.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -10,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -86,21 +85,32 @@ inline bool names_frames() {
 
 inline std::ptrdiff_t open_descriptors() { return support::entries_in("/proc/self/fd"); }
 
-/// Refers to one process even after its pid is reused.
+/// Refers to one process even after its pid is reused. gVisor has no pidfd.
 class process_watch {
  public:
-  explicit process_watch(pid_t pid)
-      : fd_(drover::detail::checked_fd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)),
-                                       "watch ", pid)) {}
+  explicit process_watch(pid_t pid) : pid_(pid), start_(start_if_alive()) {}
 
   [[nodiscard]] bool ends_within(std::chrono::milliseconds limit) const {
-    pollfd watched{.fd = fd_.get(), .events = POLLIN, .revents = 0};
-    return ::poll(&watched, 1, static_cast<int>(limit.count())) == 1;
+    const auto deadline = std::chrono::steady_clock::now() + limit;
+    await([&] { return has_ended() || std::chrono::steady_clock::now() >= deadline; });
+    return has_ended();
   }
-  void await_end() const { static_cast<void>(ends_within(-1ms)); }
+  void await_end() const {
+    await([&] { return has_ended(); });
+  }
 
  private:
-  drover::detail::unique_fd fd_;
+  [[nodiscard]] bool has_ended() const { return start_.empty() || start_if_alive() != start_; }
+
+  [[nodiscard]] std::string start_if_alive() const {
+    using namespace drover::detail;
+    const std::string stat = read_text(concat("/proc/", pid_, "/stat"));
+    const auto fields = split(std::string_view(stat).substr(stat.rfind(')') + 1), " ");
+    return fields.size() < 20 || fields[0] == "Z" ? "" : std::string(fields[19]);
+  }
+
+  pid_t pid_;
+  std::string start_;
 };
 
 /// Whole programs, which `main` runs in place of the tests when it is given a name.

@@ -1,6 +1,7 @@
 // What one task does to its worker, or asks of its pool, costs the others nothing.
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -11,6 +12,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -26,11 +28,17 @@ using drover::detail::concat;
 std::string settings_now(int& /*state*/) {
   const mode_t mask = ::umask(0);
   ::umask(mask);
+  struct sigaction on_stop{};
+  ::sigaction(SIGTERM, nullptr, &on_stop);
+  cpu_set_t cpus;
+  ::sched_getaffinity(0, sizeof cpus, &cpus);
   const auto variable = [](const char* name) {
     return std::getenv(name) ? std::getenv(name) : "-";
   };
   return concat(std::filesystem::current_path().native(), ' ', mask, ' ', std::fegetround(), ' ',
-                variable("BY_SET_UP"), variable("BY_TASK"), ' ', std::setlocale(LC_ALL, nullptr));
+                variable("BY_SET_UP"), variable("BY_TASK"), ' ', std::setlocale(LC_ALL, nullptr),
+                on_stop.sa_handler == SIG_IGN, CPU_COUNT(&cpus), std::cout.precision(),
+                std::system("true"));
 }
 
 int choose_settings() {
@@ -45,6 +53,13 @@ void change_settings(int& /*state*/) {
   ::setenv("BY_SET_UP", "2", 1);
   ::setenv("BY_TASK", "2", 1);
   std::setlocale(LC_ALL, "C.UTF-8");
+  std::signal(SIGTERM, SIG_IGN);
+  std::signal(SIGCHLD, SIG_IGN);
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(static_cast<std::size_t>(::sched_getcpu()), &one);
+  ::sched_setaffinity(0, sizeof one, &one);
+  std::cout.precision(1);
   throw std::runtime_error("before it could put them back");
 }
 

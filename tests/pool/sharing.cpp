@@ -71,7 +71,8 @@ std::int64_t read_and_wait(int number, const shared_tensor& x, const writable_te
 }
 
 TEST_CASE(
-    "five tasks on three fresh workers: three run at most, four results, one copy of the data") {
+    "five tasks on three fresh workers: three run at most, four results, one copy of the data",
+    "[core dumps]") {
   const drover::arena arena;
   const shared_tensor x = ones(arena, 256 * mebibyte);
   const writable_tensor counters = arena.allocate<int>({2});
@@ -236,7 +237,7 @@ std::int64_t unshelve(std::vector<shared_tensor>& shelf) {
   return touch_pages(std::exchange(shelf, {}).at(0));
 }
 
-TEST_CASE("memory is freed when its last holder, in any process, lets go") {
+TEST_CASE("memory is freed when its last holder, in any process, lets go", "[frees pages]") {
   const drover::arena arena;
   process_pool pool{{.workers = 1}, drover::setup<make_shelf>()};
   const pid_t worker = pool.submit<own_pid>().get();
@@ -256,7 +257,8 @@ void allocate_and_hang(std::int64_t bytes, const channel<pid_t>& started) {
   hang(started);
 }
 
-TEST_CASE("what a task allocated counts against the pool's arena, and is freed when it dies") {
+TEST_CASE("what a task allocated counts against the pool's arena, and is freed when it dies",
+          "[frees pages]") {
   const drover::arena arena{{.max_bytes = 8 * mebibyte}};
   const channel<pid_t> started(1);
   process_pool pool{{.workers = 2, .arena = arena}};

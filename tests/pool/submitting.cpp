@@ -183,7 +183,7 @@ std::optional<std::uint64_t> switches_while_asleep(pid_t pid) {
 
 pid_t server_pid() { return ::getppid(); }
 
-TEST_CASE("an idle pool, its fork server and its workers do not wake") {
+TEST_CASE("an idle pool, its fork server and its workers do not wake", "[counts wake-ups]") {
   process_pool pool{{.workers = 1, .timeout = 1h}};
   for (auto& result : pool.map<twice>(numbers(500))) result.wait();
   for (const pid_t pid :

@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include <drover/os/socket.hpp>
+
 #include "helpers.hpp"
 
 namespace pool_test {
@@ -88,6 +90,19 @@ TEST_CASE("if OpenMP has bound the main thread, workers still get all the progra
   if (cpus_of_thread() == 1 || !text.starts_with("1 ")) SKIP("OpenMP bound nothing");
   CHECK(text == drover::detail::concat("1 ", drover::usable_cpus(), ' ', cpus_of_thread(),
                                        " 1\nexited with code 0"));
+}
+
+TEST_CASE("a wait for a socket's other end to close ends when it does") {
+  auto ends = drover::detail::make_socket_pair();
+  const pid_t waiter = ::getpid();
+  const std::jthread closer([&] {
+    await([&] {
+      const auto stat = drover::detail::concat("/proc/self/task/", waiter, "/stat");
+      return drover::detail::read_text(stat).find(") S ") != std::string::npos;
+    });
+    ends.far = {};
+  });
+  CHECK(drover::detail::await_hangup(ends.near.get(), 1h));
 }
 
 pid_t start_threads_and_wait(const channel<pid_t>& started, const channel<int>& gate) {

@@ -4,6 +4,8 @@
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
+#include <stdexcept>
+#include <vector>
 
 #include <catch2/generators/catch_generators.hpp>
 
@@ -108,6 +110,51 @@ TEST_CASE("a trial that is ranked by what it returns has that model, however its
     REQUIRE_FALSE(each.best_model.empty());
     CHECK(model_in(each.best_model) == each.score);
   }
+}
+
+double saves_its_own(drover::trial& trial, int keeps) {
+  double steps = 0;
+  if (keeps != 0) trial.keep(steps);
+  for (const int epoch : trial.epochs(2)) {
+    trial.report("train", ++steps);
+    if (epoch == 0)
+      drover::save_safetensors(trial.dir() / "best.safetensors", {{"own", std::vector{1}}});
+  }
+  return 1;
+}
+
+TEST_CASE("a best.safetensors that the trial wrote by itself is its best model") {
+  const support::scratch dir;
+  for (const auto& each : run_on<saves_its_own>(by_loss(dir.path()), {0, 1})) {
+    CHECK(drover::arena().load(each.best_model, "own").item<int>() == 1);
+  }
+}
+
+double scales_between_loops(drover::trial& trial, int /*config*/) {
+  double model = 1;
+  trial.keep(model);
+  for ([[maybe_unused]] const int epoch : trial.epochs(2)) ++model;
+  model *= 10;
+  try {
+    for (const int epoch : trial.epochs(9)) {
+      if (epoch == 3 && first_attempt()) std::raise(SIGKILL);
+      if (epoch == 4) throw std::runtime_error("enough");
+      ++model;
+      trial.save();
+    }
+  } catch (const std::runtime_error&) {
+    // The loop is over.
+  }
+  return model;
+}
+
+TEST_CASE("code between two loops acts once, and a loop that a caught error ends leaves a model") {
+  const support::scratch dir;
+  drover::sweep_options options = by_loss(dir.path());
+  options.task.retries = 1;
+  const auto best = run_on<scales_between_loops>(options).best();
+  CHECK((best.score == 32 && best.attempts == 2));
+  CHECK(model_in(best.best_model) == 32);
 }
 
 void worsens(drover::trial& trial, int /*config*/) {

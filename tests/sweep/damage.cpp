@@ -42,7 +42,7 @@ double count_up(drover::trial& trial, int fails_at) {
   return model;
 }
 
-TEST_CASE("with any one byte of a trial's files changed, it ends as if none had been") {
+TEST_CASE("with any one byte of a checkpoint changed, it ends as if none had been") {
   const support::scratch dir;
   std::map<std::string, double> wanted;
   {
@@ -52,11 +52,11 @@ TEST_CASE("with any one byte of a trial's files changed, it ends as if none had 
     REQUIRE_THROWS(count_up(part, 4));
   }
   drover::generator random(1);
-  for (const char* name : {"latest.safetensors", "best.safetensors", "reports.log"}) {
+  for (const char* name : {"latest.safetensors", "drover-reports.log"}) {
     const std::string sound = read_text(dir / "part" / name);
     REQUIRE_FALSE(sound.empty());
     // The log has no structure that its hash could miss, so a few of its bytes stand for all.
-    const std::size_t stride = name == std::string("reports.log") ? 97 : 1;
+    const std::size_t stride = name == std::string("drover-reports.log") ? 97 : 1;
     for (std::size_t at = 0; at < sound.size(); at += stride) {
       CAPTURE(name, at);
       fs::remove_all(dir / "copy");
@@ -87,7 +87,7 @@ TEST_CASE("a trial whose checkpoint is damaged goes back to the one before, and 
   dir.write("trials/0/latest.safetensors", bytes);
   dir.write("trials/0/go on", "");
   const auto warning = ContainsSubstring(
-      "latest.safetensors is damaged or missing, so the trial goes back to its checkpoint after 3");
+      "latest.safetensors is damaged, so the trial goes back to its checkpoint after 3");
   CHECK_THAT(said_during([&] {
                const auto results = run_on<fails_until_told>(by_loss(dir.path()));
                CHECK(results.best().value == 31);
@@ -95,6 +95,28 @@ TEST_CASE("a trial whose checkpoint is damaged goes back to the one before, and 
              }),
              warning);
   CHECK(read_text(dir / "trials/0/latest.safetensors.damaged") == bytes);
+}
+
+TEST_CASE("a best model that is damaged is an error, and one that is gone costs no epoch") {
+  const support::scratch dir;
+  std::map<std::string, double> heard;
+  {
+    drover::trial part = lone(dir.path(), heard);
+    REQUIRE_THROWS(count_up(part, 4));
+  }
+  const std::string sound = read_text(dir / "best.safetensors");
+  double model = 0;
+  for (std::size_t at = 0; at != sound.size(); ++at) {
+    CAPTURE(at);
+    dir.write("best.safetensors",
+              std::string(sound).replace(at, 1, 1, static_cast<char>(sound[at] ^ 3)));
+    REQUIRE_THROWS_WITH(lone(dir.path(), heard).keep(model),
+                        ContainsSubstring("best.safetensors\": it is damaged. Put it back"));
+  }
+  fs::remove(dir / "best.safetensors");
+  CHECK_THAT(said_during([&] { lone(dir.path(), heard).keep(model); }),
+             ContainsSubstring("is missing"));
+  CHECK(model == 15);
 }
 
 TEST_CASE("a checkpoint does not grow with the epochs, and still leads to every report") {

@@ -19,6 +19,7 @@
 #include <vector>
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 
 #include <drover/drover.hpp>
 #include <drover/sweep.hpp>
@@ -107,8 +108,8 @@ auto run_sweep(const std::filesystem::path& dir, std::size_t trials) {
 
 }  // namespace
 
-TEST_CASE("a folder of version 1 is continued as if it had never stopped") {
-  const support::stored_folder old(__FILE__, "version_1");
+TEST_CASE("a folder of each version is continued as if it had never stopped") {
+  const support::stored_folder old(__FILE__, GENERATE("version_1", "version_2"));
   const auto got = run_sweep(old.path(), 6);
   const auto wanted = run_sweep(support::scratch().path(), 6);
   INFO(got.summary());

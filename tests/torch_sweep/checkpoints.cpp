@@ -328,6 +328,33 @@ TEST_CASE("what cannot be saved is refused when the checkpoint is made") {
   CHECK_THROWS_WITH(refusal(complex), ContainsSubstring("cannot hold z"));
 }
 
+TEST_CASE("loose tensors are the model if there is none, also for a report after the checkpoint") {
+  const support::scratch dir;
+  drover::trial trial = lone_trial(dir.path());
+  std::vector learnt{torch::ones({2}), torch::ones({3})};
+  {
+    drover::checkpoint state{trial, learnt};
+    for (const int epoch : trial.epochs(2)) trial.report("loss", 5 + epoch);
+    learnt[1].fill_(7);
+  }
+  trial.report("loss", 1);
+  const drover::tensor_dict best = drover::read_state_dict(dir / "best.safetensors");
+  CHECK(best.at("drover/0/tensor/1").equal(learnt[1]));
+}
+
+TEST_CASE("a change before the epochs stands in a resumed trial only if it asked whether it is") {
+  const bool asks = GENERATE(false, true);
+  const support::scratch dir;
+  int value = 0;
+  for (const int total : {1, 2}) {
+    drover::trial trial = lone_trial(dir.path());
+    drover::checkpoint state{trial, value};
+    if (!asks || state.resumed()) value += 10;
+    for ([[maybe_unused]] const int epoch : trial.epochs(total)) ++value;
+  }
+  CHECK(value == 12);
+}
+
 TEST_CASE("a change that a checkpoint cannot hold is a warning") {
   const support::scratch dir;
   std::string warnings;

@@ -40,6 +40,9 @@ enum habit : std::uint8_t {
   leaves_early,
   returns_score,
   raises_dropout,
+  two_phases,
+  draws_between,
+  leaves_anchor,
   habit_count
 };
 
@@ -161,6 +164,7 @@ class training {
       weights.insert(weights.end(), loose.learnt.begin(), loose.learnt.end());
     }
     if (p_.does(shared_tensors)) loose.others["bias"] = net.head->bias.detach();
+    if (p_.does(leaves_anchor)) loose.others["drift"] = anchor_.detach();
     optimiser = optimiser_of(p_.optimiser, weights);
   }
 
@@ -189,6 +193,10 @@ class training {
       return loss;
     };
     sum += optimiser->step(closure).item<double>();
+    if (loose.others.contains("drift")) {
+      loose.others["drift"]->set_data(*loose.others["drift"] + anchor_);
+      sum += loose.others["drift"]->item<double>();
+    }
     if (loose.others.contains("bias")) loose.others["bias"]->mul_(0.9);
     if (loose.others.contains("all")) loose.others["all"]->mul_(0.9);
   }
@@ -215,8 +223,10 @@ class training {
   }
 
   program p_;
+  torch::Tensor anchor_ = torch::ones({});  // no part of the checkpoint
 };
 
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): it is all programs in one
 double train(drover::trial& trial, const program& p, drover::shared_tensor x) {
   saboteur trouble(trial);
   training t(p);
@@ -224,21 +234,33 @@ double train(drover::trial& trial, const program& p, drover::shared_tensor x) {
   drover::prefetch_queue batches{drover::rows(x),
                                  {.batch_size = 8, .shuffle = true, .seed = trial.seed()}};
   drover::checkpoint state{trial, *t.optimiser, t.loose, t.net, schedule, batches, t.sum};
-  for (const int epoch : trial.epochs(epochs)) {
-    t.sum = 0;
-    if (p.does(schedules_first)) schedule.step();
-    if (epoch == p.when) t.change();
-    for (const auto& [batch] : drover::as_torch(batches.epoch(epoch))) {
-      t.step(batch);
-      if (p.does(replaces_reports) && !p.does(returns_score)) trial.report("loss", evaluate(t.net));
-      trouble.step();
+  const torch::Tensor shift = p.does(draws_between) ? torch::rand({}) : torch::zeros({});
+  const auto run_until = [&](int last) {
+    for (const int epoch : trial.epochs(last)) {
+      t.sum = 0;
+      const torch::Tensor scale = p.does(draws_between) ? torch::rand({}) : torch::ones({});
+      if (p.does(schedules_first)) schedule.step();
+      if (epoch == p.when && !p.does(two_phases)) t.change();
+      for (const auto& [batch] : drover::as_torch(batches.epoch(epoch))) {
+        t.step(((batch * scale) + shift) / 2);
+        if (p.does(replaces_reports) && !p.does(returns_score))
+          trial.report("loss", evaluate(t.net));
+        trouble.step();
+      }
+      if (!p.does(schedules_first)) schedule.step();
+      trial.report("train", t.sum);
+      if (!p.does(returns_score)) trial.report("loss", evaluate(t.net));
+      if (p.does(leaves_early) && epoch == p.when + 2) break;
+      state.save();
     }
-    if (!p.does(schedules_first)) schedule.step();
-    trial.report("train", t.sum);
-    if (!p.does(returns_score)) trial.report("loss", evaluate(t.net));
-    if (p.does(leaves_early) && epoch == p.when + 2) break;
-    state.save();
+  };
+  if (p.does(two_phases)) {
+    run_until(p.when);
+    t.change();
+    for (auto& group : t.optimiser->param_groups())
+      group.options().set_lr(group.options().get_lr() / 2);
   }
+  run_until(epochs);
   drover::save_state_dict(trial.dir() / "last.safetensors", drover::state_dict(t.net));
   return evaluate(t.net);
 }

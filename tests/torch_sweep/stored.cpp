@@ -103,8 +103,8 @@ void check_close(const drover::tensor_dict& got, const drover::tensor_dict& want
 
 }  // namespace
 
-TEST_CASE("checkpoints of version 1 are continued as if they had never stopped") {
-  const support::stored_folder old(__FILE__, "version_1");
+TEST_CASE("checkpoints of each version are continued as if they had never stopped") {
+  const support::stored_folder old(__FILE__, GENERATE("version_1", "version_2"));
   const auto got = run_sweep(old.path());
   const support::scratch fresh;
   const auto wanted = run_sweep(fresh.path());

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -21,6 +22,10 @@ struct trial_access;
 
 /// The tensor of a checkpoint that holds, as JSON text, whatever is not a tensor.
 inline constexpr const char* values_tensor = "drover/values";
+
+/// `count` variables, which `write` turns into a JSON array and `read` sets from one.
+DROVER_RUNTIME kept_variables plain_variables(std::size_t count, const std::function<json()>& write,
+                                              const std::function<void(const json&)>& read);
 
 DROVER_RUNTIME void add_values(checkpoint_contents& contents, const json& values);
 
@@ -58,17 +63,14 @@ class trial {
   template <class... Values>
   bool keep(Values&... values) {
     using namespace detail::trials;
-    const auto gather = [&values...](save_kind /*kind*/) {
-      checkpoint_contents contents;
-      add_values(contents, encode_list<purpose::record>(max_value_nesting + 1, values...));
-      return contents;
+    const auto write = [&values...] {
+      return encode_list<purpose::record>(max_value_nesting + 1, values...);
     };
-    const auto restore = [&values...](const detail::tensor_file& file) {
-      [[maybe_unused]] const json stored = read_values(file, sizeof...(Values));
+    const auto read = [&values...]([[maybe_unused]] const json& stored) {
       [[maybe_unused]] std::size_t i = 0;
       ((values = decode<Values>(item_of(stored, i++))), ...);
     };
-    return state_.attach({.gather = gather, .restore = restore});
+    return state_.attach(plain_variables(sizeof...(Values), write, read));
   }
 
   /// Saves the epoch in hand as done, so call it last in the epoch. A failure throws `file_error`

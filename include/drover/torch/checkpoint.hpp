@@ -35,7 +35,13 @@ class checkpoint {
     detail::trials::trial_access::state_of(*trial_).detach(std::uncaught_exceptions() == 0);
   }
 
-  [[nodiscard]] bool resumed() const noexcept { return resumed_; }
+  /// Whether there was anything to restore. In a resumed trial, what the code before the epochs
+  /// does to the parts is undone, since the checkpoint has its effect already. After this call it
+  /// stands.
+  [[nodiscard]] bool resumed() const {
+    parts_.keep_changes();
+    return resumed_;
+  }
 
   /// As `trial::save` and `trial::save_mid_epoch`.
   void save() { trial_->save(); }
@@ -43,7 +49,7 @@ class checkpoint {
 
  private:
   trial* trial_;
-  detail::trials::part_list parts_;
+  mutable detail::trials::part_list parts_;
   bool resumed_ = false;
 };
 

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -33,6 +35,29 @@ json read_values(const tensor_file& file, std::size_t expected, std::size_t extr
          ". Keep the same ones, or delete its folder to start the trial again");
   }
   return values;
+}
+
+kept_variables plain_variables(std::size_t count, const std::function<json()>& write,
+                               const std::function<void(const json&)>& read) {
+  const auto for_later_loop = std::make_shared<std::optional<json>>();
+  return {.gather =
+              [write](save_kind /*kind*/) {
+                checkpoint_contents contents;
+                add_values(contents, write());
+                return contents;
+              },
+          .restore =
+              [=](const tensor_file& file, int loop) {
+                json values = read_values(file, count);
+                read(values);
+                if (loop > 1) for_later_loop->emplace(std::move(values));
+              },
+          // What the code between two loops does to them, it had done by the checkpoint's time.
+          .loop_resumes =
+              [=] {
+                const std::optional<json> values = std::exchange(*for_later_loop, std::nullopt);
+                if (values && json_text(write()) != json_text(*values)) read(*values);
+              }};
 }
 
 }  // namespace drover::detail::trials

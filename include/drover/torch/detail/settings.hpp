@@ -54,6 +54,7 @@ class torch_settings {
       constexpr std::array names{"highest", "high", "medium"};
       now.setFloat32MatmulPrecision(names.at(static_cast<std::size_t>(precision_)));
     }
+    if (now.qEngine() != quantiser_) now.setQEngine(quantiser_);
     c10::set_default_dtype(dtype_);
     if (at::get_num_threads() != threads_) at::set_num_threads(threads_);
     torch::autograd::AnomalyMode::set_enabled(finds_anomalies_, checks_nan_);
@@ -79,6 +80,7 @@ class torch_settings {
   bool has_precision_ = true;
   bool cudnn_tf32_ = true;
   at::Float32MatmulPrecision precision_{};
+  at::QEngine quantiser_ = at::globalContext().qEngine();
   caffe2::TypeMeta dtype_ = c10::get_default_dtype();
   int threads_ = at::get_num_threads();
   bool finds_anomalies_ = torch::autograd::AnomalyMode::is_enabled();

@@ -125,7 +125,8 @@ class frame_reader {
 
   /// The oldest descriptor that came with the messages so far.
   unique_fd take_descriptor() {
-    parcel_reader::expect(!fds_.empty());
+    // gVisor drops one for which there is no room without saying so.
+    if (fds_.empty()) fail("cannot receive a descriptor: ", describe_errno(EMFILE));
     unique_fd fd = std::move(fds_.front());
     fds_.pop_front();
     return fd;

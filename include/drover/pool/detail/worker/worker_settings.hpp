@@ -8,11 +8,14 @@
 #include <algorithm>
 #include <cfenv>
 #include <clocale>
+#include <csignal>
 #include <functional>
+#include <iostream>
 #include <locale>
 #include <string>
 #include <vector>
 
+#include <drover/os/affinity.hpp>
 #include <drover/os/child.hpp>
 #include <drover/os/descriptor.hpp>
 #include <drover/pool/detail/wire/framework.hpp>
@@ -26,6 +29,9 @@ class worker_settings {
   worker_settings() {
     ::umask(file_mask_);
     std::fegetenv(&arithmetic_);
+    ::pthread_sigmask(SIG_SETMASK, nullptr, &blocked_);
+    ::sigaction(SIGTERM, nullptr, &on_stop_);
+    ::sigaction(SIGCHLD, nullptr, &on_child_);
     for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
       variables_.push_back(*entry);
     }
@@ -41,6 +47,12 @@ class worker_settings {
       in_use_ = variables_;  // a copy, since `setenv` writes to it
       environ = in_use_.data();
     }
+    ::sigaction(SIGTERM, &on_stop_, nullptr);
+    ::sigaction(SIGCHLD, &on_child_, nullptr);
+    ::pthread_sigmask(SIG_SETMASK, &blocked_, nullptr);
+    if (cpu_mask::of_this_thread() != cpus_) cpus_.apply_to_this_thread();
+    std::cout.flags(number_format_);
+    std::cout.precision(digits_);
     if (std::locale() != locale_) std::locale::global(locale_);
     // NOLINTBEGIN(concurrency-mt-unsafe): no task is running
     if (c_locale_ != std::setlocale(LC_ALL, nullptr)) std::setlocale(LC_ALL, c_locale_.c_str());
@@ -71,6 +83,12 @@ class worker_settings {
   unique_fd folder_{::open(".", O_PATH | O_CLOEXEC)};
   mode_t file_mask_ = ::umask(077);
   std::fenv_t arithmetic_{};
+  sigset_t blocked_{};
+  struct sigaction on_stop_{};
+  struct sigaction on_child_{};
+  cpu_mask cpus_ = cpu_mask::of_this_thread();
+  std::ios::fmtflags number_format_ = std::cout.flags();
+  std::streamsize digits_ = std::cout.precision();
   std::vector<char*> variables_;
   std::vector<char*> in_use_;
   std::locale locale_;

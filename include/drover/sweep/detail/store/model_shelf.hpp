@@ -40,18 +40,25 @@ class model_shelf {
               (score.empty() || score == score_text(report->value)));
     };
     if (::access(folder_.c_str(), F_OK) != 0) return {};
-    if (fits(folder_ / best_file)) return folder_ / best_file;
+    if (fits(folder_ / best_file) || shows_own_file()) return folder_ / best_file;
     for (const std::string& id : report != nullptr ? listed() : std::set<std::string>()) {
       if (fits(path_of(id))) return path_of(id);
     }
     return {};
   }
 
+  /// Whether best.safetensors is a file that the training function wrote by itself.
+  [[nodiscard]] bool shows_own_file() const {
+    const std::optional<tensor_file> file = open_header(folder_ / best_file);
+    return file && !file->metadata().contains(version_note) &&
+           !file->metadata().contains(checksum_note) && !file->metadata().contains("drover.epochs");
+  }
+
   /// Learns what earlier attempts left, and returns all of it.
   std::set<std::string> open() {
     waiting_ = listed();
     std::set<std::string> all = waiting_;
-    if (::access((folder_ / best_file).c_str(), F_OK) == 0) {
+    if (::access((folder_ / best_file).c_str(), F_OK) == 0 && !shows_own_file()) {
       shown_ = id_of(folder_ / best_file);
       all.insert(shown_);
     }
@@ -60,6 +67,12 @@ class model_shelf {
 
   [[nodiscard]] bool holds(const std::string& id) const {
     return id == shown_ || (waiting_.contains(id) && id_of(path_of(id)) == id);
+  }
+
+  /// For a model that it does not hold: the file that may have been that one, if there is any.
+  [[nodiscard]] std::filesystem::path damaged_file(const std::string& id) const {
+    if (waiting_.contains(id)) return path_of(id);
+    return shown_ == "damaged" ? folder_ / best_file : "";
   }
 
   /// Shows a new model, and returns its checksum.

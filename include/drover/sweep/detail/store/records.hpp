@@ -153,8 +153,8 @@ inline std::filesystem::path log_file(const std::filesystem::path& dir, std::siz
 }
 
 inline constexpr const char* latest_file = "latest.safetensors";
-inline constexpr const char* previous_file = "previous.safetensors";
-inline constexpr const char* reports_file = "reports.log";
+inline constexpr const char* previous_file = "drover-previous.safetensors";
+inline constexpr const char* reports_file = "drover-reports.log";
 inline constexpr const char* best_file = "best.safetensors";
 inline constexpr const char* value_file = "value.json";
 

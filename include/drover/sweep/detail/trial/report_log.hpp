@@ -52,7 +52,7 @@ class report_log {
   /// does not have them.
   std::optional<std::vector<point>> go_back(std::uint64_t bytes, std::uint64_t hash,
                                             const std::vector<point>& recent) {
-    const std::string text = bytes > 0 ? read_text(path_).substr(0, bytes) : "";
+    const std::string text = bytes > 0 ? read().substr(0, bytes) : "";
     hash_ = digest().add(text);
     if (bytes > 0 && hash_.value() != hash) return std::nullopt;
     bytes_ = bytes;
@@ -73,6 +73,17 @@ class report_log {
 
  private:
   static constexpr std::size_t most_recent = 32;
+
+  /// A file that cannot be read for now is not taken for a damaged one.
+  [[nodiscard]] std::string read() const {
+    const unique_fd file(::open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file && errno == ENOENT) return {};
+    if (!file) fail_file("read", path_, errno);
+    std::string text = read_all(file.get());
+    const int code = errno;
+    if (text.size() < std::filesystem::file_size(path_)) fail_file("read", path_, code);
+    return text;
+  }
 
   std::filesystem::path path_;
   std::uint64_t bytes_ = 0;

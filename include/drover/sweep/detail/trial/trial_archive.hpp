@@ -88,7 +88,7 @@ class trial_archive {
     shelf_.show(scores_.best_model());
     if (!damaged.empty()) {
       result.warning =
-          concat(damaged.native(), " is damaged or missing, so the trial goes back to ",
+          concat(damaged.native(), " is damaged, so the trial goes back to ",
                  result.place ? concat("its checkpoint after ", result.place->epochs, " epoch(s)")
                               : "its start");
     }
@@ -112,7 +112,7 @@ class trial_archive {
 
   /// For a trial that has not reported the sweep's metric: shows the weights that it has now.
   void record_final_model(int epochs, const kept_variables& kept) {
-    if (scores_.last) return;
+    if (scores_.last || shelf_.shows_own_file()) return;
     final_model_ = shelf_.add(kept.gather(save_kind::best_model).tensors, order_->config, epochs,
                               std::nullopt);
     tidy();
@@ -190,9 +190,18 @@ class trial_archive {
     if (!points) return order_->folder / reports_file;
     const standing scores = standing_of(*points, mark, version == "1");
     const std::string best = scores.best_model();
-    if (version != "1" && !best.empty() && !shelf_.holds(best)) return order_->folder / best_file;
+    if (!best.empty() && !shelf_.holds(best)) {
+      if (const std::filesystem::path file_of_best = shelf_.damaged_file(best);
+          !file_of_best.empty()) {
+        throw file_error("resume with", file_of_best,
+                         "it is damaged. Put it back, or delete it to go on without that model, or "
+                         "delete its folder to start the trial again");
+      }
+      result.warning = concat((order_->folder / best_file).native(),
+                              " is missing, so the trial has no model until it does better");
+    }
 
-    kept.restore(*file);
+    kept.restore(*file, mark.loop);
     log_ = std::move(log);
     scores_ = saved_scores_ = scores;
     saved_work_ = digest_of(*file) + static_cast<std::uint64_t>(mark.epochs);

@@ -47,9 +47,11 @@ struct checkpoint_contents {
 /// How a trial reaches the variables that it keeps.
 struct kept_variables {
   std::function<checkpoint_contents(save_kind)> gather{};
-  std::function<void(const tensor_file&)> restore{};
-  /// These two may be empty. The second says whether the code that now runs had run by the time of
-  /// the checkpoint.
+  /// It is also told in which of the loops over epochs the trial was, or 0.
+  std::function<void(const tensor_file&, int loop)> restore{};
+  /// These three may be empty. The first is called when a resumed trial has reached the loop that
+  /// it was in, and the last says whether the code that now runs had run by the checkpoint's time.
+  std::function<void()> loop_resumes{};
   std::function<void()> epoch_begins{};
   std::function<bool()> repeating{};
   /// Whether they will tell the trial before they go, by `detach`.

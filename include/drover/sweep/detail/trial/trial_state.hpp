@@ -87,6 +87,7 @@ class trial_state {
   std::size_t attempt_;
   news_line send_;
   kept_variables kept_;
+  kept_variables left_behind_;  // the weights that they had at `detach`, for a later report
   std::unique_ptr<trial_archive> archive_;
   trial_place at_;
   home_process home_;

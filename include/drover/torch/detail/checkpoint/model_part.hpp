@@ -68,7 +68,7 @@ class model_part final : public part {
       double* const setting = tunable_setting(*each);
       if (setting != nullptr && !value.is_null()) *setting = decode<double>(value);
     }
-    if (from.when != restoring::before_epoch &&
+    if (from.when == restoring::for_good &&
         decode<std::string>(field_of(saved, "description")) != description()) {
       from.warn(
           concat("the options of its ", model_().name(), " are not as they were when it was ",

@@ -98,7 +98,6 @@ class optimiser_part final : public part {
     json saved = save_options(optimiser_->defaults());
     add_field(saved, "optimiser", encode(kind_));
     add_field(saved, "groups", std::move(groups));
-    add_field(saved, "groups_before_epoch", encode(groups_before_epoch_));
     return saved;
   }
 
@@ -114,19 +113,26 @@ class optimiser_part final : public part {
     }
   }
 
-  /// Groups that the start of the epoch added are left out until it has added them again.
+  /// Until it is for good there is no state, since LibTorch would refuse to add a group again whose
+  /// parameters have any. Adagrad cannot be without.
   void restore(const json& saved, restore_context& from) override {
     const tensor_references by_index(
         {}, [&](const packed_tensor& packed) { return from.table.at(packed); });
-    auto groups = items_of(field_of(saved, "groups"));
-    if (from.when == restoring::before_epoch) {
-      const auto before = decode<std::size_t>(field_of(saved, "groups_before_epoch"));
-      groups = groups.first(std::min(groups.size(), before));
-    }
+    const auto groups = items_of(field_of(saved, "groups"));
+    const bool with_state = from.when == restoring::for_good || kind_ == "Adagrad";
     restore_options(optimiser_->defaults(), saved);
     optimiser_->state().clear();
     auto& live = optimiser_->param_groups();
-    while (live.size() > groups.size()) live.pop_back();
+    // A group that was added again takes the first one's place, as the program may refer into it.
+    const std::size_t extra = live.size() - std::min(live.size(), groups.size());
+    while (live.size() > groups.size()) {
+      if (from.again && live.size() > extra) {
+        auto* const first = &live[live.size() - 1 - extra];
+        std::destroy_at(first);
+        std::construct_at(first, std::move(live.back()));
+      }
+      live.pop_back();
+    }
     for (std::size_t i = 0; i != groups.size(); ++i) {
       if (i == live.size())
         live.emplace_back(std::vector<torch::Tensor>(), optimiser_->defaults().clone());
@@ -134,7 +140,7 @@ class optimiser_part final : public part {
       live[i].params().clear();
       for (const json& each : items_of(field_of(groups[i], "parameters"))) {
         live[i].params().push_back(from.table.at(decode<std::int64_t>(field_of(each, "tensor"))));
-        if (has_field(each, "state"))
+        if (with_state && has_field(each, "state"))
           restore_state(live[i].params().back(), field_of(each, "state"));
       }
     }
@@ -166,8 +172,6 @@ class optimiser_part final : public part {
       });
     }
   }
-
-  void epoch_begins() override { groups_before_epoch_ = optimiser_->param_groups().size(); }
 
  private:
   void require_kind(const json& saved) const {
@@ -225,7 +229,6 @@ class optimiser_part final : public part {
 
   torch::optim::Optimizer* optimiser_;
   std::string kind_;
-  std::size_t groups_before_epoch_ = 0;
 };
 
 /// Only the kinds that a `T` can be are compiled.

@@ -16,13 +16,14 @@ struct save_context {
   std::function<void(const std::string&)> warn;
 };
 
-/// A trial that stopped within a loop over batches runs the start of that epoch again. So its parts
-/// are restored twice: before the epoch, and once more as the loop starts, which undoes whatever
-/// that code did to them.
-enum class restoring : std::uint8_t { once, before_epoch, as_loop_starts };
+/// A resumed trial runs some code again: what precedes its loop over epochs and, if it stopped
+/// within a loop over batches, the start of that epoch. So its parts are restored before each such
+/// stretch, and for good after the last, which undoes whatever that code did to them.
+enum class restoring : std::uint8_t { before_epochs, before_batches, for_good };
 
 struct restore_context {
-  restoring when = restoring::once;
+  restoring when = restoring::for_good;
+  bool again = false;  ///< the parts have been restored from this checkpoint already
   restored_table table;
   std::function<void(const std::string&)> warn;
 };

@@ -56,17 +56,22 @@ class part_list {
     rehearsal.table.record_in(originals_);
     static_cast<void>(weights());
     return trial_->attach({.gather = [this](save_kind kind) { return gather(kind); },
-                           .restore = [this](const tensor_file& file) { restore(file); },
+                           .restore = std::bind_front(&part_list::restore, this),
+                           .loop_resumes = [this] { restore_again(restoring::before_epochs); },
                            .epoch_begins = [this] { epoch_begins(); },
-                           .repeating = [this] { return unfinished_.has_value(); },
+                           .repeating = [this] { return is_due(restoring::before_batches); },
                            .announce_their_end = true});
   }
 
+  /// Whatever the program does to the parts from here to its epochs is meant, and stands.
+  void keep_changes() { restore_again(restoring::before_epochs); }
+
  private:
-  /// A restore whose second half is yet to come.
+  /// A restore that is not yet for good.
   struct unfinished_restore {
     json values;
     restore_context context;
+    bool was_in_loop = false;
   };
 
   template <class T>
@@ -89,7 +94,8 @@ class part_list {
       return part_for(state_to_save(thing));
     } else if constexpr (requires { queue_access::line_of(thing); }) {
       return std::make_unique<queue_position_part>(
-          [&thing] { return queue_access::line_of(thing); }, *trial_, [this] { finish_restore(); });
+          [&thing] { return queue_access::line_of(thing); }, *trial_,
+          [this] { restore_again(restoring::before_batches); });
     } else if constexpr (std::same_as<T, at::Generator>) {
       return std::make_unique<generator_part>(thing);
     } else {
@@ -103,9 +109,12 @@ class part_list {
     };
   }
 
+  /// Loose tensors count only where there is no model, whose file must load by its names alone.
   [[nodiscard]] tensor_dict weights() const {
     tensor_dict all;
-    for (const auto& each : parts_) each->add_weights(all);
+    for (const auto& each : parts_) {
+      if (models_ == 0 || each->saved_with() == part::stage::model) each->add_weights(all);
+    }
     return all;
   }
 
@@ -139,7 +148,7 @@ class part_list {
     return contents;
   }
 
-  void restore(const tensor_file& file) {
+  void restore(const tensor_file& file, int loop) {
     tensor_dict elements = read_state_dict(file.path());
     if (file.metadata().at("drover.version") == "1") return restore_version_1(file, elements);
     json values = read_values(file, parts_.size(), 1);
@@ -147,25 +156,34 @@ class part_list {
     restore_context from{.table = {decode<std::vector<tensor_entry>>(field_of(common, "tensors")),
                                    std::move(elements)},
                          .warn = warn_once()};
+    bool was_in_loop = false;
     for (const auto stage : {part::stage::model, part::stage::value, part::stage::optimiser}) {
       if (stage == part::stage::value) from.table.bind(originals_);
       for (std::size_t i = 0; i != parts_.size(); ++i) {
         if (parts_[i]->saved_with() != stage) continue;
         parts_[i]->prepare(item_of(values, i), from.table);
-        if (parts_[i]->was_in_loop(item_of(values, i))) from.when = restoring::before_epoch;
+        was_in_loop = was_in_loop || parts_[i]->was_in_loop(item_of(values, i));
       }
     }
+    if (loop > 0) from.when = restoring::before_epochs;
     apply(values, from);
-    if (from.when == restoring::before_epoch) {
-      unfinished_.emplace(unfinished_restore{std::move(values), std::move(from)});
-    }
+    if (loop > 0)
+      unfinished_.emplace(unfinished_restore{std::move(values), std::move(from), was_in_loop});
   }
 
-  void finish_restore() {
-    if (!unfinished_) return;
-    unfinished_->context.when = restoring::as_loop_starts;
-    apply(unfinished_->values, unfinished_->context);
-    unfinished_.reset();
+  [[nodiscard]] bool is_due(restoring after) const noexcept {
+    return unfinished_ && unfinished_->context.when == after;
+  }
+
+  /// The stretch of code that followed the restore `after` has run.
+  void restore_again(restoring after) {
+    if (!is_due(after)) return;
+    auto& [values, context, was_in_loop] = *unfinished_;
+    const bool more = after == restoring::before_epochs && was_in_loop;
+    context.when = more ? restoring::before_batches : restoring::for_good;
+    context.again = true;
+    apply(values, context);
+    if (!more) unfinished_.reset();
   }
 
   void apply(const json& values, restore_context& from) {
@@ -187,7 +205,11 @@ class part_list {
   }
 
   void epoch_begins() {
-    if (std::exchange(has_begun_, true)) unfinished_.reset();  // the program has changed
+    if (std::exchange(has_begun_, true) && unfinished_) {
+      fail("this trial was saved within a loop over batches, which it did not enter again. Leave ",
+           "that part of the function as it was, or delete the trial's folder");
+    }
+    if (gpu_part_) gpu_part_->epoch_begins();
     for (const auto& each : parts_) each->epoch_begins();
   }
 

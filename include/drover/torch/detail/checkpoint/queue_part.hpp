@@ -48,7 +48,9 @@ class queue_position_part final : public part {
   }
 
   void restore(const json& saved, restore_context& from) override {
-    if (from.when == restoring::as_loop_starts) return;
+    if (from.again && trial_->in_epoch()) return;  // the loop over batches is starting
+    // A pass that comes before the epochs skips nothing.
+    if (from.when == restoring::before_epochs && decode<queue_position>(saved).batches > 0) return;
     seek(saved);
     if (was_in_loop(saved)) line_()->before_resuming() = before_resuming_;
   }

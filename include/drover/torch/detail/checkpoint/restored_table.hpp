@@ -78,6 +78,7 @@ class restored_table {
     }
     for (std::int64_t i = 0; i != std::ssize(entries_); ++i) restore_learning(i);
     for (const std::int64_t i : to_place) make_view(i);
+    applied_ = true;
   }
 
  private:
@@ -106,6 +107,7 @@ class restored_table {
     const tensor_entry& e = entry(index);
     const torch::Tensor& live = at(index);
     if (!live.defined() || live.sizes() != e.sizes || live.scalar_type() != e.type) return false;
+    if (e.left_origin && !applied_) return false;  // its first memory may be another tensor's
     if (live.is_cpu() == e.on_gpu || live.numel() == 0 || live.is_conj() || live.is_neg()) {
       return true;
     }
@@ -211,6 +213,7 @@ class restored_table {
   std::vector<torch::Tensor> tensors_;  // of the entries
   std::map<const void*, std::int64_t> indices_;
   std::set<std::int64_t> moved_;
+  bool applied_ = false;
 };
 
 }  // namespace drover::detail::trials

@@ -30,6 +30,7 @@ struct tensor_entry {
   shape sizes{};
   shape strides{};
   std::int64_t offset = 0;
+  bool left_origin = false;  ///< it is no longer in the memory that it had then
   bool has_gaps = false;
   bool on_gpu = false;
   bool requires_grad = false;
@@ -46,6 +47,7 @@ class original_tensors {
  public:
   void add(const std::string& name, const torch::Tensor& tensor) {
     names_.emplace(tensor.unsafeGetTensorImpl(), name);
+    if (tensor.has_storage()) memories_.emplace(name, tensor.storage().getWeakStorageImpl());
     tensors_.emplace(name, weak_tensor(tensor.getIntrusivePtr()));
   }
 
@@ -53,6 +55,12 @@ class original_tensors {
   [[nodiscard]] std::string name_of(const torch::Tensor& tensor) const {
     const auto found = names_.find(tensor.unsafeGetTensorImpl());
     return found != names_.end() ? found->second : "";
+  }
+
+  [[nodiscard]] bool has_moved(const torch::Tensor& tensor) const {
+    const auto found = memories_.find(name_of(tensor));
+    return found != memories_.end() &&
+           found->second._unsafe_get_target() != tensor.storage().unsafeGetStorageImpl();
   }
 
   /// Undefined if there is none, or it is gone.
@@ -67,6 +75,7 @@ class original_tensors {
 
   std::map<const void*, std::string> names_;
   std::map<std::string, weak_tensor> tensors_;
+  std::map<std::string, c10::weak_intrusive_ptr<c10::StorageImpl>> memories_;
 };
 
 inline torch::Tensor on_host(const torch::Tensor& tensor) {
@@ -170,6 +179,7 @@ class tensor_table {
       elements_[name] = tensor;
       entry.strides = tensor.strides().vec();
       entry.offset = tensor.storage_offset();
+      entry.left_origin = originals_->has_moved(tensor);
       entry.has_gaps = !tensor.is_non_overlapping_and_dense();
     }
     if (tensor.is_leaf() && tensor.grad().defined()) {

@@ -28,15 +28,25 @@ class value_part final : public part {
     return encode(*value_);
   }
 
-  /// One that has not changed is left alone the second time, since the epoch may refer into it.
+  /// One that has not changed is left alone after the first time, since the program may refer into
+  /// it.
   void restore(const json& saved, restore_context& from) override {
     const tensor_references by_index(
         [&](const torch::Tensor& tensor) { return from.table.index_of(tensor); },
         [&](const packed_tensor& packed) { return from.table.at(packed); });
-    if (from.when == restoring::as_loop_starts && json_text(encode(*value_)) == json_text(saved)) {
+    if (from.again && json_text(encode(*value_)) == json_text(saved)) {
       return;
     }
     *value_ = decode<T>(saved);
+  }
+
+  void add_weights(tensor_dict& weights) override {
+    std::size_t count = 0;
+    const tensor_references collect([&](const torch::Tensor& tensor) {
+      weights[count == 0 ? prefix + "tensor" : concat(prefix, "tensor/", count)] = tensor;
+      return static_cast<std::int64_t>(count++);
+    });
+    encode(*value_);
   }
 
   void restore_version_1(const json& saved, const tensor_dict& file) override {
@@ -80,13 +90,21 @@ class generator_part final : public part {
   explicit generator_part(at::Generator& generator) : part(stage::value), generator_(&generator) {}
 
   json save(save_context& to) override {
-    const std::scoped_lock lock(generator_->mutex());
-    return encode(to.table.add_as(prefix + "state", generator_->get_state()));
+    std::vector<std::int64_t> states{to.table.add_as(prefix + "state", state())};
+    if (to.kind == save_kind::mid_epoch && before_epoch_.defined()) {
+      states.push_back(to.table.add_as(prefix + "state_before_epoch", before_epoch_));
+    }
+    return encode(states);
   }
 
+  /// Code that runs again draws the numbers that it drew the first time.
   void restore(const json& saved, restore_context& from) override {
-    set(from.table.at(decode<std::int64_t>(saved)));
+    if (from.when == restoring::before_epochs) return;
+    const auto states = decode<std::vector<std::int64_t>>(saved);
+    set(from.table.at(states.at(from.when == restoring::for_good ? 0 : states.size() - 1)));
   }
+
+  void epoch_begins() override { before_epoch_ = state(); }
 
   void restore_version_1(const json& /*saved*/, const tensor_dict& file) override {
     if (!file.contains(prefix + "state")) fail(prefix, "state is missing");
@@ -94,12 +112,18 @@ class generator_part final : public part {
   }
 
  private:
+  [[nodiscard]] torch::Tensor state() const {
+    const std::scoped_lock lock(generator_->mutex());
+    return generator_->get_state();
+  }
+
   void set(const torch::Tensor& state) const {
     const std::scoped_lock lock(generator_->mutex());
     generator_->set_state(state);
   }
 
   at::Generator* generator_;
+  torch::Tensor before_epoch_;
 };
 
 /// A schedule's position is protected, and has no accessor.

@@ -65,7 +65,10 @@ void trial_state::detach(bool done) noexcept {
   const kept_variables kept = std::exchange(kept_, {});
   if (!done || !kept.gather || !home_.is_here()) return;
   try {
-    archive_->record_final_model(reporting_epoch(), kept);
+    left_behind_.gather = [weights = kept.gather(save_kind::best_model)](save_kind) {
+      return weights;
+    };
+    archive_->record_final_model(reporting_epoch(), left_behind_);
   } catch (...) {
     put_off_ = std::current_exception();
   }
@@ -76,7 +79,8 @@ void trial_state::begin_epochs(int planned) {
   if (planned < 0) fail("a trial cannot run for ", planned, " epochs");
   if (in_epoch_) fail("a trial's loops over epochs cannot be nested");
   // The checkpoint may be from a later loop, or from after a `break` out of this one.
-  if (++loops_ < at_.loop || (loops_ == at_.loop && at_.left_early)) return;
+  if (++loops_ == at_.loop && kept_.loop_resumes) kept_.loop_resumes();
+  if (loops_ < at_.loop || (loops_ == at_.loop && at_.left_early)) return;
   at_.loop = loops_;
   at_.planned = planned;
   at_.left_early = false;
@@ -92,13 +96,18 @@ void trial_state::next_epoch() {
 
 void trial_state::end_epochs(bool done) noexcept {
   const bool skipped = loops_ == at_.loop && at_.left_early;
-  const bool broke = in_epoch_ && done && !this_task::stop_requested();
-  const bool was_saved = closed_;
+  const bool cut_short = in_epoch_ && !this_task::stop_requested();
+  const bool broke_after_save = cut_short && done && closed_;
   leave_epoch(done);
-  at_.left_early = at_.left_early || broke;
-  if (!(broke || skipped) || !kept_.gather || order_.returns_object || !home_.is_here()) return;
+  at_.left_early = at_.left_early || (cut_short && done);
+  if (!(cut_short || skipped) || !kept_.gather || order_.returns_object || !home_.is_here()) return;
   try {
-    if (was_saved) write_checkpoint(save_kind::between_epochs);  // or a resume would train on
+    if (broke_after_save) {
+      write_checkpoint(save_kind::between_epochs);
+      notice(
+          "this trial left its loop after save(). Had it been stopped in between, it would have ",
+          "trained on: break before save()");
+    }
     if (!kept_.announce_their_end) archive_->record_final_model(reporting_epoch(), kept_);
   } catch (...) {
     put_off_ = std::current_exception();
@@ -113,7 +122,8 @@ void trial_state::report(std::string metric, double value) {
   require_open("report");
   const point fresh{
       .metric = std::move(metric), .epoch = reporting_epoch(), .value = value, .time = wall_time()};
-  archive_->add_report(fresh, kept_.gather ? &kept_ : nullptr);
+  const kept_variables& source = kept_.gather ? kept_ : left_behind_;
+  archive_->add_report(fresh, source.gather ? &source : nullptr);
   last_reported_ = fresh.epoch;
   send_(news({fresh}));
   if (fresh.metric == order_.goal.metric) archive_->tidy();  // only now that the sweep knows
