@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/uio.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -92,9 +93,17 @@ inline ssize_t receive_some(int socket, std::span<char> bytes, std::deque<unique
 
 /// Waits until every holder of the other end has closed it. Returns false if time ran out.
 inline bool await_hangup(int socket, std::chrono::milliseconds limit) noexcept {
-  // gVisor wakes a poll only for what it asked for.
-  pollfd watched{.fd = socket, .events = POLLHUP, .revents = 0};
-  return uninterrupted([&] { return ::poll(&watched, 1, static_cast<int>(limit.count())); }) > 0;
+  using std::chrono::milliseconds;
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  // gVisor wakes only a poll that asks for input. With input unread, we can but look again soon.
+  for (pollfd watched{.fd = socket, .events = POLLIN, .revents = 0};; watched.events = 0) {
+    const auto left = std::chrono::ceil<milliseconds>(deadline - std::chrono::steady_clock::now());
+    const auto most =
+        std::clamp(left, milliseconds(0), watched.events != 0 ? limit : milliseconds(1));
+    uninterrupted([&] { return ::poll(&watched, 1, static_cast<int>(most.count())); });
+    if ((watched.revents & ~POLLIN) != 0) return true;
+    if (left <= milliseconds(0)) return false;
+  }
 }
 
 }  // namespace drover::detail
