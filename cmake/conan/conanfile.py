@@ -55,7 +55,7 @@ class DroverRecipe(ConanFile):
             )
 
     def requirements(self) -> None:
-        # LibTorch pins nlohmann_json, so it goes first, and the range below settles for its version.
+        # LibTorch pins nlohmann_json, so it goes first: the range below then takes that version.
         if self.options.libtorch == "conan":
             self.requires("libtorch/[>=2.8 <3]")
         self.requires("boost/[>=1.84 <2]")

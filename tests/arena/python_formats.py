@@ -1,4 +1,4 @@
-"""The other side of python_formats.cpp: `write FOLDER`, then `check FOLDER`; or `convert FOLDER`."""
+"""The other side of python_formats.cpp: `write`, then `check`; or `convert`. All take FOLDER."""
 
 import bz2
 import gzip

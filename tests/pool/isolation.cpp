@@ -25,6 +25,8 @@ namespace {
 
 using drover::detail::concat;
 
+// NOLINTBEGIN(bugprone-command-processor): tasks do use them
+
 std::string settings_now(int& /*state*/) {
   const mode_t mask = ::umask(0);
   ::umask(mask);
@@ -91,6 +93,8 @@ TEST_CASE("the processes that tasks leave are reaped, but not those of the set-u
   CHECK(pool.submit<[](std::FILE*& helper) { return ::pclose(helper); }>().get() == 3 << 8);
 }
 
+// NOLINTEND(bugprone-command-processor)
+
 #if !defined(__SANITIZE_THREAD__) && \
     !defined(__SANITIZE_ADDRESS__)  // they need vast address spaces
 constexpr std::size_t many_bytes = std::size_t{100} << 20U;
@@ -102,7 +106,10 @@ void limit_address_space(std::size_t room) {
 }
 
 std::size_t length_of(const std::string& text) { return text.size(); }
-std::string text_of(std::size_t length) { return std::string(length, 'x'); }
+std::string text_of(std::size_t length) {
+  std::string text(length, 'x');
+  return text;
+}
 
 /// The task waits for its turn while this process loses the room for it.
 template <auto Function, class Argument>
@@ -172,26 +179,27 @@ void print_much(const channel<int>& lines) {
 }
 
 TEST_CASE("while nobody reads the program's output only tasks that print wait, and none is lost") {
-  CHECK(support::forked([] {
-          auto pipe = drover::detail::make_pipe();
-          ::dup2(std::exchange(pipe.write, {}).get(), STDOUT_FILENO);
-          std::string printed;
-          std::thread reader;
-          int sum = 0;
-          {
-            process_pool pool{{.workers = 2}};
-            const channel<int> lines(1);
-            auto printer = pool.submit<print_much>(lines);
-            static_cast<void>(lines.receive());
-            for (int i = 0; i != 50; ++i) sum += pool.submit<twice>(1).get();
-            if (printer.ready()) return std::string("it did not wait");
-            reader = std::thread([&] { printed = drover::detail::read_all(pipe.read.get()); });
-            printer.get();
-          }
-          ::close(STDOUT_FILENO);
-          reader.join();
-          return concat(sum, ' ', printed.size());
-        }) == "100 4000000");
+  const std::string seen = support::forked([] {
+    auto pipe = drover::detail::make_pipe();
+    ::dup2(std::exchange(pipe.write, {}).get(), STDOUT_FILENO);
+    std::string printed;
+    std::thread reader;
+    int sum = 0;
+    {
+      process_pool pool{{.workers = 2}};
+      const channel<int> lines(1);
+      auto printer = pool.submit<print_much>(lines);
+      static_cast<void>(lines.receive());
+      for (int i = 0; i != 50; ++i) sum += pool.submit<twice>(1).get();
+      if (printer.ready()) return std::string("it did not wait");
+      reader = std::thread([&] { printed = drover::detail::read_all(pipe.read.get()); });
+      printer.get();
+    }
+    ::close(STDOUT_FILENO);
+    reader.join();
+    return concat(sum, ' ', printed.size());
+  });
+  CHECK(seen == "100 4000000");
 }
 
 [[gnu::noinline, gnu::no_sanitize("undefined")]] int call_through(int (*function)()) {

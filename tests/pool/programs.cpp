@@ -316,7 +316,8 @@ const std::string lead_and_pause = add_scenario("lead a session and pause", [] {
   return 0;
 });
 
-TEST_CASE("a service that is paused is not hung up on when its last worker dies") {
+TEST_CASE("a service that is paused is not hung up on when its last worker dies",
+          "[paused session]") {
   program service(lead_and_pause);
   const pid_t worker = std::stoi(service.expect("worker "));
   REQUIRE(::waitpid(service.pid(), nullptr, WUNTRACED) == service.pid());

@@ -315,12 +315,13 @@ TEST_CASE("a batch too large for the cache is gathered exactly, whatever its row
 
 TEST_CASE("consecutive folds of five billion samples list none of them") {
   constexpr std::int64_t billion = 1'000'000'000;
-  CHECK(support::forked([&] {
+  const std::string seen = support::forked([&] {
 #if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
-          support::lower_limit(RLIMIT_AS, 2 * billion);
+    support::lower_limit(RLIMIT_AS, 2 * billion);
 #endif
-          const auto [train, validation] = drover::k_fold(numbers{5 * billion}, {.fold = 1});
-          return drover::detail::concat(train.size(), ' ', train.original(billion - 1), ' ',
-                                        train.original(billion), ' ', validation.original(0));
-        }) == "4000000000 999999999 2000000000 1000000000");
+    const auto [train, validation] = drover::k_fold(numbers{5 * billion}, {.fold = 1});
+    return drover::detail::concat(train.size(), ' ', train.original(billion - 1), ' ',
+                                  train.original(billion), ' ', validation.original(0));
+  });
+  CHECK(seen == "4000000000 999999999 2000000000 1000000000");
 }

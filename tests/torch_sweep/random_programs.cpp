@@ -26,6 +26,8 @@
 
 namespace random_programs {
 
+// NOLINTBEGIN(misc-use-internal-linkage): fields have names only in a type with linkage
+
 /// What a program does besides plain training.
 enum habit : std::uint8_t {
   unfreezes,
@@ -46,7 +48,6 @@ enum habit : std::uint8_t {
   habit_count
 };
 
-// NOLINTBEGIN(misc-use-internal-linkage): fields have names only in a type with linkage
 struct program {
   int optimiser = 0;
   unsigned habits = 0;

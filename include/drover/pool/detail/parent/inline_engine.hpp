@@ -98,7 +98,7 @@ class inline_engine final : public engine {
 
   task_outcome run(task& current, std::uint64_t number) {
     const task_spec& spec = current.spec();
-    current.begin_attempt({.pid = pid_});
+    current.begin_attempt({.pid = ::getpid()});
     if (config_->options.fresh_workers) state_.reset();
     task_outcome result;
     if (config_->setup && !state_)
@@ -129,16 +129,16 @@ class inline_engine final : public engine {
       if (framework().seed != nullptr) framework().seed(seed);
       result = work.entry(work.arguments, state_);
     });
-    exit_if_forked(pid_, thrown);
+    exit_if_forked(home_, thrown);
     context.running = false;
     if (!thrown) return result;
     pending_failure failed{.record = record_of(*thrown)};
-    failed.record.pid = pid_;
+    failed.record.pid = ::getpid();
     return failed;
   }
 
   std::shared_ptr<const pool_config> config_;
-  pid_t pid_ = ::getpid();
+  home_process home_;
   std::shared_ptr<void> state_;
   std::mutex mutex_;
   std::condition_variable changed_;

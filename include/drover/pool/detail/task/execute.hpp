@@ -15,6 +15,7 @@
 
 #include <drover/device/detail/cuda_error.hpp>
 #include <drover/os/descriptor.hpp>
+#include <drover/os/home_process.hpp>
 #include <drover/pool/detail/wire/framework.hpp>
 #include <drover/pool/detail/wire/protocol.hpp>
 #include <drover/pool/task_error.hpp>
@@ -70,8 +71,9 @@ std::optional<protocol::thrown> guarded(Action action) {
 
 /// For the end of a task. If it forked and this is the child, which has returned or thrown where it
 /// should have exited, that happens now: otherwise it would answer for its parent.
-inline void exit_if_forked(pid_t runner, const std::optional<protocol::thrown>& thrown) noexcept {
-  if (::getpid() == runner) return;
+inline void exit_if_forked(home_process runner,
+                           const std::optional<protocol::thrown>& thrown) noexcept {
+  if (runner.is_here()) return;
   if (thrown) notice("a process that a task forked threw ", thrown->type, ": ", thrown->message);
   std::fflush(stdout);
   ::_exit(thrown ? EXIT_FAILURE : EXIT_SUCCESS);

@@ -63,8 +63,7 @@ class worker {
 
   worker(unique_fd socket, unique_fd status)
       : page_(status.get()), link_(std::make_shared<parent_link>(std::move(socket), page_)) {
-    page_->pid = pid_;
-    current_task().worker = pid_;
+    page_->pid = current_task().worker = ::getpid();
     process_wide<crash_handler>().install(page_);
     process_wide<block_sources>().replace(link_);
     current_task().stop_ticket = &page_->stop_ticket;
@@ -133,7 +132,7 @@ class worker {
   /// After the report, so that nobody waits for it. False if this worker is spoilt.
   bool put_back_settings() {
     process_wide<forked_children>().release_unread();
-    return !settings_ || !guarded([this] { settings_->restore(); });
+    return !settings_ || !guarded([this] { settings_->restore_most(); });
   }
 
   void configure(const protocol::configure& settings) {
@@ -168,7 +167,7 @@ class worker {
     const framework_hooks& hooks = framework();
     std::jthread sampler;
     report.failure = guarded([&] {
-      if (settings_) settings_->reap_leftovers();
+      if (settings_ && (eventful_ || order.function != last_function_)) settings_->restore_rest();
       if (!settings_ && order.task != 0) settings_.emplace();
       const entry_point entry = resolve(order.function);
       if (task.device && hooks.begin_device_task != nullptr) {
@@ -178,11 +177,11 @@ class worker {
       if (hooks.seed != nullptr) hooks.seed(order.seed);
       if (order.pause) await_debugger(order.task);
       parcel result = entry(parcels.front(), state_);
-      exit_if_forked(pid_, std::nullopt);
+      exit_if_forked(home_, std::nullopt);
       report.result = link_->wrap(result);
       parcels.push_back(std::move(result));
     });
-    if (report.failure) exit_if_forked(pid_, report.failure);
+    if (report.failure) exit_if_forked(home_, report.failure);
     if (task.device && hooks.end_device_task != nullptr) {
       // Work on a GPU can fail after the task returns, and leave the context unusable.
       auto late = guarded(hooks.end_device_task);
@@ -193,6 +192,7 @@ class worker {
     sampler = {};
     report.seconds_taken = seconds(std::chrono::steady_clock::now() - start).count();
     task.running = false;
+    eventful_ = report.failure || report.seconds_taken > 20e-6;  // a fork takes longer
   }
 
   entry_point resolve(const function_id& function) {
@@ -234,10 +234,11 @@ class worker {
     ::pthread_sigmask(SIG_UNBLOCK, &resume, nullptr);
   }
 
-  pid_t pid_ = ::getpid();
+  home_process home_;
   status_page page_;
   std::shared_ptr<parent_link> link_;
   std::optional<worker_settings> settings_;  // as the first task found them
+  bool eventful_ = false;                    // the last task failed, or was not over in a moment
   std::shared_ptr<void> state_;
   function_id last_function_;
   entry_point last_entry_ = nullptr;

@@ -22,7 +22,7 @@
 
 namespace drover::detail {
 
-/// What a task may change in its process, as it was when this was made. After a `restore` it must
+/// What a task may change in its process, as it was when this was made. After a restore it must
 /// live until the process ends, since the environment may point into it.
 class worker_settings {
  public:
@@ -39,18 +39,13 @@ class worker_settings {
     if (framework().keep_settings != nullptr) restore_framework_ = framework().keep_settings();
   }
 
-  /// Throws if something cannot be put back.
-  void restore() {
+  /// The settings that take one system call between them. Throws if one cannot be put back.
+  void restore_most() {
     if (folder_ && ::fchdir(folder_.get()) != 0) fail_errno("return to the working folder");
-    ::umask(file_mask_);
     if (environ == nullptr || !same_variables()) {
       in_use_ = variables_;  // a copy, since `setenv` writes to it
       environ = in_use_.data();
     }
-    ::sigaction(SIGTERM, &on_stop_, nullptr);
-    ::sigaction(SIGCHLD, &on_child_, nullptr);
-    ::pthread_sigmask(SIG_SETMASK, &blocked_, nullptr);
-    if (cpu_mask::of_this_thread() != cpus_) cpus_.apply_to_this_thread();
     std::cout.flags(number_format_);
     std::cout.precision(digits_);
     if (std::locale() != locale_) std::locale::global(locale_);
@@ -59,9 +54,19 @@ class worker_settings {
     // NOLINTEND(concurrency-mt-unsafe)
     if (restore_framework_) restore_framework_();
     std::fesetenv(&arithmetic_);
+  }
+
+  /// Those that take a call each, which together cost more than an empty task.
+  void restore_rest() const {
+    ::umask(file_mask_);
+    ::sigaction(SIGTERM, &on_stop_, nullptr);
+    ::sigaction(SIGCHLD, &on_child_, nullptr);
+    ::pthread_sigmask(SIG_SETMASK, &blocked_, nullptr);
+    if (cpu_mask::of_this_thread() != cpus_) cpus_.apply_to_this_thread();
     reap_leftovers();
   }
 
+ private:
   /// Reaps the processes that tasks started and that have ended, such as `system("true &")` leaves.
   void reap_leftovers() const {
     siginfo_t ended{};
@@ -71,7 +76,6 @@ class worker_settings {
     }
   }
 
- private:
   [[nodiscard]] bool same_variables() const noexcept {
     char* const* now = environ;
     for (const char* const was : variables_) {

@@ -62,7 +62,7 @@ class value_part final : public part {
             return 0;
           },
           [&](const packed_tensor& packed) {
-            const torch::Tensor stored = unpack_by_value(packed);
+            torch::Tensor stored = unpack_by_value(packed);
             if (!stored.defined() || next == live.size()) return stored;
             const torch::Tensor& now = live[next++];
             return now.requires_grad() ? in_place_of(now, stored) : stored;
