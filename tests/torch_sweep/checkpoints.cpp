@@ -355,6 +355,24 @@ TEST_CASE("a change before the epochs stands in a resumed trial only if it asked
   CHECK(value == 12);
 }
 
+TEST_CASE("a trial that does not go back into the loop in which it was saved cannot save again") {
+  const support::scratch dir;
+  const auto attempt = [&](int queue_epoch) {
+    drover::trial trial = lone_trial(dir.path());
+    drover::prefetch_queue batches{drover::rows(std::vector{1, 2}), {.batch_size = 1}};
+    drover::checkpoint state{trial, batches};
+    for ([[maybe_unused]] const int epoch : trial.epochs(1)) {
+      for ([[maybe_unused]] const auto& batch : batches.epoch(queue_epoch)) {
+        if (queue_epoch != 0) continue;
+        state.save_mid_epoch();
+        return;
+      }
+    }
+  };
+  attempt(0);
+  CHECK_THROWS_WITH(attempt(1), ContainsSubstring("did not enter again"));
+}
+
 TEST_CASE("a change that a checkpoint cannot hold is a warning") {
   const support::scratch dir;
   std::string warnings;

@@ -55,12 +55,13 @@ class part_list {
     save_parts(rehearsal);
     rehearsal.table.record_in(originals_);
     static_cast<void>(weights());
-    return trial_->attach({.gather = [this](save_kind kind) { return gather(kind); },
-                           .restore = std::bind_front(&part_list::restore, this),
-                           .loop_resumes = [this] { restore_again(restoring::before_epochs); },
-                           .epoch_begins = [this] { epoch_begins(); },
-                           .repeating = [this] { return is_due(restoring::before_batches); },
-                           .announce_their_end = true});
+    return trial_->attach(
+        {.gather = [this](save_kind kind) { return gather(kind); },
+         .restore = std::bind_front(&part_list::restore, this),
+         .loop_resumes = [this] { restore_again(restoring::before_epochs); },
+         .epoch_begins = [this] { epoch_begins(); },
+         .repeating = [this] { return trial_->in_epoch() && is_due(restoring::before_batches); },
+         .announce_their_end = true});
   }
 
   /// Whatever the program does to the parts from here to its epochs is meant, and stands.
@@ -137,6 +138,7 @@ class part_list {
       for (auto& [name, tensor] : dense) tensor = tensor.detach().to_dense();
       return contents_of(dense);
     }
+    require_restored();
     save_context to{.kind = kind, .table = tensor_table(originals_), .warn = warn_once()};
     json values = save_parts(to);
     json common = json_object();
@@ -204,11 +206,14 @@ class part_list {
     }
   }
 
+  void require_restored() const {
+    if (!unfinished_) return;
+    fail("this trial was saved within a loop over batches, which it did not enter again. Give ",
+         "the queue the same epoch number as then, or delete the trial's folder");
+  }
+
   void epoch_begins() {
-    if (std::exchange(has_begun_, true) && unfinished_) {
-      fail("this trial was saved within a loop over batches, which it did not enter again. Leave ",
-           "that part of the function as it was, or delete the trial's folder");
-    }
+    if (std::exchange(has_begun_, true)) require_restored();
     if (gpu_part_) gpu_part_->epoch_begins();
     for (const auto& each : parts_) each->epoch_begins();
   }

@@ -61,7 +61,7 @@ class queue_position_part final : public part {
     ++epochs_begun_;
     batches_before_epoch_ = line_()->stats().batches;
     expected_.reset();
-    if (!line_()->between_batches()) watch();  // the variable may have been given a new queue
+    if (line_() != watched_) watch();  // the variable may have been given a new queue
   }
 
  private:
@@ -75,7 +75,8 @@ class queue_position_part final : public part {
   }
 
   void watch() {
-    line_()->between_batches() = [this] { batch_done(); };
+    watched_ = line_();
+    watched_->between_batches() = [this] { batch_done(); };
   }
 
   /// A resumed epoch skips batches in its first pass over a queue, so a later pass, to measure the
@@ -96,6 +97,7 @@ class queue_position_part final : public part {
   }
 
   std::function<pipeline*()> line_;
+  pipeline* watched_ = nullptr;
   trial_state* trial_;
   std::function<void()> before_resuming_;
   queue_position resumed_at_;
