@@ -12,6 +12,8 @@
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>
 
+#include <drover/os/forked_children.hpp>
+
 namespace {
 
 constexpr unsigned seconds_per_case = 240;
@@ -28,6 +30,8 @@ class watchdog : public Catch::EventListenerBase {
   using EventListenerBase::EventListenerBase;
 
   void testCaseStarting(const Catch::TestCaseInfo& test) override {
+    // An earlier case's fork may have left a descriptor, which must not count towards this one.
+    drover::detail::process_wide<drover::detail::forked_children>().release_unread();
     std::snprintf(verdict.data(), verdict.size(), "watchdog: \"%s\" hangs\n", test.name.c_str());
     std::signal(SIGALRM, bark);
     ::alarm(seconds_per_case);
