@@ -182,17 +182,19 @@ class worker {
       parcels.push_back(std::move(result));
     });
     if (report.failure) exit_if_forked(home_, report.failure);
-    if (task.device && hooks.end_device_task != nullptr) {
-      // Work on a GPU can fail after the task returns, and leave the context unusable.
-      auto late = guarded(hooks.end_device_task);
-      if (late && report.failure) report.failure->cause = late->cause;
-      if (late && !report.failure) report.failure = std::move(late);
-    }
+    if (task.device && hooks.end_device_task != nullptr) await_device(report);
     if (report.failure) report.result = {};
     sampler = {};
     report.seconds_taken = seconds(std::chrono::steady_clock::now() - start).count();
     task.running = false;
     eventful_ = report.failure || report.seconds_taken > 20e-6;  // a fork takes longer
+  }
+
+  /// Work on a GPU can fail after the task returns, and leave the context unusable.
+  static void await_device(protocol::finished& report) {
+    auto late = guarded(framework().end_device_task);
+    if (late && report.failure) report.failure->cause = late->cause;
+    if (late && !report.failure) report.failure = std::move(late);
   }
 
   entry_point resolve(const function_id& function) {
