@@ -36,8 +36,9 @@ namespace {
 class gate {
  public:
   explicit gate(CUstream stream, const void* uses = nullptr) {
-    simulator::launch(stream, {.body = [opened = opener_->get_future().share()] { opened.wait(); },
-                               .uses = uses});
+    simulator::launch(stream,
+                      {.body = [opened = opener_->get_future().share()] { opened.wait(); },
+                       .uses = uses != nullptr ? std::vector{uses} : std::vector<const void*>()});
   }
   void open() { opener_.reset(); }
 

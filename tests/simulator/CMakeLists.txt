@@ -12,13 +12,12 @@ endif()
 set(folder ${CMAKE_CURRENT_BINARY_DIR}/driver)
 
 function(drover_add_simulated_library target file source)
-  add_library(${target} MODULE ${source})
+  add_library(${target} SHARED ${source})
   target_include_directories(${target} PRIVATE ..)
   target_link_libraries(${target} PRIVATE drover::cuda drover_warnings)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${file} SUFFIX .so.1 CXX_VISIBILITY_PRESET hidden
     LIBRARY_OUTPUT_DIRECTORY $<1:${folder}>)
-  target_link_options(${target} PRIVATE LINKER:-soname,lib${file}.so.1)
 endfunction()
 
 drover_add_simulated_library(simulated_cuda cuda cuda.cpp)

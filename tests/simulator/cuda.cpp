@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdio>
 #include <cstring>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -29,6 +31,7 @@ std::atomic<process*> started{nullptr};  // never destroyed at exit, as streams 
 // A plain array, so that destructors of other thread-local objects can still use it.
 thread_local std::array<CUcontext, 32> context_stack{};
 thread_local std::size_t context_depth = 0;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 bool is_sticky(int code) {
   constexpr std::array codes{226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
@@ -67,12 +70,38 @@ struct call {
     return use(context_depth == 0 ? nullptr : find(context_stack.at(context_depth - 1)));
   }
 
-  void wait(const std::vector<point>& points) {
-    lock.unlock();
-    for (const point& each : points) each.wait();
+  /// For a call that no capture may be under way for, unless the modes exempt it.
+  [[nodiscard]] context& current_outside_capture() const {
+    context& owner = current();
+    owner.captures.forbid_unsafe(capture_mode);
+    return owner;
   }
 
-  [[nodiscard]] auto& counters() const { return self.state()->counters; }
+  void wait(const context& owner, const std::vector<point>& points) {
+    lock.unlock();
+    for (const point& each : points) each.wait();
+    require(owner.ruined == CUDA_SUCCESS, owner.ruined);
+  }
+
+  /// Unlike NVML, CUDA leaves out what the driver keeps.
+  [[nodiscard]] std::size_t total(std::size_t device) const {
+    return self.state()->devices.at(device).total - self.state()->reserved_bytes;
+  }
+
+  void destroy_graph(const void* handle) const {
+    require(current().graphs.erase(handle) == 1, CUDA_ERROR_INVALID_VALUE,
+            "no such graph in this context");
+  }
+
+  void poll(const point& end) const {
+    if (end.poll()) return;
+    ++counters().polls;
+    throw refusal{CUDA_ERROR_NOT_READY};
+  }
+
+  [[nodiscard]] basic_counters<std::atomic<std::uint64_t>>& counters() const {
+    return self.state()->counters;
+  }
 };
 
 template <class Body>
@@ -141,6 +170,10 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   });
 }
 
+CUresult cuDeviceTotalMem(std::size_t* bytes, CUdevice device) {
+  return serve(__func__, [&](call& c) { *bytes = c.total(c.self.device(device)); });
+}
+
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
   return serve(__func__, [&](call& c) {
     std::string digits(c.self.state()->devices.at(c.self.device(device)).uuid.view().substr(4));
@@ -160,6 +193,24 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   return serve(__func__, [&](call& c) { c.self.release(device); });
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  return serve(__func__, [&](call& c) {
+    *flags = 0;
+    *active =
+        c.self.find_context([&](const context& each) { return each.ordinal == device; }) != nullptr
+            ? 1
+            : 0;
+  });
+}
+
+CUresult cuCtxSetCurrent(CUcontext handle) {
+  return serve(__func__, [&](call& c) {
+    require(c.find(handle) != nullptr, CUDA_ERROR_INVALID_CONTEXT, "no such context");
+    context_depth = std::max<std::size_t>(context_depth, 1);
+    context_stack.at(context_depth - 1) = handle;
+  });
 }
 
 CUresult cuCtxPushCurrent(CUcontext handle) {
@@ -186,10 +237,13 @@ CUresult cuCtxGetCurrent(CUcontext* handle) {
 
 CUresult cuCtxSynchronize() {
   return serve(__func__, [&](call& c) {
+    const context& owner = c.current();
+    owner.captures.forbid_any();
     std::vector<point> ends;
-    for (const auto& entry : c.current().streams) ends.push_back(entry.second->end());
+    ends.reserve(owner.streams.size());
+    for (const auto& entry : owner.streams) ends.push_back(entry.second->end());
     ++c.counters().device_syncs;
-    c.wait(ends);
+    c.wait(owner, ends);
   });
 }
 
@@ -197,26 +251,28 @@ CUresult cuMemGetInfo(std::size_t* available, std::size_t* total) {
   return serve(__func__, [&](call& c) {
     const std::size_t device = c.current().device;
     *available = c.self.state().available(device);
-    *total = c.self.state()->devices.at(device).total;
+    *total = c.total(device);
   });
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
   return serve(__func__, [&](call& c) {
-    *address = reinterpret_cast<CUdeviceptr>(c.self.allocate(c.current(), bytes));
+    *address = reinterpret_cast<CUdeviceptr>(c.self.allocate(c.current_outside_capture(), bytes));
   });
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-  return serve(__func__, [&](call& c) { c.self.deallocate(c.current(), host_address(address)); });
+  return serve(__func__, [&](call& c) {
+    c.self.deallocate(c.current_outside_capture(), host_address(address));
+  });
 }
 
 CUresult cuMemHostRegister(void* start, std::size_t bytes, unsigned /*flags*/) {
-  return serve(__func__, [&](call& c) { c.self.pin(c.current(), start, bytes); });
+  return serve(__func__, [&](call& c) { c.self.pin(c.current_outside_capture(), start, bytes); });
 }
 
 CUresult cuMemHostUnregister(void* start) {
-  return serve(__func__, [&](call& c) { c.self.unpin(c.current(), start); });
+  return serve(__func__, [&](call& c) { c.self.unpin(c.current_outside_capture(), start); });
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, std::size_t bytes, CUstream handle) {
@@ -252,7 +308,7 @@ CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
   return serve(__func__, [&](call& c) {
     context& owner = c.current();
     *handle = new_handle<CUstream>();
-    owner.streams.emplace(*handle, std::make_unique<stream>(flags != CU_STREAM_NON_BLOCKING));
+    owner.streams.emplace(*handle, c.self.make_stream(flags != CU_STREAM_NON_BLOCKING));
   });
 }
 
@@ -266,17 +322,18 @@ CUresult cuStreamDestroy(CUstream handle) {
 
 CUresult cuStreamSynchronize(CUstream handle) {
   return serve(__func__, [&](call& c) {
-    const point end = c.current().find_stream(handle).end();
+    context& owner = c.current_outside_capture();
     ++c.counters().spinning_waits;
-    c.wait({end});
+    c.wait(owner, {owner.end_of(handle)});
   });
 }
 
+CUresult cuStreamQuery(CUstream handle) {
+  return serve(__func__, [&](call& c) { c.poll(c.current_outside_capture().end_of(handle)); });
+}
+
 CUresult cuStreamWaitEvent(CUstream handle, CUevent awaited, unsigned /*flags*/) {
-  return serve(__func__, [&](call& c) {
-    context& owner = c.current();
-    owner.enqueue(handle, {.after = {owner.find_event(awaited).recorded}});
-  });
+  return serve(__func__, [&](call& c) { c.current().await(handle, awaited); });
 }
 
 CUresult cuEventCreate(CUevent* handle, unsigned flags) {
@@ -295,29 +352,78 @@ CUresult cuEventDestroy(CUevent handle) {
 }
 
 CUresult cuEventRecord(CUevent handle, CUstream on) {
-  return serve(__func__, [&](call& c) {
-    context& owner = c.current();
-    event& target = owner.find_event(handle);
-    if (owner.find_stream(on).blocking()) owner.enqueue(on, {});
-    target.recorded = owner.find_stream(on).end();
-  });
+  return serve(__func__, [&](call& c) { c.current().record(handle, on); });
 }
 
 CUresult cuEventQuery(CUevent handle) {
-  bool reached = false;
-  const CUresult result = serve(__func__, [&](call& c) {
-    reached = c.current().find_event(handle).recorded.reached();
-    if (!reached) ++c.counters().polls;
+  return serve(__func__, [&](call& c) {
+    c.poll(c.current_outside_capture().find_event(handle).outside_capture());
   });
-  return result == CUDA_SUCCESS && !reached ? CUDA_ERROR_NOT_READY : result;
 }
 
 CUresult cuEventSynchronize(CUevent handle) {
   return serve(__func__, [&](call& c) {
-    const event& awaited = c.current().find_event(handle);
+    context& owner = c.current_outside_capture();
+    const event& awaited = owner.find_event(handle);
     if (!awaited.blocking_sync) ++c.counters().spinning_waits;
-    c.wait({awaited.recorded});
+    c.wait(owner, {awaited.outside_capture()});
   });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
+  return serve(__func__, [&](call& c) {
+    context& owner = c.current();
+    const stream& origin = owner.find_stream(handle);
+    require(&origin != &owner.find_stream(nullptr), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    owner.captures.begin(origin, mode);
+  });
+}
+
+CUresult cuStreamEndCapture(CUstream handle, CUgraph* made) {
+  *made = nullptr;
+  return serve(__func__, [&](call& c) {
+    context& owner = c.current();
+    auto recorded = std::make_shared<const graph>(owner.captures.end(owner.find_stream(handle)));
+    *made = new_handle<CUgraph>();
+    owner.graphs[*made] = std::move(recorded);
+  });
+}
+
+CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* nodes, std::size_t* count) {
+  return serve(__func__, [&](call& c) {
+    require(nodes == nullptr, CUDA_ERROR_NOT_SUPPORTED, "nodes can only be counted");
+    *count = c.current().find_graph(handle)->size();
+  });
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* made, CUgraph handle,
+                                     unsigned long long /*flags*/) {
+  return serve(__func__, [&](call& c) {
+    context& owner = c.current();
+    *made = new_handle<CUgraphExec>();
+    owner.graphs[*made] = owner.find_graph(handle);
+  });
+}
+
+CUresult cuGraphLaunch(CUgraphExec handle, CUstream on) {
+  return serve(__func__, [&](call& c) {
+    context& owner = c.current();
+    owner.replay(on, owner.find_graph(handle));
+    ++c.counters().graph_launches;
+  });
+}
+
+CUresult cuGraphDestroy(CUgraph handle) {
+  return serve(__func__, [&](call& c) { c.destroy_graph(handle); });
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec handle) {
+  return serve(__func__, [&](call& c) { c.destroy_graph(handle); });
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
@@ -327,10 +433,44 @@ CUresult simulatorLaunch(CUstream handle, const kernel* work) {
     const auto has_it = [&](const context& each) { return each.streams.contains(handle); };
     const bool is_default = handle == nullptr || handle == CU_STREAM_LEGACY;
     context& owner = is_default ? c.current() : c.use(c.self.find_context(has_it));
-    operation launch{.delay = work->delay, .body = work->body, .may_block = true};
-    if (work->uses != nullptr) launch.uses.push_back(owner.device_range(work->uses, 1));
+    operation launch{.delay = work->delay, .may_block = true};
+    launch.body = [&owner, body = work->body] {
+      try {
+        if (body && owner.ruined == CUDA_SUCCESS) body();
+      } catch (const std::exception& failed) {
+        std::fprintf(stderr, "a simulated kernel failed: %.200s\n", failed.what());
+        owner.ruined = CUDA_ERROR_ASSERT;
+      }
+    };
+    for (const void* used : work->uses) launch.uses.push_back(owner.device_range(used, 1));
     owner.enqueue(handle, std::move(launch));
   });
+}
+
+CUresult simulatorKindOf(const void* address, memory_kind* kind) {
+  return serve(__func__, [&](call& c) {
+    const auto has_it = [&](const context& each) {
+      return each.allocations.overlapping(address, 1) != nullptr;
+    };
+    *kind = c.self.registration(address, 1) ? memory_kind::pinned : memory_kind::pageable;
+    if (c.self.find_context(has_it) != nullptr) *kind = memory_kind::device;
+  });
+}
+
+CUresult simulatorCaptureOf(CUstream handle, CUstreamCaptureStatus* status, std::uint64_t* id) {
+  return serve(__func__, [&](call& c) {
+    context& owner = c.current();
+    const auto active = owner.captures.of(owner.find_stream(handle));
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!active) return;
+    *status = active->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                  : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    *id = active->id;
+  });
+}
+
+void simulatorReport(const char* call, const char* misuse) {
+  if (const auto state = state_file::current()) state->report(call, misuse);
 }
 
 void simulatorReset() {

@@ -42,6 +42,9 @@ namespace simulator {
 inline constexpr std::uint64_t MiB = std::uint64_t{1} << 20U;
 inline constexpr std::uint64_t GiB = std::uint64_t{1} << 30U;
 
+/// Behind MPS, an exclusive card takes many processes, since the server is the one that uses it.
+enum class compute_mode { shared, exclusive, exclusive_behind_mps };
+
 struct card {
   std::string name = "Simulated GPU";
   std::uint64_t bytes = 16 * GiB;
@@ -50,6 +53,7 @@ struct card {
   bool mig = false;                        ///< implied by `instances`
   std::vector<std::uint64_t> instances{};  ///< the size of each MIG instance
   bool forbidden = false;                  ///< counted by NVML, but cannot be opened
+  compute_mode mode = compute_mode::shared;
 };
 
 struct description {
@@ -62,6 +66,8 @@ struct description {
   std::chrono::microseconds copy_delay{200};
   unsigned delay_one_in = 4;
   std::uint64_t seed = 1;
+  /// Streams run as `backlog` describes, in place of each on its own thread.
+  bool lazy_streams = false;
 };
 
 /// Which calls an injected error strikes, counted over all processes.
@@ -130,8 +136,8 @@ class machine_view {
   }
 
   [[nodiscard]] counters counts() const {
-    const auto& [a, b, c, d, e, f, g, h] = state()->counters;
-    return {a, b, c, d, e, f, g, h};
+    const auto& [a, b, c, d, e, f, g, h, i] = state()->counters;
+    return {a, b, c, d, e, f, g, h, i};
   }
 
   [[nodiscard]] std::vector<cuda_process> processes() const {
@@ -226,6 +232,7 @@ class machine : private machine_file, public machine_view {
     state()->copy_delay_us = wanted.copy_delay.count();
     state()->delay_one_in = wanted.delay_one_in;
     state()->seed = wanted.seed;
+    state()->lazy_streams = wanted.lazy_streams;
     for (const card& each : wanted.cards) add(each, each.bytes, -1);
     for (std::size_t index = 0; index < wanted.cards.size(); ++index) {
       const card& parent = wanted.cards[index];
@@ -251,6 +258,8 @@ class machine : private machine_file, public machine_view {
     device.parent = parent;
     device.partitioned = parent < 0 && (source.mig || !source.instances.empty());
     device.forbidden = source.forbidden;
+    device.exclusive = source.mode != compute_mode::shared;
+    device.refuses_second_process = source.mode == compute_mode::exclusive;
   }
 };
 

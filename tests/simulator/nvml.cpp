@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <string_view>
@@ -179,6 +181,13 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t handle, unsign
   });
 }
 
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t handle, nvmlComputeMode_t* mode) {
+  return serve_device(__func__, handle, [&](auto&, auto, const device_state& device) {
+    *mode = device.exclusive ? NVML_COMPUTEMODE_EXCLUSIVE_PROCESS : NVML_COMPUTEMODE_DEFAULT;
+    return NVML_SUCCESS;
+  });
+}
+
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t handle, unsigned* current, unsigned* pending) {
   return serve_device(__func__, handle, [&](auto&, auto, const device_state& device) {
     if (!device.partitioned) return NVML_ERROR_NOT_SUPPORTED;
@@ -219,5 +228,47 @@ nvmlReturn_t nvmlDeviceGetComputeInstanceId(nvmlDevice_t handle, unsigned* id) {
     return device.parent >= 0 ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
   });
 }
+
+// LibTorch asks for the rest when it has run out of memory, and insists that each one exists.
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* address, nvmlDevice_t* handle) {
+  const unsigned long bus = std::strtoul(std::strchr(address, ':') + 1, nullptr, 16);
+  return serve(__func__, any_device, [&](const state_file& state) {
+    const auto* const found = std::ranges::find(state->devices, bus, &device_state::bus);
+    *handle = handle_of(static_cast<std::size_t>(found - state->devices.begin()));
+    return found != state->devices.end() ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t handle, unsigned* count,
+                                                  nvmlProcessInfo_v1_t* records) {
+  std::vector<nvmlProcessInfo_v2_t> found(*count);
+  const nvmlReturn_t result = nvmlDeviceGetComputeRunningProcesses_v2(handle, count, found.data());
+  for (unsigned i = 0; result == NVML_SUCCESS && i != *count; ++i) {
+    records[i] = {found[i].pid, found[i].usedGpuMemory};
+  }
+  return result;
+}
+
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) {
+  *version = 13000;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t /*handle*/, unsigned /*link*/,
+                                                 nvmlPciInfo_t* /*pci*/) {
+  return NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t /*handle*/, unsigned /*link*/,
+                                                 nvmlIntNvLinkDeviceType_t* /*type*/) {
+  return NVML_ERROR_NOT_SUPPORTED;
+}
+
+#if NVML_API_VERSION >= 13
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t /*handle*/, nvmlGpuFabricInfoV_t* /*info*/) {
+  return NVML_ERROR_NOT_SUPPORTED;
+}
+#endif
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

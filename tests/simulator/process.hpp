@@ -5,141 +5,22 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <iterator>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <random>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include <cuda.h>
 
+#include "simulator/context.hpp"
 #include "simulator/state.hpp"
-#include "simulator/stream.hpp"
 
 namespace simulator {
-
-/// Thrown inside the driver to make the call return `code`.
-struct refusal {
-  CUresult code;
-  std::string_view misuse{};  ///< if not empty, recorded as a violation
-};
-
-inline void require(bool condition, CUresult code, std::string_view misuse = {}) {
-  if (!condition) throw refusal{code, misuse};
-}
-
-/// Handles are numbers that are never reused, so a stale one is always recognised.
-template <class Handle>
-Handle new_handle() {
-  static std::atomic<std::uintptr_t> next{0x100};
-  return reinterpret_cast<Handle>(next++);  // NOLINT(performance-no-int-to-ptr)
-}
-
-class region_set {
- public:
-  void add(std::shared_ptr<region> added) {
-    const std::byte* const start = added->start;
-    regions_.emplace(start, std::move(added));
-  }
-  void remove(const void* start) { regions_.erase(start); }
-
-  /// A region that shares a byte with the range; null if there is none.
-  [[nodiscard]] std::shared_ptr<region> overlapping(const void* start, std::size_t size) const {
-    const auto after = regions_.lower_bound(static_cast<const std::byte*>(start) + size);
-    if (after == regions_.begin()) return nullptr;
-    const std::shared_ptr<region>& last = std::prev(after)->second;
-    return std::less<const void*>{}(start, last->start + last->size) ? last : nullptr;
-  }
-
-  [[nodiscard]] std::uint64_t bytes() const {
-    std::uint64_t total = 0;
-    for (const auto& entry : regions_) total += entry.second->size;
-    return total;
-  }
-
- private:
-  std::map<const void*, std::shared_ptr<region>> regions_;
-};
-
-inline bool covers(const region& whole, const void* start, std::size_t size) {
-  const auto* const first = static_cast<const std::byte*>(start);
-  return first >= whole.start && first + size <= whole.start + whole.size;
-}
-
-/// Device memory. Untouched pages cost nothing, and only the first GiB has addresses at all.
-inline std::shared_ptr<region> map_device_memory(std::size_t bytes) {
-  const std::size_t backed = std::min(bytes, std::size_t{1} << 30U);
-  void* const memory = ::mmap(nullptr, backed, PROT_READ | PROT_WRITE,
-                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  require(memory != MAP_FAILED, CUDA_ERROR_OPERATING_SYSTEM);
-  return {new region{static_cast<std::byte*>(memory), backed}, [](const region* dead) {
-            ::munmap(dead->start, dead->size);
-            delete dead;
-          }};
-}
-
-struct event {
-  bool blocking_sync = false;
-  point recorded{};
-};
-
-/// A primary context, and all that dies with it.
-struct context {
-  CUcontext handle = new_handle<CUcontext>();
-  CUdevice ordinal = 0;
-  std::size_t device = 0;
-  int references = 0;
-  CUresult ruined = CUDA_SUCCESS;
-  region_set allocations;
-  std::map<const void*, std::uint64_t> charges;
-  region_set registrations;
-  std::map<CUevent, event> events;
-  std::map<CUstream, std::unique_ptr<stream>> streams;  ///< null is the default stream
-
-  stream& find_stream(CUstream wanted) {
-    if (wanted == CU_STREAM_LEGACY) wanted = nullptr;
-    const auto found = streams.find(wanted);
-    require(found != streams.end(), CUDA_ERROR_INVALID_HANDLE, "no such stream in this context");
-    return *found->second;
-  }
-
-  event& find_event(CUevent wanted) {
-    const auto found = events.find(wanted);
-    require(found != events.end(), CUDA_ERROR_INVALID_HANDLE, "no such event in this context");
-    return found->second;
-  }
-
-  /// Queues `next` behind whatever the default stream's implicit synchronisation demands.
-  void enqueue(CUstream wanted, operation next) {
-    stream& target = find_stream(wanted);
-    stream& legacy = find_stream(nullptr);
-    for (const auto& entry : streams) {
-      stream& other = *entry.second;
-      const bool one_is_legacy = (&target == &legacy) != (&other == &legacy);
-      if (one_is_legacy && target.blocking() && other.blocking()) next.after.push_back(other.end());
-    }
-    target.push(std::move(next));
-  }
-
-  [[nodiscard]] std::shared_ptr<region> device_range(const void* start, std::size_t size) const {
-    std::shared_ptr<region> found = allocations.overlapping(start, size);
-    require(found && covers(*found, start, size), CUDA_ERROR_INVALID_VALUE,
-            "the range is not inside one device allocation");
-    return found;
-  }
-
-  void ruin(CUresult code) {
-    ruined = code;
-    for (const auto& entry : streams) entry.second->abandon();
-  }
-};
 
 /// Everything but `state` and `pid` is used under `mutex`.
 class process {
@@ -169,20 +50,24 @@ class process {
     return nullptr;
   }
 
+  [[nodiscard]] std::unique_ptr<stream> make_stream(bool blocking) {
+    return std::make_unique<stream>(blocking, state()->lazy_streams ? &backlog_ : nullptr);
+  }
+
   CUcontext retain(CUdevice ordinal) {
     if (!contexts_.contains(ordinal)) {
       const std::size_t index = device(ordinal);
+      require(!state()->devices.at(index).refuses_second_process || users_of(index) == 0,
+              CUDA_ERROR_DEVICE_UNAVAILABLE);
       charge(index, state()->context_bytes);
       record_->contexts |= 1U << index;
       record_->contexts_ever |= 1U << index;
-      std::uint64_t users = 0;
-      state().for_each_live_process([&](auto& other) { users += other.contexts >> index & 1U; });
-      raise_to(state()->devices.at(index).peak_contexts, users);
+      raise_to(state()->devices.at(index).peak_contexts, users_of(index));
 
       context& created = contexts_[ordinal];
       created.ordinal = ordinal;
       created.device = index;
-      created.streams.emplace(nullptr, std::make_unique<stream>(true));
+      created.streams.emplace(nullptr, make_stream(true));
     }
     context& primary = contexts_.at(ordinal);
     ++primary.references;
@@ -259,6 +144,12 @@ class process {
   }
 
  private:
+  [[nodiscard]] std::uint64_t users_of(std::size_t index) const {
+    std::uint64_t users = 0;
+    state().for_each_live_process([&](auto& other) { users += other.contexts >> index & 1U; });
+    return users;
+  }
+
   void charge(std::size_t index, std::uint64_t bytes) {
     const bool fits = state().exclusively([&] {
       if (bytes > state().available(index)) return false;
@@ -277,6 +168,7 @@ class process {
   std::vector<std::size_t> devices_;
   std::mt19937_64 random_;
   std::mutex mutex_;
+  backlog backlog_;
   std::map<CUdevice, context> contexts_;
 };
 

@@ -59,6 +59,8 @@ struct device_state {
   int parent;
   bool partitioned;
   bool forbidden;
+  bool exclusive;
+  bool refuses_second_process;
   std::atomic<std::uint64_t> foreign_bytes;
   std::atomic<std::uint64_t> peak_bytes;
   std::atomic<std::uint64_t> peak_contexts;
@@ -100,11 +102,13 @@ struct basic_counters {
   Count spinning_waits;      ///< cuStreamSynchronize, and waits for events without BLOCKING_SYNC
   Count polls;               ///< cuEventQuery calls that found the event not ready
   Count refused_for_memory;  ///< allocations and contexts that did not fit
+  Count graph_launches;
 };
 
 /// All zeros is an empty machine.
 struct machine_state {
   bool has_driver;
+  bool lazy_streams;
   std::size_t device_count;
   std::uint64_t context_bytes;
   std::uint64_t reserved_bytes;

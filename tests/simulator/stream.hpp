@@ -1,72 +1,36 @@
 #pragma once
 
-// Work that runs later, in order, on a thread of its own.
+// Work that runs later, in order.
 
 #include <pthread.h>
 
-#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
-#include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "simulator/backlog.hpp"
+#include "simulator/operation.hpp"
+
 namespace simulator {
-
-/// A device allocation or a host registration.
-struct region {
-  std::byte* start = nullptr;
-  std::size_t size = 0;
-  std::atomic<int> in_flight{0};
-};
-
-/// How far a stream has got. It outlives the stream.
-struct progress {
-  std::mutex mutex;
-  std::condition_variable advanced;
-  std::uint64_t done = 0;
-};
-
-/// A point in a stream's work. The default one has been reached.
-struct point {
-  std::shared_ptr<progress> of{};
-  std::uint64_t ticket = 0;
-
-  [[nodiscard]] bool reached() const {
-    if (!of) return true;
-    const std::scoped_lock lock(of->mutex);
-    return of->done >= ticket;
-  }
-
-  void wait() const {
-    if (!of) return;
-    std::unique_lock lock(of->mutex);
-    of->advanced.wait(lock, [&] { return of->done >= ticket; });
-  }
-};
-
-struct operation {
-  std::vector<point> after{};
-  std::chrono::microseconds delay{0};
-  std::function<void()> body{};
-  std::vector<std::shared_ptr<region>> uses{};
-  bool may_block = false;  ///< so `abandon` does not wait for it
-};
 
 class stream {
  public:
-  /// A `blocking` stream takes turns with the default stream.
-  explicit stream(bool blocking) : blocking_(blocking) {}
+  /// A `blocking` stream takes turns with the default stream. Its work is left to `lazy`, or with
+  /// none runs on a thread of its own.
+  stream(bool blocking, backlog* lazy) : blocking_(blocking), lazy_(lazy) {
+    if (lazy != nullptr) progress_->help = [lazy] { lazy->run_one(); };
+  }
   stream(const stream&) = delete;
   stream& operator=(const stream&) = delete;
   ~stream() {
+    end().wait();
     {
       const std::scoped_lock lock(progress_->mutex);
       closing_ = true;
@@ -79,6 +43,7 @@ class stream {
 
   void push(operation next) {
     for (const auto& used : next.uses) ++used->in_flight;
+    if (lazy_ != nullptr) return defer(std::move(next));
     {
       const std::scoped_lock lock(progress_->mutex);
       queue_.push_back(std::move(next));
@@ -101,6 +66,20 @@ class stream {
   }
 
  private:
+  void defer(operation next) {
+    {
+      const std::scoped_lock lock(progress_->mutex);
+      ++queued_;
+    }
+    std::vector<point> after = std::exchange(next.after, {});
+    next.delay = {};
+    lazy_->add(this, std::move(after), [this, next = std::move(next)]() mutable {
+      perform(std::move(next));
+      const std::scoped_lock lock(progress_->mutex);
+      ++progress_->done;
+    });
+  }
+
   // Signals are for the program's own threads.
   void start() {
     sigset_t all{};
@@ -140,6 +119,7 @@ class stream {
   }
 
   bool blocking_;
+  backlog* lazy_;
   std::shared_ptr<progress> progress_ = std::make_shared<progress>();
   std::condition_variable arrived_;  // this and the next three are under the progress's mutex
   std::deque<operation> queue_;
