@@ -36,32 +36,38 @@ config in_full(const config& c) { return c; }
 config in_full(const lstm_config& c) { return {c.hidden, c.layers, c.learning_rate, "lstm"}; }
 
 /// One trial. It runs in a worker, where LibTorch is already seeded and has its share of the CPUs.
-template <class Config>
-void train(drover::trial& trial, const Config& settings, const sequence_data& data, int epochs) {
+void train_model(drover::trial& trial, const config& settings, const sequence_data& data,
+                 int epochs, drover::step_options options = {}) {
   const torch::Device device = drover::torch_device();
-  network net(in_full(settings), data.x.size(-1), data.classes > 0 ? data.classes : data.y.size(1));
+  network net(settings, data.x.size(-1), data.classes > 0 ? data.classes : data.y.size(1));
   net.to(device);
-  const std::vector<torch::Tensor> weights = net.parameters();
-  drover::optim::Adam adam(weights, settings.learning_rate);
+  drover::optim::Adam adam(net.parameters(), settings.learning_rate);
+  options.clip_norm = 1;
+  drover::training_step step{adam, [&](auto x, auto y) { return loss_of(data, net(x), y); },
+                             options};
 
   const samples training = split(data).train;
   auto batches = batches_of(data, training,
                             {.batch_size = std::clamp<std::int64_t>(training.size() / 50, 8, 256),
                              .shuffle = true,
                              .seed = trial.seed()});
-  drover::checkpoint state{trial, net, adam, batches};  // restores them, if this trial ran before
+  drover::checkpoint state{trial, net, step, batches};  // restores them, if this trial ran before
   for (const int epoch : trial.epochs(epochs)) {
     for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
-      adam.zero_grad();
-      loss_of(data, net(inputs), targets).backward();
-      torch::nn::utils::clip_grad_norm_(weights, 1.0);
-      adam.step();
+      step(inputs, targets);
     }
     const score now = evaluate(data, std::ref(net), device);
     trial.report("val_loss", *now.loss);
     trial.report(metric_name(data), now.metric);
     state.save();
   }
+}
+
+/// A folder knows its sweep by these arguments, and one with the default options records none.
+template <class Config, class... Options>
+void train(drover::trial& trial, const Config& settings, const sequence_data& data, int epochs,
+           const Options&... options) {
+  train_model(trial, in_full(settings), data, epochs, options...);
 }
 
 void print_plan(const sequence_data& data) {
@@ -149,8 +155,12 @@ int run(const training_arguments& args, const std::vector<Config>& grid) {
   drover::process_pool pool{
       {.workers = static_cast<std::size_t>(args.workers), .devices = args.devices}};
   const std::string dir = args.dir ? *args.dir : new_folder().string();
-  const auto ranked = drover::sweep<train<Config>>(pool, grid, {.dir = dir, .minimize = "val_loss"},
-                                                   data, args.epochs);
+  const auto sweep_with = [&]<class... Options>(const Options&... options) {
+    return drover::sweep<train<Config, Options...>>(
+        pool, grid, {.dir = dir, .minimize = "val_loss"}, data, args.epochs, options...);
+  };
+  const bool plain = !args.step.graph && args.step.precision == torch::kFloat32;
+  const auto ranked = plain ? sweep_with() : sweep_with(args.step);
 
   print_table(data, ranked);
   if (!ranked.finished() && !args.dir) std::printf("To continue, add --dir %s\n", dir.c_str());

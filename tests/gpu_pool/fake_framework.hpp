@@ -41,7 +41,7 @@ class framework {
     drover::detail::framework() = {
         .built_for_cuda = [] { return std::getenv(cpu_only_variable) == nullptr; },
         .classify = classify,
-        .begin_device_task = [](std::uint64_t cap, std::uint64_t) { get().begin(cap); },
+        .begin_device_task = [](std::uint64_t cap) { get().begin(cap); },
         .end_device_task = [] { get().end(); },
         .device_memory = [] { return get().use(); }};
   }

@@ -111,6 +111,22 @@ TEST_CASE("a run in a named folder can be extended, but not with other options")
              ContainsSubstring("holds a different sweep"));
 }
 
+TEST_CASE("--graph changes no result, and a folder keeps to one precision") {
+  const support::scratch dir;
+  const std::string one = "--models 1 --epochs 2 ";
+  const auto plain = run(dir, one).column(5);
+  REQUIRE(plain.size() == 1);
+  CHECK(run(dir, one + "--graph").column(5) == plain);
+  for (const std::string precision : {"bfloat16", "float16"}) {
+    const run lowered(dir, concat(one, "--precision ", precision, " --dir ", precision));
+    INFO(lowered.output);
+    REQUIRE(lowered.column(5).size() == 1);
+    CHECK(lowered.column(5) != plain);
+    CHECK_THAT(lowered.column(5)[0], WithinRel(plain[0], 0.2));
+  }
+  CHECK_THAT(run(dir, one + "--dir float16").output, ContainsSubstring("holds a different sweep"));
+}
+
 TEST_CASE("integer samples with a constant feature are regressed and classified") {
   std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): repeatable
   std::vector<std::int16_t> x;
@@ -237,6 +253,7 @@ TEST_CASE("a mistake in the files or the arguments is explained") {
   dir.write("x.csv", "1,2\n");
 
   const auto [arguments, explanation] = GENERATE(values<std::pair<const char*, const char*>>({
+      {"--precision half", "--precision needs float32, bfloat16 or float16"},
       {"--x nan.npy --y x2.npy", "X[7, 1, 2] is nan"},
       {"--x x3.npy --y long.npy", "must be [20] or [20, outputs]"},
       {"--x x2.npy --y x2.npy", "add --window"},

@@ -392,6 +392,35 @@ TEST_CASE("a change that a checkpoint cannot hold is a warning") {
   CHECK_THAT(warnings, ContainsSubstring("may not continue exactly"));
 }
 
+TEST_CASE("a training step resumes with its loss scale, and in the middle of accumulating") {
+  // The third batch overflows.
+  const auto live = [](const fs::path& folder, int last) {
+    torch::manual_seed(1);
+    torch::nn::Sequential net = make_net();
+    const torch::Tensor x = torch::randn({12, 8, 4});
+    drover::optim::Adam adam(net->parameters(), 0.01);
+    drover::training_step step{adam,
+                               [&](const torch::Tensor& rows, const torch::Tensor& factor) {
+                                 return net->forward(rows).to(torch::kFloat32).square().mean() *
+                                        factor;
+                               },
+                               {.accumulate = 2, .precision = torch::kFloat16}};
+    int done = 0;
+    drover::trial trial = lone_trial(folder);
+    drover::checkpoint state{trial, net, step, done};
+    for (; done != last; ++done) step(x[done], torch::full({}, done == 2 ? 1e6 : 0.01));
+    state.save();
+    CHECK(step.loss_scale() == 32768);
+    return torch::nn::utils::parameters_to_vector(net->parameters());
+  };
+  const support::scratch broken;
+  const support::scratch unbroken;
+  const torch::Tensor halfway = live(broken.path(), 5);
+  const torch::Tensor resumed = live(broken.path(), 12);
+  CHECK_FALSE(resumed.equal(halfway));
+  CHECK(resumed.equal(live(unbroken.path(), 12)));
+}
+
 TEST_CASE("a save that finds no room is a file_error, and the last checkpoint still loads") {
   const support::scratch dir;
   torch::Tensor kept = torch::ones({1000});

@@ -42,6 +42,8 @@ The run
   --workers N     how many to train at once (default: one for each CPU)
   --epochs N      passes over the data (default 10)
   --devices D     auto, cpu, gpu, or a list of GPUs such as 0,2 (default auto)
+  --precision P   float32, bfloat16 or float16, for training (default float32)
+  --graph         on a GPU, replay each step as a CUDA graph
   --dir FOLDER    holds the checkpoints and the report; give the same one to continue a run
                   (default: a new one under runs/lstm)
   --save FILE     write the best model as safetensors
@@ -111,6 +113,14 @@ inline std::vector<config> read_grid(command_line& line) {
   return grid;
 }
 
+inline torch::Dtype read_precision(command_line& line) {
+  const std::string name = line.text("--precision").value_or("float32");
+  if (name == "float32") return torch::kFloat32;
+  if (name == "bfloat16") return torch::kBFloat16;
+  if (name == "float16") return torch::kFloat16;
+  throw usage_error("--precision needs float32, bfloat16 or float16, not \"" + name + '"');
+}
+
 struct training_arguments {
   explicit training_arguments(command_line& line)
       : x(line.text("--x")),
@@ -122,6 +132,7 @@ struct training_arguments {
         workers(line.number("--workers").value_or(0)),
         epochs(line.number("--epochs").value_or(10)),
         devices(line.text("--devices").value_or("auto")),
+        step{.precision = read_precision(line), .graph = line.flag("--graph")},
         dir(line.text("--dir")),
         save(line.text("--save")) {
     if (line.text("--out")) throw usage_error("--out needs --predict");
@@ -139,6 +150,7 @@ struct training_arguments {
   std::vector<config> grid;
   int workers, epochs;
   std::string devices;
+  drover::step_options step;
   std::optional<std::string> dir, save;
 };
 

@@ -78,6 +78,13 @@ class nvml_session {
     return gpu_memory{.total = bytes.total, .used = bytes.total - bytes.free};
   }
 
+  [[nodiscard]] bool is_exclusive(void* device) const {
+    nvmlComputeMode_t mode = NVML_COMPUTEMODE_DEFAULT;
+    return ask<decltype(nvmlDeviceGetComputeMode)>("nvmlDeviceGetComputeMode",
+                                                   static_cast<nvmlDevice_t>(device), &mode) &&
+           mode == NVML_COMPUTEMODE_EXCLUSIVE_PROCESS;
+  }
+
   /// Bytes held by each process, MPS clients included, where they are known and not zero.
   [[nodiscard]] std::map<pid_t, std::uint64_t> processes(void* device) const {
     constexpr auto unknown = ~0ULL;  // NVML_VALUE_NOT_AVAILABLE

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/types.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -42,6 +43,17 @@ class gpu_survey {
     return found_.nvml->processes(device);
 #else
     return {};
+#endif
+  }
+
+  /// Whether `gpus()[index]` is in exclusive mode, with no MPS server to share it out.
+  [[nodiscard]] bool takes_one_process(std::size_t index) const {
+    [[maybe_unused]] void* const device = found_.devices.at(index).handle;
+#ifdef DROVER_WITH_CUDA
+    const std::string mps = cuda_setting("CUDA_MPS_PIPE_DIRECTORY").value_or("/tmp/nvidia-mps");
+    return found_.nvml->is_exclusive(device) && ::access((mps + "/control").c_str(), F_OK) != 0;
+#else
+    return false;
 #endif
   }
 

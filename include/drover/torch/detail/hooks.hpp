@@ -32,9 +32,11 @@ inline bool install_torch_hooks() noexcept {
   hooks.keep_settings = []() -> std::function<void()> { return torch_settings(); };
   hooks.seed = seed_torch;
   hooks.classify = classify_torch_error;
+  hooks.refused_bytes = refused_torch_bytes;
 #ifdef DROVER_TORCH_CUDA
   // This is false if the linker dropped LibTorch's CUDA library. It does not touch the driver.
   hooks.built_for_cuda = [] { return at::getAccelerator() == c10::kCUDA; };
+  hooks.device_margin = cuda_workspaces;
   hooks.begin_device_task = begin_cuda_task;
   hooks.end_device_task = end_cuda_task;
   hooks.device_memory = cuda_allocator_use;

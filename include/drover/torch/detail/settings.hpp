@@ -12,6 +12,8 @@
 #include <c10/util/Exception.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
 
+#include <drover/torch/detail/seed.hpp>
+
 namespace drover::detail {
 
 /// LibTorch's global settings, and those of this thread, as they were when this was made.
@@ -42,8 +44,9 @@ class torch_settings {
     }
   }
 
-  /// Throws `c10::Error` if a task has set the precision for one backend.
+  /// Throws `c10::Error` if a task has set the precision for one backend, or broken a capture.
   void operator()() const {
+    TORCH_CHECK(!process_wide<torch_process_state>().capture_broke);
     at::Context& now = at::globalContext();
     for (const auto& [get, set, value] : switches_) {
       if ((now.*get)() != value) (now.*set)(value);

@@ -7,11 +7,13 @@
 #include <type_traits>
 #include <utility>
 
+#include <ATen/autocast_mode.h>
 #include <torch/nn/modules/rnn.h>
 #include <torch/nn/pimpl.h>
 #include <torch/nn/utils/rnn.h>
 #include <torch/types.h>
 
+#include <drover/torch/autocast.hpp>
 #include <drover/torch/nn/detail/layers.hpp>
 
 namespace drover::nn {
@@ -47,6 +49,10 @@ class RecurrentImpl : public Stock {
   std::tuple<torch::Tensor, state> forward_with_lengths(const torch::Tensor& input,
                                                         const torch::Tensor& lengths,
                                                         const initial_state& from = {}) {
+    if (ignores_autocast(input)) {
+      const autocast off(torch::kFloat32);
+      return forward_with_lengths(uncast(input), lengths, uncast_state(from));
+    }
     const torch::Tensor rows = steps_first(input);
     const step_layout layout = detail::recurrent::padded_layout(lengths, rows);
     if (!layers().suits(rows, layout, parts_of(from))) return stock_forward(input, layout, from);
@@ -58,6 +64,10 @@ class RecurrentImpl : public Stock {
   /// and memory than selecting that from all of them. `lengths` is as above, and may be left out.
   torch::Tensor last_step(const torch::Tensor& input, const torch::Tensor& lengths = {},
                           const initial_state& from = {}) {
+    if (ignores_autocast(input)) {
+      const autocast off(torch::kFloat32);
+      return last_step(uncast(input), lengths, uncast_state(from));
+    }
     const torch::Tensor rows = steps_first(input);
     const step_layout layout = detail::recurrent::padded_layout(lengths, rows);
     if (!layers().suits(rows, layout, parts_of(from))) {
@@ -70,6 +80,13 @@ class RecurrentImpl : public Stock {
 
   std::tuple<packed_sequence, state> forward_with_packed_input(const packed_sequence& input,
                                                                initial_state from = {}) {
+    if (ignores_autocast(input.data())) {
+      const autocast off(torch::kFloat32);
+      return forward_with_packed_input(
+          packed_sequence(uncast(input.data()), input.batch_sizes(), input.sorted_indices(),
+                          input.unsorted_indices()),
+          uncast_state(from));
+    }
     const step_layout layout = detail::recurrent::packed_layout(input.batch_sizes(), input.data());
     if (!layout.packed() || !layers().suits(input.data(), layout, parts_of(from))) {
       return Stock::forward_with_packed_input(input, std::move(from));
@@ -96,6 +113,26 @@ class RecurrentImpl : public Stock {
     using detail::recurrent::cell;
     return {is_lstm ? cell::lstm : cell::gru, this->options_base, this->flat_weights_,
             this->is_training()};
+  }
+
+  /// On the CPU the kernel is faster, and LibTorch's LSTM throws on a processor that lacks the
+  /// lower precision. Asked for bfloat16, cuDNN's layers run in float16, where nothing scales the
+  /// loss.
+  static bool ignores_autocast(const torch::Tensor& input) {
+    if (!input.defined()) return false;
+    if (input.is_cpu()) return at::autocast::is_autocast_enabled(at::kCPU);
+    return at::autocast::is_autocast_enabled(at::kCUDA) &&
+           at::autocast::get_autocast_dtype(at::kCUDA) == at::kBFloat16;
+  }
+
+  [[nodiscard]] torch::Tensor uncast(const torch::Tensor& tensor) const {
+    const bool lowered = tensor.defined() && at::isReducedFloatingType(tensor.scalar_type());
+    return lowered ? tensor.to(this->flat_weights_.front().scalar_type()) : tensor;
+  }
+
+  [[nodiscard]] initial_state uncast_state(const initial_state& from) const {
+    const module_state parts = parts_of(from);
+    return parts.h.defined() ? state_of({uncast(parts.h), uncast(parts.c)}) : from;
   }
 
   /// It is its own inverse.

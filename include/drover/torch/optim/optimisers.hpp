@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include <torch/optim/adam.h>
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
@@ -48,10 +51,17 @@ class SGD : public detail::fused::optimiser<torch::optim::SGD, torch::optim::SGD
     detail::fused::add_moment(to.moments[0], parameter, momentum_of(parameter));
   }
 
-  void update(const torch::optim::SGDOptions& options, const detail::fused::call& with) override {
+  [[nodiscard]] std::vector<double> constants(
+      const torch::optim::SGDOptions& options) const override {
+    return {options.weight_decay(), options.momentum(), options.dampening(),
+            options.nesterov() ? 1.0 : 0.0};
+  }
+
+  void update(const torch::optim::SGDOptions& options, const detail::fused::call& with,
+              const std::optional<torch::Tensor>& skip) override {
     at::_fused_sgd_(with.parameters, with.gradients, with.moments[0], options.weight_decay(),
                     options.momentum(), with.rate, options.dampening(), options.nesterov(),
-                    /*maximize=*/false, with.first_step);
+                    /*maximize=*/false, with.first_step, /*grad_scale=*/std::nullopt, skip);
   }
 };
 

@@ -228,6 +228,7 @@ class supervisor final : worker_set::listener {
       failure_record record = record_of(*report.failure);
       record.pid = worker.pid();
       record.output = worker.process()->output().tail();
+      plan_.gpus().note_refused(worker.id(), report.failure->refused_bytes);
       if (report.terminated) tasks_.at(id).stopped = failure::interrupted;
       tasks_.fail(id, worker.id(), worker.place(), {.record = std::move(record)}, cause, false);
     } else {
@@ -254,6 +255,7 @@ class supervisor final : worker_set::listener {
     record.output = worker.process()->output().tail();
     // A set-up function that meets a full or broken GPU is treated as the task would have been.
     const fault cause = report.failure->cause;
+    plan_.gpus().note_refused(worker.id(), report.failure->refused_bytes);
     const task_id meant_for = plan_.booked_task(worker.id());
     if (has_gpus() && cause != fault::none && cause != fault::host_memory &&
         plan_.waiting().contains(meant_for) &&

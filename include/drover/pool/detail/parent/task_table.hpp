@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -43,8 +44,11 @@ class task_table {
   void add(std::shared_ptr<task> fresh) {
     const task_spec& spec = fresh->spec();
     const auto function = reinterpret_cast<std::uintptr_t>(spec.work.entry);
+    const std::uint64_t tensors =
+        has_gpus_ ? std::min(spec.options.gpu_memory, memory_ledger::boundless) : 0;
     const scheduler::demand wants{
-        .gpu = {.function = function, .declared = has_gpus_ ? spec.options.gpu_memory : 0},
+        .gpu = {.function = function,
+                .declared = tensors > 0 ? tensors + framework().device_margin : 0},
         .host = {.function = function, .declared = spec.options.host_memory},
         .gang = spec.gang,
         .own_gpu = spec.own_gpu};
@@ -151,10 +155,12 @@ class task_table {
       wanted = *larger;
       return true;
     }
-    record.summary = concat("ran out of ", what, " even alone");
-    record.message = concat("it was seen to use ", human_bytes(books.peak(worker)),
-                            " before it asked for more, and ", books.describe_best(),
-                            ". Use a smaller model or batch. ", record.message);
+    const std::uint64_t refused = books.refused(worker);
+    record.summary = concat("ran out of ", what, books.asked_too_much(worker) ? "" : " even alone");
+    record.message =
+        concat("it was seen to use ", human_bytes(books.peak(worker)), " before it asked for ",
+               refused > 0 ? human_bytes(refused) + " " : "", "more, and ", books.describe_best(),
+               ". Use a smaller model or batch. ", record.message);
     return false;
   }
 

@@ -58,6 +58,8 @@ class memory_ledger {
   [[nodiscard]] std::size_t places() const noexcept { return places_.size(); }
   [[nodiscard]] bool usable(std::size_t place) const { return places_[place].usable; }
   void set_usable(std::size_t place, bool usable) { places_[place].usable = usable; }
+  /// The place holds one worker at most.
+  void set_exclusive(std::size_t place) { places_[place].exclusive = true; }
   void set_overhead(std::uint64_t bytes) noexcept { overhead_ = bytes; }
   [[nodiscard]] std::uint64_t overhead() const noexcept { return overhead_; }
   [[nodiscard]] bool tracks(const claim& c) const { return c.declared > 0 || learns(c.function); }
@@ -70,6 +72,9 @@ class memory_ledger {
     e.tensors = use.tensors;
     if (e.running) e.peak = std::max({e.peak.value_or(0), use.peak, use.now});
   }
+
+  /// The size of the allocation on which its task ran out, or zero.
+  void note_refused(holder who, std::uint64_t bytes) { entries_.at(who).refused = bytes; }
 
   /// Whatever our workers do not account for belongs to other programs. A worker whose use is
   /// unknown may use anything up to its booking, so within that the last figure stands.
@@ -113,7 +118,8 @@ class memory_ledger {
   [[nodiscard]] bool fits(const claim& c, std::size_t place, const holders& gone,
                           holder who = 0) const {
     for (const auto& [other, e] : entries_) {
-      if (e.place == place && (e.wanted.alone || c.alone) && !gone.contains(other)) return false;
+      const bool apart = places_[place].exclusive || e.wanted.alone || c.alone;
+      if (e.place == place && apart && !gone.contains(other)) return false;
     }
     return could_fit(c, place) && need(c, place, who) <= free(place, gone);
   }
@@ -152,6 +158,14 @@ class memory_ledger {
 
   [[nodiscard]] std::uint64_t held(holder who) const { return held(entries_.at(who)); }
   [[nodiscard]] std::uint64_t peak(holder who) const { return entries_.at(who).peak.value_or(0); }
+
+  [[nodiscard]] std::uint64_t refused(holder who) const { return entries_.at(who).refused; }
+
+  /// Whether what `who` asked for at once is more than any place has.
+  [[nodiscard]] bool asked_too_much(holder who) const {
+    return std::ranges::all_of(places_,
+                               [&](const place_state& p) { return p.total < refused(who); });
+  }
 
   /// The limit for the task's allocator; zero, for none, unless its need was declared.
   [[nodiscard]] std::uint64_t cap(holder who) const {
@@ -221,11 +235,12 @@ class memory_ledger {
   void release(holder who) { entries_.erase(who); }
 
   /// The claim with which to try again after `who` ran out: one that leaves room for half as many
-  /// neighbours, and in the end for none. Empty if it was alone already.
+  /// neighbours, and in the end for none, and that holds what it was refused. Empty if it was alone
+  /// already, or asked too much.
   std::optional<claim> escalate(holder who, bool straight_to_alone) {
     const entry& e = entries_.at(who);
     claim next = e.wanted;
-    if (next.alone) return std::nullopt;
+    if (next.alone || asked_too_much(who)) return std::nullopt;
     history_.try_emplace(next.function);
     // A neighbour that has just grown looks like another program until it has reported, and that is
     // exactly when tasks run out. So this goes by the most room seen during the attempt.
@@ -237,7 +252,8 @@ class memory_ledger {
       sharers = std::min<std::uint64_t>(sharers, e.crowd);
     const std::uint64_t step = sharers > 1 ? nearly(space / ((sharers + 1) / 2))
                                            : std::max(space + (space / 2), 2 * e.booked);
-    next.floor = std::max({step, next.floor + (next.floor / 4), padded(e.peak.value_or(0))});
+    next.floor =
+        std::max({step, next.floor + (next.floor / 4), padded(e.peak.value_or(0) + e.refused)});
     next.alone = straight_to_alone || next.floor >= nearly(std::max(space, largest_room()));
     return next;
   }
@@ -252,6 +268,7 @@ class memory_ledger {
     std::uint64_t foreign = 0;
     std::uint64_t foreign_when_empty = 0;
     bool usable = true;
+    bool exclusive = false;
   };
 
   struct entry {
@@ -264,6 +281,7 @@ class memory_ledger {
     std::uint64_t kept_tensors = 0;
     std::uint64_t best_room = 0;
     std::optional<std::uint64_t> peak{};
+    std::uint64_t refused = 0;
     std::size_t crowd = 0;  // the most workers in its place since it booked
     bool running = false;
   };

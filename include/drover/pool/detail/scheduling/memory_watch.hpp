@@ -36,7 +36,11 @@ class memory_watch {
     std::vector<std::uint64_t> totals;
     totals.reserve(devices_->gpus.size());
     for (const gpu& each : devices_->gpus) totals.push_back(each.total_bytes);
-    return memory_ledger({.totals = totals, .workers = workers, .overhead = usual_context_cost});
+    memory_ledger books({.totals = totals, .workers = workers, .overhead = usual_context_cost});
+    for (std::size_t place = 0; place != totals.size(); ++place) {
+      if (devices_->exclusive[place]) books.set_exclusive(place);
+    }
+    return books;
   }
 
   [[nodiscard]] memory_ledger make_host_ledger(std::size_t workers) const {

@@ -26,6 +26,7 @@ struct gpu_reading {
 struct placement {
   std::vector<gpu> gpus{};
   std::vector<std::size_t> positions{};  ///< of each among the visible GPUs
+  std::vector<bool> exclusive{};         ///< whether each takes only one process
   /// One for each GPU. Behind these, the supervisor is the same code with and without CUDA.
   std::vector<std::function<gpu_reading()>> gauges{};
 };
@@ -42,6 +43,7 @@ inline gpu_census take_gpu_census() {
   const auto survey = std::make_shared<const gpu_survey>();
   gpu_census found{.all = {.gpus = survey->gpus()}, .why_none = survey->why_none()};
   for (std::size_t position = 0; position != found.all.gpus.size(); ++position) {
+    found.all.exclusive.push_back(survey->takes_one_process(position));
     found.all.gauges.emplace_back([survey, position] {
       return gpu_reading{survey->memory(position), survey->processes(position)};
     });

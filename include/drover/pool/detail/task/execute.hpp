@@ -41,6 +41,7 @@ inline protocol::thrown describe_current_exception() {
   } catch (const std::exception& e) {
     result.message = e.what();
     if (framework().classify != nullptr) result.cause = framework().classify(e);
+    if (framework().refused_bytes != nullptr) result.refused_bytes = framework().refused_bytes(e);
     if (const auto* own = dynamic_cast<const cuda_error*>(&e);
         own != nullptr && result.cause == fault::none) {
       result.cause = own->is_out_of_memory() ? fault::device_memory : fault::device;

@@ -36,12 +36,16 @@ struct DROVER_VISIBLE framework_hooks {
   /// Before each task.
   void (*seed)(std::uint64_t seed) = nullptr;
   fault (*classify)(const std::exception& thrown) = nullptr;
+  /// The size of the allocation that failed, or zero if the exception does not say.
+  std::uint64_t (*refused_bytes)(const std::exception& thrown) = nullptr;
+  /// What the framework's libraries take from its allocator, beyond a task's tensors.
+  std::uint64_t device_margin = 0;
 
   // The rest are called only in workers that have a GPU.
 
-  /// Before each task: limits the allocator to `cap` bytes of `total` (zero lifts the limit) and
-  /// resets its peak.
-  void (*begin_device_task)(std::uint64_t cap, std::uint64_t total) = nullptr;
+  /// Before each task: limits the allocator to `cap` bytes, unless that is zero, and resets its
+  /// peak.
+  void (*begin_device_task)(std::uint64_t cap) = nullptr;
   /// After each task: waits for the GPU, throwing what it reports, and frees cached memory.
   void (*end_device_task)() = nullptr;
   /// From another thread while a task runs. Must not throw or start CUDA.

@@ -101,6 +101,7 @@ struct thrown {
   std::string type;
   std::string message;
   fault cause = fault::none;
+  std::uint64_t refused_bytes = 0;  ///< of the allocation that failed, if known
 };
 struct finished {
   std::optional<thrown> failure;

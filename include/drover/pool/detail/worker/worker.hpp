@@ -171,7 +171,7 @@ class worker {
       if (!settings_ && order.task != 0) settings_.emplace();
       const entry_point entry = resolve(order.function);
       if (task.device && hooks.begin_device_task != nullptr) {
-        hooks.begin_device_task(order.device_cap, task.device->total_bytes);
+        hooks.begin_device_task(order.device_cap);
       }
       if (task.device && hooks.device_memory != nullptr) sampler = sample_device_memory();
       if (hooks.seed != nullptr) hooks.seed(order.seed);

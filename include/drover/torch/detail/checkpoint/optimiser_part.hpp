@@ -18,6 +18,8 @@
 
 #include <drover/torch/codec.hpp>
 #include <drover/torch/detail/checkpoint/part.hpp>
+#include <drover/torch/optim/detail/device_optimiser.hpp>
+#include <drover/torch/step/detail/progress.hpp>
 
 namespace drover::detail::trials {
 
@@ -75,14 +77,16 @@ void visit_state(State& owner, Visit visit) {
 #undef DROVER_FIELD
 
 /// An optimiser that has these options and this state. Its parameters are numbered through all the
-/// groups, as in Python's `state_dict`.
+/// groups, as in Python's `state_dict`. A training step is its optimiser and one more field, so a
+/// program can go from the one to the other and keep its folders.
 template <class Options, class State>
 class optimiser_part final : public part {
  public:
-  optimiser_part(torch::optim::Optimizer& optimiser, std::string kind)
-      : part(stage::optimiser), optimiser_(&optimiser), kind_(std::move(kind)) {}
+  optimiser_part(torch::optim::Optimizer& optimiser, std::string kind, steps::resumable* step)
+      : part(stage::optimiser), optimiser_(&optimiser), kind_(std::move(kind)), step_(step) {}
 
   json save(save_context& to) override {
+    settle();
     const tensor_references by_index([&](const torch::Tensor& t) { return to.table.add(t); });
     json groups = json_array();
     std::size_t count = 0;
@@ -98,6 +102,7 @@ class optimiser_part final : public part {
     json saved = save_options(optimiser_->defaults());
     add_field(saved, "optimiser", encode(kind_));
     add_field(saved, "groups", std::move(groups));
+    if (step_ != nullptr) add_field(saved, "training_step", encode(step_->save()));
     return saved;
   }
 
@@ -118,6 +123,7 @@ class optimiser_part final : public part {
   void restore(const json& saved, restore_context& from) override {
     const tensor_references by_index(
         {}, [&](const packed_tensor& packed) { return from.table.at(packed); });
+    restore_step(saved);
     const auto groups = items_of(field_of(saved, "groups"));
     const bool with_state = from.when == restoring::for_good || kind_ == "Adagrad";
     restore_options(optimiser_->defaults(), saved);
@@ -148,6 +154,7 @@ class optimiser_part final : public part {
 
   void restore_version_1(const json& saved, const tensor_dict& file) override {
     require_kind(saved);
+    restore_step(saved);
     const auto rates = items_of(field_of(saved, "lr"));
     const auto steps = items_of(field_of(saved, "steps"));  // null for one that has no state yet
     std::vector<torch::Tensor> all;
@@ -174,6 +181,17 @@ class optimiser_part final : public part {
   }
 
  private:
+  void settle() const {
+    if (auto* const fused = dynamic_cast<device_optimiser*>(optimiser_)) fused->settle();
+  }
+
+  void restore_step(const json& saved) const {
+    settle();
+    steps::progress reached;
+    read_if_present(saved, "training_step", reached);
+    if (step_ != nullptr) step_->restore(reached);
+  }
+
   void require_kind(const json& saved) const {
     const auto kind = decode<std::string>(field_of(saved, "optimiser"));
     if (kind != kind_) fail("it holds ", kind, ", but the trial has ", kind_);
@@ -229,29 +247,31 @@ class optimiser_part final : public part {
 
   torch::optim::Optimizer* optimiser_;
   std::string kind_;
+  steps::resumable* step_;  // null for an optimiser alone
 };
 
 /// Only the kinds that a `T` can be are compiled.
 template <class Kind, class Options, class State, class T>
-void try_kind(T& optimiser, const char* name, std::unique_ptr<part>& found) {
+void try_kind(T& optimiser, const char* name, steps::resumable* step,
+              std::unique_ptr<part>& found) {
   if constexpr (std::derived_from<T, Kind> || std::derived_from<Kind, T>) {
     torch::optim::Optimizer& base = optimiser;
     if (dynamic_cast<Kind*>(&base) == nullptr) return;
-    found = std::make_unique<optimiser_part<Options, State>>(base, name);
+    found = std::make_unique<optimiser_part<Options, State>>(base, name, step);
   }
 }
 
 /// Throws `error` if it is of no kind that LibTorch has.
 template <class T>
-std::unique_ptr<part> make_optimiser_part(T& optimiser) {
+std::unique_ptr<part> make_optimiser_part(T& optimiser, steps::resumable* step = nullptr) {
   using namespace torch::optim;
   std::unique_ptr<part> found;
-  try_kind<SGD, SGDOptions, SGDParamState>(optimiser, "SGD", found);
-  try_kind<Adam, AdamOptions, AdamParamState>(optimiser, "Adam", found);
-  try_kind<AdamW, AdamWOptions, AdamWParamState>(optimiser, "AdamW", found);
-  try_kind<RMSprop, RMSpropOptions, RMSpropParamState>(optimiser, "RMSprop", found);
-  try_kind<Adagrad, AdagradOptions, AdagradParamState>(optimiser, "Adagrad", found);
-  try_kind<LBFGS, LBFGSOptions, LBFGSParamState>(optimiser, "LBFGS", found);
+  try_kind<SGD, SGDOptions, SGDParamState>(optimiser, "SGD", step, found);
+  try_kind<Adam, AdamOptions, AdamParamState>(optimiser, "Adam", step, found);
+  try_kind<AdamW, AdamWOptions, AdamWParamState>(optimiser, "AdamW", step, found);
+  try_kind<RMSprop, RMSpropOptions, RMSpropParamState>(optimiser, "RMSprop", step, found);
+  try_kind<Adagrad, AdagradOptions, AdagradParamState>(optimiser, "Adagrad", step, found);
+  try_kind<LBFGS, LBFGSOptions, LBFGSParamState>(optimiser, "LBFGS", step, found);
   if (found) return found;
   fail(
       "a checkpoint can hold SGD, Adam, AdamW, RMSprop, Adagrad and LBFGS, but no other "

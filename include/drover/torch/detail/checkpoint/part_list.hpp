@@ -89,6 +89,8 @@ class part_list {
       return std::make_unique<model_part>(model, models_ > 1 ? concat("model", models_, '/') : "");
     } else if constexpr (std::derived_from<T, torch::optim::Optimizer>) {
       return make_optimiser_part(thing);
+    } else if constexpr (requires { resumable_step(thing); }) {
+      return make_optimiser_part(thing.optimiser(), &resumable_step(thing));
     } else if constexpr (std::derived_from<T, torch::optim::LRScheduler>) {
       return std::make_unique<value_part<unsigned>>(schedule_position::of(thing));
     } else if constexpr (has_saved_state<T>) {

@@ -8,7 +8,6 @@
 #include <functional>
 #include <vector>
 
-#include <ATen/autocast_mode.h>
 #include <torch/nn/options/rnn.h>
 #include <torch/types.h>
 
@@ -85,7 +84,7 @@ struct layer_stack {
     const kernel_choice& choice = chosen_kernel();
     if (choice.form == nullptr || options.proj_size() != 0 || !plain(rows) ||
         rows.dim() != (layout.packed() ? 2 : 3) || rows.numel() == 0 ||
-        rows.size(-1) != options.input_size() || at::autocast::is_autocast_enabled(at::kCPU)) {
+        rows.size(-1) != options.input_size()) {
       return false;
     }
     const std::int64_t batch = layout.batch(rows);

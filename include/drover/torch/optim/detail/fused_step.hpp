@@ -8,11 +8,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <tuple>
 #include <unordered_map>
 #include <utility>
@@ -22,6 +24,8 @@
 #include <torch/optim/optimizer.h>
 #include <torch/optim/sgd.h>
 #include <torch/types.h>
+
+#include <drover/torch/optim/detail/device_optimiser.hpp>
 
 namespace drover::detail::fused {
 
@@ -40,8 +44,14 @@ class device_copy {
     return tensor_;
   }
 
-  /// The caller adds one to the tensor.
+  /// One is added to the tensor, unless its step is skipped.
   void will_increment() noexcept { ++value_; }
+
+  /// How many steps were skipped since the last call. It waits for the device.
+  std::int64_t take_skipped() {
+    const auto now = tensor_.item<double>();
+    return static_cast<std::int64_t>(std::exchange(value_, now) - now);
+  }
 
  private:
   Tensor tensor_;
@@ -50,6 +60,7 @@ class device_copy {
 
 /// The arguments of one call: parameters of one group, device and dtype.
 struct call {
+  std::size_t group = 0;
   std::vector<Tensor> parameters{};
   std::vector<Tensor> gradients{};
   std::array<std::vector<Tensor>, 3> moments{};
@@ -104,7 +115,7 @@ State& state_for(torch::optim::Optimizer& optimiser, const Tensor& parameter) {
 
 /// LibTorch's optimiser `Stock`, with a step that calls `update` for each group of parameters.
 template <class Stock, class Options>
-class optimiser : public Stock {
+class optimiser : public Stock, public device_optimiser {
  public:
   using Stock::Stock;
 
@@ -114,14 +125,24 @@ class optimiser : public Stock {
       const at::AutoGradMode enabled(true);
       loss = closure();
     }
-    // Before LibTorch 2.14, fused SGD on the CPU leaves most of a 16-bit parameter as it was.
-    if (!can_fuse(*this, /*cpu_halves=*/!std::same_as<Stock, torch::optim::SGD>)) {
+    if (fuses()) {
+      launch({});
+      count(with_gradients(*this));
+    } else {
+      settle();
       Stock::step();
-      return loss;
     }
-    const at::NoGradGuard no_grad;
-    for (std::size_t number = 0; number != this->param_groups_.size(); ++number) step_group(number);
     return loss;
+  }
+
+  void save(torch::serialize::OutputArchive& archive) const override {
+    const_cast<optimiser*>(this)->settle();
+    Stock::save(archive);
+  }
+
+  void load(torch::serialize::InputArchive& archive) override {
+    settle();
+    Stock::load(archive);
   }
 
  private:
@@ -130,32 +151,104 @@ class optimiser : public Stock {
     return false;
   }
   virtual void add_state(const Options& options, const Tensor& parameter, call& to) = 0;
-  virtual void update(const Options& options, const call& with) = 0;
+  /// All the options that `update` reads.
+  [[nodiscard]] virtual std::vector<double> constants(const Options& options) const = 0;
+  virtual void update(const Options& options, const call& with,
+                      const std::optional<Tensor>& skip) = 0;
+  virtual void count_step(const Tensor& /*parameter*/) {}
+  virtual void uncount_skipped() {}
 
-  void step_group(std::size_t number) {
-    const auto& group = this->param_groups_[number];
-    const auto& options = static_cast<const Options&>(group.options());
-    std::map<std::tuple<int, torch::ScalarType, bool>, call> calls;
-    for (const Tensor& parameter : group.params()) {
-      if (!parameter.grad().defined()) continue;
-      const int device = parameter.is_cpu() ? -1 : static_cast<int>(parameter.get_device());
-      const bool first_step = starts(options, parameter);
-      call& to = calls[{device, parameter.scalar_type(), first_step}];
-      if (to.parameters.empty()) {
-        to.first_step = first_step;
-        to.rate = rates_[{number, device}].of(options.lr(), parameter.device(),
-                                              parameter.is_cpu() ? at::kDouble : at::kFloat);
-      }
-      to.parameters.push_back(parameter);
-      to.gradients.push_back(laid_out_like(parameter, parameter.grad()));
-      add_state(options, parameter, to);
-      // The operators do not, and a graph that holds the old values must refuse to go backward.
-      torch::autograd::impl::bump_version(parameter);
-    }
-    for (const auto& each : calls) update(options, each.second);
+  /// Before LibTorch 2.14, fused SGD on the CPU leaves most of a 16-bit parameter as it was.
+  [[nodiscard]] bool fuses() const {
+    return can_fuse(*this, /*cpu_halves=*/!std::same_as<Stock, torch::optim::SGD>);
   }
 
+  [[nodiscard]] const Options& options_of(std::size_t group) const {
+    return static_cast<const Options&>(this->param_groups_[group].options());
+  }
+
+  /// Calls `visit(group's number, parameter)`.
+  template <class Visit>
+  void for_each(const parameter_flags& chosen, Visit visit) const {
+    auto flag = chosen.begin();
+    for (std::size_t group = 0; group != this->param_groups_.size(); ++group) {
+      for (const Tensor& parameter : this->param_groups_[group].params()) {
+        if (flag == chosen.end()) return;
+        if (*flag) visit(group, parameter);
+        ++flag;
+      }
+    }
+  }
+
+  [[nodiscard]] bool any_starts(const parameter_flags& stepped) {
+    bool any = false;
+    for_each(stepped, [&](std::size_t group, const Tensor& parameter) {
+      any = any || starts(options_of(group), parameter);
+    });
+    return any;
+  }
+
+  /// The calls, without their gradients.
+  auto plan(const parameter_flags& stepped) {
+    std::map<std::tuple<std::size_t, int, torch::ScalarType, bool>, call> calls;
+    for_each(stepped, [&](std::size_t group, const Tensor& parameter) {
+      const Options& options = options_of(group);
+      const int device = parameter.is_cpu() ? -1 : static_cast<int>(parameter.get_device());
+      const bool first_step = starts(options, parameter);
+      call& to = calls[{group, device, parameter.scalar_type(), first_step}];
+      if (to.parameters.empty()) {
+        to.group = group;
+        to.first_step = first_step;
+        to.rate = rates_[{group, device}].of(options.lr(), parameter.device(),
+                                             parameter.is_cpu() ? at::kDouble : at::kFloat);
+      }
+      to.parameters.push_back(parameter);
+      add_state(options, parameter, to);
+    });
+    return calls;
+  }
+
+  // NOLINTBEGIN(misc-override-with-different-visibility): they are not for users
+  bool is_steady() final { return fuses() && !any_starts(with_gradients(*this)); }
+
+  void launch(const Tensor& skip) final {
+    const at::NoGradGuard no_grad;
+    for (auto& [key, each] : plan(with_gradients(*this))) {
+      for (const Tensor& parameter : each.parameters) {
+        each.gradients.push_back(laid_out_like(parameter, parameter.grad()));
+      }
+      update(options_of(each.group), each, skip.defined() ? std::optional(skip) : std::nullopt);
+    }
+    can_skip_ = can_skip_ || skip.defined();
+  }
+
+  void count(const parameter_flags& stepped) final {
+    for_each(stepped, [&](std::size_t /*group*/, const Tensor& parameter) {
+      count_step(parameter);
+      // The operators do not, and a graph that holds the old values must refuse to go backward.
+      torch::autograd::impl::bump_version(parameter);
+    });
+  }
+
+  void refresh(const parameter_flags& stepped, frozen_values& frozen) final {
+    if (any_starts(stepped)) return frozen.add(std::nan(""));  // which equals nothing
+    const at::NoGradGuard no_grad;
+    for (const auto& [key, each] : plan(stepped)) {
+      for (const double number : constants(options_of(each.group))) frozen.add(number);
+      for (const auto& list : {each.moments[0], each.moments[1], each.moments[2], each.steps}) {
+        for (const Tensor& tensor : list) frozen.add(tensor);
+      }
+      frozen.add(each.rate);
+    }
+  }
+
+  void settle() final {
+    if (can_skip_) uncount_skipped();
+  }
+  // NOLINTEND(misc-override-with-different-visibility)
+
   std::map<std::pair<std::size_t, int>, device_copy> rates_;  // by group and device
+  bool can_skip_ = false;
 };
 
 /// Adam or AdamW.
@@ -170,13 +263,17 @@ class adam : public optimiser<Stock, Options> {
     add_moment(to.moments[0], parameter, state.exp_avg());
     add_moment(to.moments[1], parameter, state.exp_avg_sq());
     if (options.amsgrad()) add_moment(to.moments[2], parameter, state.max_exp_avg_sq());
-    device_copy& steps = steps_[parameter.unsafeGetTensorImpl()];
-    to.steps.push_back(
-        steps.of(static_cast<double>(state.step()++), parameter.device(), at::kFloat));
-    steps.will_increment();
+    to.steps.push_back(steps_[parameter.unsafeGetTensorImpl()].of(static_cast<double>(state.step()),
+                                                                  parameter.device(), at::kFloat));
   }
 
-  void update(const Options& options, const call& with) override {
+  [[nodiscard]] std::vector<double> constants(const Options& options) const override {
+    const auto [beta1, beta2] = options.betas();
+    return {beta1, beta2, options.weight_decay(), options.eps()};
+  }
+
+  void update(const Options& options, const call& with,
+              const std::optional<Tensor>& skip) override {
     // A plain number would be made into a tensor again for each parameter on the CPU.
     with.rate.is_cpu() ? at::_foreach_add_(with.steps, one_, 1) : at::_foreach_add_(with.steps, 1);
     const auto [beta1, beta2] = options.betas();
@@ -185,11 +282,26 @@ class adam : public optimiser<Stock, Options> {
     };
     run(with.parameters, with.gradients, with.moments[0], with.moments[1], with.moments[2],
         with.steps, with.rate, beta1, beta2, options.weight_decay(), options.eps(),
-        options.amsgrad(), /*maximize=*/false);
+        options.amsgrad(), /*maximize=*/false, /*grad_scale=*/std::nullopt, skip);
+    if (skip) at::_foreach_sub_(with.steps, std::vector(with.steps.size(), *skip));
+  }
+
+  void count_step(const Tensor& parameter) override {
+    ++state_for<State>(*this, parameter).step();
+    steps_.at(parameter.unsafeGetTensorImpl()).will_increment();
+  }
+
+  void uncount_skipped() override {
+    for (auto& [parameter, steps] : steps_) {
+      const std::int64_t skipped = steps.take_skipped();
+      if (const auto found = this->state_.find(parameter); found != this->state_.end()) {
+        static_cast<State&>(*found->second).step() -= skipped;
+      }
+    }
   }
 
   Tensor one_ = at::ones({}, at::kFloat);
-  std::unordered_map<const void*, device_copy> steps_;  // by parameter
+  std::unordered_map<void*, device_copy> steps_;  // by parameter
 };
 
 }  // namespace drover::detail::fused

@@ -78,6 +78,7 @@ placement choose_devices(std::string_view wanted, census_taker take_census) {
       fail("devices = \"", wanted, "\" names a GPU twice; workers share a GPU without that");
     }
     chosen.positions.push_back(position);
+    chosen.exclusive.push_back(census.all.exclusive[position]);
     chosen.gauges.push_back(census.all.gauges[position]);
     chosen.gpus.push_back(visible[position]);
   }
