@@ -9,7 +9,7 @@ drover_add_benchmark(bench_plain drover::drover
   all_reduce.cpp scaling.cpp shared_feed.cpp tasks.cpp)
 
 if(TARGET drover::torch)
-  drover_add_benchmark(bench_gpu drover::torch torch/gpu.cpp)
+  drover_add_benchmark(bench_gpu drover::torch torch/gpu.cpp torch/gpu_sweep.cpp)
   drover_add_benchmark(bench_torch drover::torch
     torch/loaders.cpp torch/recurrent.cpp torch/training.cpp torch/workers.cpp)
   find_package(ZLIB)

@@ -28,6 +28,8 @@ def parse_options() -> argparse.Namespace:
         metavar="INCLUDE",
         help="another version's headers, as a peer for build_time",
     )
+    parser.add_argument("--rounds", type=int, metavar="N", help="in place of each case's own")
+    parser.add_argument("--rehearse", action="store_true", help="only warm up, and time nothing")
     parser.add_argument("--programs", type=Path, required=True, help="the folder of the C++ sides")
     parser.add_argument("--output", type=Path, required=True, help="for bench.json and bench.svg")
     parser.add_argument("--targets", action="store_true", help="only name the programs to build")
@@ -52,7 +54,12 @@ def main() -> int:
     options = parse_options()
     cases = choose(
         all_cases(
-            options.programs, options.output, options.fashion_mnist, options.device, options.earlier
+            options.programs,
+            options.output,
+            options.fashion_mnist,
+            options.device,
+            options.earlier,
+            options.rehearse,
         ),
         options.cases,
     )
@@ -72,7 +79,10 @@ def main() -> int:
             continue
         print(f"== {case.name}", flush=True)
         try:
-            for row in contest.run(case):
+            if options.rehearse:
+                contest.rehearse(case)
+                continue
+            for row in contest.run(case, options.rounds):
                 rows.append(row)
                 print(report.details(row), flush=True)
         except SideError as error:

@@ -53,3 +53,14 @@ if(CMAKE_VERIFY_INTERFACE_HEADER_SETS)
   drover_verify_headers(torch_headers drover::torch
     include/drover/nn.hpp include/drover/torch.hpp include/drover/torch/data_parallel.hpp)
 endif()
+
+# What the code for CUDA LibTorch is built with. Any LibTorch has the headers for it, which is enough
+# for clang-tidy.
+if(TARGET drover::torch AND (TARGET torch_cuda OR DROVER_LINT_CUDA))
+  add_library(drover_torch_cuda INTERFACE)
+  target_link_libraries(drover_torch_cuda INTERFACE drover::torch drover::cuda)
+  if(NOT TARGET torch_cuda)
+    target_compile_definitions(drover_torch_cuda
+      INTERFACE DROVER_TORCH_CUDA C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
+  endif()
+endif()

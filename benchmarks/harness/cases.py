@@ -273,23 +273,39 @@ def asha_case(torch: str, data: Path) -> Case:
     )
 
 
-def gpu_cases(program: str, device: str | None) -> list[Case]:
+def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
     skipped = "" if device else "there is no GPU; with one, pass --cuda"
     on = device or ""
+    crowds = (3, 5, 8)  # 15 models take 5, 3 or 2 turns
+    sweep = Case(
+        [Metric("gpu_sweep", "models/h", True, lead=3)],
+        each([program, "gpu_sweep"], crowds),
+        {
+            "Pool": each(script("torch/gpu_sweep.py", "pool_sweep", "eager"), crowds),
+            "graphed Pool": each(script("torch/gpu_sweep.py", "pool_sweep", "graphed"), crowds),
+        },
+        group="gpu",
+        rounds=3,
+        skipped=skipped,
+    )
     batches = [
         Case(
             [Metric(f"gpu_{name}", "batches/s", True, 2, 0.9 if name == "images" else None)],
-            each([program, "gpu_queue", on, name], counts),
-            {"DataLoader": each(script("torch/gpu.py", "data_loader", on, name), [0, *counts])},
-            [program, "gpu_copy", on, name],
+            each([program, "gpu_queue", on, name, rows], counts),
+            {
+                "DataLoader": each(
+                    script("torch/gpu.py", "data_loader", on, name, rows), [0, *counts]
+                )
+            },
+            [program, "gpu_copy", on, name, rows],
             group="gpu",
             rounds=3,
             skipped=skipped,
         )
-        for name, counts in (
-            ("tabular", [cpus()]),
-            ("sequences", [cpus()]),
-            ("images", [cpus(), 8]),
+        for name, rows, counts in (
+            ("tabular", "2048" if rehearsal else "262144", [cpus()]),
+            ("sequences", "2048" if rehearsal else "65536", [cpus()]),
+            ("images", "256" if rehearsal else "8192", [cpus(), 8]),
         )
     ]
     models = [
@@ -304,11 +320,16 @@ def gpu_cases(program: str, device: str | None) -> list[Case]:
         )
         for workers in (1, 2, 4, 8)
     ]
-    return batches + models
+    return [sweep, *batches, *models]
 
 
 def all_cases(
-    programs: Path, output: Path, fashion_mnist: Path, device: str | None, earlier: Path | None
+    programs: Path,
+    output: Path,
+    fashion_mnist: Path,
+    device: str | None,
+    earlier: Path | None,
+    rehearsal: bool,
 ) -> list[Case]:
     plain, torch, gpu = (str(programs / f"bench_{name}") for name in ("plain", "torch", "gpu"))
     return [
@@ -320,5 +341,5 @@ def all_cases(
         *scaling_cases(plain),
         *build_cases(earlier),
         asha_case(torch, fashion_mnist),
-        *gpu_cases(gpu, device),
+        *gpu_cases(gpu, device, rehearsal),
     ]

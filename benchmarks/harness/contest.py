@@ -53,10 +53,18 @@ def whole_process(command: Command, *, timed: bool) -> tuple[str, Sample]:
         return side.setting, sample
 
 
-def run(case: Case) -> list[Row]:
-    entrants = {"drover": case.drover, **case.peers}
-    if case.floor:
-        entrants["floor"] = [case.floor]
+def entrants_of(case: Case) -> dict[str, Settings]:
+    return {"drover": case.drover, **case.peers, **({"floor": [case.floor]} if case.floor else {})}
+
+
+def rehearse(case: Case) -> None:
+    """Plays one warm-up of each side, which checks its output."""
+    for choices in entrants_of(case).values():
+        whole_process(choices[0], timed=False)
+
+
+def run(case: Case, rounds: int | None) -> list[Row]:
+    entrants = entrants_of(case)
     settings: dict[str, str] = {}
     samples: dict[str, list[Sample]] = {name: [] for name in entrants}
 
@@ -67,7 +75,7 @@ def run(case: Case) -> list[Row]:
                 warm[name] = best_of(choices, case.metrics[0], running)
             elif case.warm_up:
                 whole_process(choices[0], timed=False)
-        for _ in range(case.rounds):
+        for _ in range(rounds or case.rounds):
             for name, choices in entrants.items():
                 if case.whole_process:
                     settings[name], sample = whole_process(choices[0], timed=True)

@@ -21,10 +21,10 @@ constexpr std::int64_t batch_size = 256;
 
 /// Every element of a sample is its target, a digit. The shapes are those of gpu.py.
 struct dataset {
-  explicit dataset(const std::string& name) {
-    drover::shape sizes{262'144, 64};
-    if (name == "sequences") sizes = {65'536, 128, 16};
-    if (name == "images") sizes = {8192, 3, 224, 224};
+  dataset(const std::string& name, std::int64_t rows) {
+    drover::shape sizes{rows, 64};
+    if (name == "sequences") sizes = {rows, 128, 16};
+    if (name == "images") sizes = {rows, 3, 224, 224};
     const drover::arena arena;
     const torch::Tensor digits = torch::randint(10, {sizes[0]});
     const auto draft =
@@ -43,11 +43,12 @@ void check_batch(const torch::Tensor& inputs, const torch::Tensor& targets) {
   bench::check(inputs.flatten(1).eq(targets.unsqueeze(1)).all().item<bool>(), "whole samples");
 }
 
-/// Shuffled batches a second. The other arguments are the dataset and the producer threads.
+/// Shuffled batches a second. The other arguments are the dataset, its rows and the producer
+/// threads.
 void queue(bench::arguments given) {
   const torch::Device device(given[0]);
-  const dataset data(given[1]);
-  const int threads = std::stoi(given[2]);
+  const dataset data(given[1], std::stoll(given[2]));
+  const int threads = std::stoi(given[3]);
   drover::prefetch_queue batches{drover::rows(data.inputs, data.targets),
                                  {.batch_size = batch_size, .shuffle = true, .threads = threads}};
   bench::serve(bench::counted(threads, "thread"), [&, epoch = 0](bench::round kind) mutable {
@@ -66,7 +67,7 @@ void queue(bench::arguments given) {
 /// Copies a second of one batch, from pinned memory.
 void bare_copy(bench::arguments given) {
   const torch::Device device(given[0]);
-  const dataset data(given[1]);
+  const dataset data(given[1], std::stoll(given[2]));
   const torch::Tensor batch = drover::as_torch(data.inputs).slice(0, 0, batch_size);
   const torch::Tensor pinned = device.is_cuda() ? batch.pin_memory() : batch;
   const torch::Tensor landed = torch::empty_like(pinned, device);
@@ -106,14 +107,16 @@ double train(int seed, const drover::shared_tensor& x, const drover::shared_tens
 void models(bench::arguments given) {
   const bool on_gpu = torch::Device(given[0]).is_cuda();
   const int workers = std::stoi(given[1]);
-  const dataset data("tabular");
-  bench::serve(bench::counted(workers, "worker"), [&](bench::round) {
+  const dataset data("tabular", 262'144);
+  bench::serve(bench::counted(workers, "worker"), [&](bench::round kind) {
+    const bool timed = kind == bench::round::timed;
+    const int steps = on_gpu ? 3000 : 300;
     const bench::stopwatch watch;
     drover::process_pool pool{
         {.workers = static_cast<std::size_t>(workers), .devices = on_gpu ? "0" : "cpu"}};
     for (auto& loss : pool.map<train>(std::views::iota(0, 2 * workers), data.inputs, data.targets,
-                                      on_gpu ? 3000 : 300)) {
-      bench::check(loss.get() < 2, "a loss below that of guessing");
+                                      timed ? steps : 2)) {
+      bench::check(loss.get() < 2 || !timed, "a loss below that of guessing");
     }
     return 3600 * 2 * workers / watch.seconds();
   });

@@ -5,12 +5,13 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorData
 
 from harness.serve import check, counted, main, rate, serve
 
-SHAPES = {"tabular": (262_144, 64), "sequences": (65_536, 128, 16), "images": (8192, 3, 224, 224)}
+SHAPES = {"tabular": (64,), "sequences": (128, 16), "images": (3, 224, 224)}
 
 
-def data_loader(device: str, name: str, workers: str) -> None:
+def data_loader(device: str, name: str, rows: str, workers: str) -> None:
     """The dataset is indexed once for each batch, as a careful user would have it."""
-    inputs = torch.empty(SHAPES[name], dtype=torch.uint8 if name == "images" else torch.float32)
+    dtype = torch.uint8 if name == "images" else torch.float32
+    inputs = torch.empty(int(rows), *SHAPES[name], dtype=dtype)
     digits = torch.randint(10, (len(inputs),))
     inputs.flatten(1).copy_(digits[:, None])
     data = TensorDataset(inputs, digits)

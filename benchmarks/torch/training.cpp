@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <ranges>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include <torch/torch.h>
@@ -21,59 +20,12 @@
 #include "../../tests/support/scratch.hpp"
 #include "../harness/forked.hpp"
 #include "../harness/side.hpp"
+#include "forecaster.hpp"
 
 namespace {
 namespace training {
 
-constexpr std::int64_t window = 100;
-constexpr std::int64_t windows = 49'900;
-constexpr std::int64_t batch_size = 128;
-
-/// Three waves. A window's target is the next value of the first, whose variance is 0.5.
-torch::Tensor waves() {
-  return torch::sin(
-      torch::outer(torch::arange(windows + window), torch::tensor({0.05, 0.11, 0.23})));
-}
-
-torch::Tensor last_step(torch::nn::LSTM& lstm, const torch::Tensor& inputs) {
-  return std::get<0>(lstm(inputs)).select(1, -1);
-}
-torch::Tensor last_step(drover::nn::LSTM& lstm, const torch::Tensor& inputs) {
-  return lstm->last_step(inputs);
-}
-
-template <class LSTM>
-struct forecaster : torch::nn::Module {
-  LSTM lstm = register_module("lstm", LSTM(torch::nn::LSTMOptions(3, 9).batch_first(true)));
-  torch::nn::Sequential head =
-      register_module("head", torch::nn::Sequential(torch::nn::Linear(9, 8), torch::nn::ReLU(),
-                                                    torch::nn::Linear(8, 8), torch::nn::ReLU(),
-                                                    torch::nn::Linear(8, 1)));
-
-  /// Returns the batch's loss.
-  double learn(torch::optim::Adam& adam, const torch::Tensor& inputs,
-               const torch::Tensor& targets) {
-    adam.zero_grad();
-    const torch::Tensor last = last_step(lstm, inputs);
-    const torch::Tensor loss = torch::mse_loss(head->forward(last).squeeze(1), targets);
-    loss.backward();
-    adam.step();
-    return loss.item<double>();
-  }
-};
-
-struct config {
-  double lr = 0;
-};
-
-std::vector<config> configs(bench::round kind) {
-  std::vector<config> all(kind == bench::round::timed ? 15 : 1);
-  for (std::size_t n = 0; n != all.size(); ++n)
-    all[n].lr = 0.003 + (0.0005 * static_cast<double>(n));
-  return all;
-}
-
-void check_learnt(double loss) { bench::check(loss < 0.05, "a model that has learnt the wave"); }
+using namespace forecasting;
 
 template <class LSTM, class Adam>
 void train(drover::trial& trial, config c, const drover::shared_tensor& series) {

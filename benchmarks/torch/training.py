@@ -6,30 +6,12 @@ from multiprocessing.synchronize import Event
 
 import torch
 import torch.multiprocessing
+from forecaster import Forecaster, check_learnt, rates, samples, waves
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from harness.isolation import local_ray
-from harness.serve import check, counted, cpus, main, serve
-
-WINDOW = 100
-WINDOWS = 49_900
-
-
-def waves() -> torch.Tensor:
-    return torch.sin(torch.outer(torch.arange(WINDOWS + WINDOW), torch.tensor([0.05, 0.11, 0.23])))
-
-
-class Forecaster(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.lstm = nn.LSTM(3, 9, batch_first=True)
-        self.head = nn.Sequential(
-            nn.Linear(9, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 1)
-        )
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.head(self.lstm(inputs)[0][:, -1])
+from harness.serve import counted, cpus, main, serve
 
 
 def fit(net: nn.Module, adam: torch.optim.Adam, data: TensorDataset, batch_size: int) -> float:
@@ -45,18 +27,8 @@ def fit(net: nn.Module, adam: torch.optim.Adam, data: TensorDataset, batch_size:
 def train(lr: float, series: torch.Tensor) -> float:
     torch.manual_seed(round(lr * 1e4))
     net = Forecaster()
-    inputs = series.as_strided((WINDOWS, WINDOW, 3), (3, 3, 1))
-    data = TensorDataset(inputs, series[WINDOW:, :1])
+    data = TensorDataset(*samples(series))
     return fit(net, torch.optim.Adam(net.parameters(), lr), data, 128)
-
-
-def rates(timed: bool) -> list[float]:
-    return [0.003 + 0.0005 * n for n in range(15 if timed else 1)]
-
-
-def check_learnt(losses: list[float], models: int) -> int:
-    check(len(losses) == models and all(loss < 0.05 for loss in losses), "models that have learnt")
-    return models
 
 
 def pool_sweep() -> None:

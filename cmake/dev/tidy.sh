@@ -10,6 +10,7 @@
 precompiled_for() {
   case ${1#"$root"/} in
     */sequence_data.cpp) echo none ;; # it is optimised, and the headers are not
+    */tests/torch_gpu/*) echo none ;; # the code for CUDA LibTorch is checked here
     */lstm_example_tests.dir/*) echo plain ;;
     examples/torch/* | */tests/torch*/* | */bench_torch.dir/* | */bench_gpu.dir/*) echo torch ;;
     examples/* | tests/fuzz/* | tests/soak/* | */bench_plain.dir/*) echo plain ;;
