@@ -113,15 +113,20 @@ TEST_CASE("a run in a named folder can be extended, but not with other options")
 
 TEST_CASE("--graph changes no result, and a folder keeps to one precision") {
   const support::scratch dir;
-  const std::string one = "--models 1 --epochs 2 ";
+  const std::string one = "--models 1 --epochs 2 --save best.safetensors ";
+  const auto saved = [&] {
+    return std::hash<std::string>()(drover::detail::read_text(dir / "best.safetensors"));
+  };
   const auto plain = run(dir, one).column(5);
   REQUIRE(plain.size() == 1);
-  CHECK(run(dir, one + "--graph").column(5) == plain);
+  const std::size_t plain_weights = saved();
+  REQUIRE(run(dir, one + "--graph").exit_code == 0);
+  CHECK(saved() == plain_weights);
   for (const std::string precision : {"bfloat16", "float16"}) {
     const run lowered(dir, concat(one, "--precision ", precision, " --dir ", precision));
     INFO(lowered.output);
     REQUIRE(lowered.column(5).size() == 1);
-    CHECK(lowered.column(5) != plain);
+    CHECK(saved() != plain_weights);
     CHECK_THAT(lowered.column(5)[0], WithinRel(plain[0], 0.2));
   }
   CHECK_THAT(run(dir, one + "--dir float16").output, ContainsSubstring("holds a different sweep"));
