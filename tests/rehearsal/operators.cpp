@@ -270,10 +270,8 @@ struct silence : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
-}  // namespace
-
-// NOLINTNEXTLINE(clang-diagnostic-c2y-extensions): the macro uses __COUNTER__
-TORCH_LIBRARY_IMPL(aten, CUDA, library) {
+torch::Library replace_cuda_kernels() {
+  torch::Library library = MAKE_TORCH_LIBRARY_IMPL(aten, CUDA);
   silence quiet;  // about kernels that are overridden
   const c10::WarningUtils::WarningHandlerGuard guard(&quiet);
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
@@ -288,4 +286,9 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
   at::globalContext().setSDPUseCuDNN(false);
   at::globalContext().setSDPUseFlash(false);
   at::globalContext().setSDPUseMemEfficient(false);
+  return library;
 }
+
+const torch::Library cuda_kernels = replace_cuda_kernels();
+
+}  // namespace

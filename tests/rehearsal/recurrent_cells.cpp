@@ -74,12 +74,15 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tenso
           bias_gradient(hidden, has_bias)};
 }
 
-}  // namespace
-
-// NOLINTNEXTLINE(clang-diagnostic-c2y-extensions): the macro uses __COUNTER__
-TORCH_LIBRARY_IMPL(aten, CPU, library) {
+torch::Library add_cell_kernels() {
+  torch::Library library = MAKE_TORCH_LIBRARY_IMPL(aten, CPU);
   library.impl("_thnn_fused_lstm_cell", lstm_cell);
   library.impl("_thnn_fused_lstm_cell_backward_impl", lstm_cell_backward);
   library.impl("_thnn_fused_gru_cell", gru_cell);
   library.impl("_thnn_fused_gru_cell_backward", gru_cell_backward);
+  return library;
 }
+
+const torch::Library cpu_kernels = add_cell_kernels();
+
+}  // namespace
