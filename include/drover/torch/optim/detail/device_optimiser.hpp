@@ -45,7 +45,7 @@ class device_optimiser {
   /// Whether `launch` can take the present gradients, and would do the same at every later step.
   [[nodiscard]] virtual bool is_steady() = 0;
   /// The device's part of a step. It does nothing if `skip`, a number on the device, is 1.
-  virtual void launch(const at::Tensor& skip) = 0;
+  virtual void launch(const parameter_flags& stepped, const at::Tensor& skip) = 0;
   /// The host's part.
   virtual void count(const parameter_flags& stepped) = 0;
   /// Copies changed rates and counts to the device, and adds to `frozen` all else that a `launch`

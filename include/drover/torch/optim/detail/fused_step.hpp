@@ -126,8 +126,9 @@ class optimiser : public Stock, public device_optimiser {
       loss = closure();
     }
     if (fuses()) {
-      launch({});
-      count(with_gradients(*this));
+      const parameter_flags stepped = with_gradients(*this);
+      launch(stepped, {});
+      count(stepped);
     } else {
       settle();
       Stock::step();
@@ -211,9 +212,9 @@ class optimiser : public Stock, public device_optimiser {
   // NOLINTBEGIN(misc-override-with-different-visibility): they are not for users
   bool is_steady() final { return fuses() && !any_starts(with_gradients(*this)); }
 
-  void launch(const Tensor& skip) final {
+  void launch(const parameter_flags& stepped, const Tensor& skip) final {
     const at::NoGradGuard no_grad;
-    for (auto& [key, each] : plan(with_gradients(*this))) {
+    for (auto& [key, each] : plan(stepped)) {
       for (const Tensor& parameter : each.parameters) {
         each.gradients.push_back(laid_out_like(parameter, parameter.grad()));
       }
@@ -235,9 +236,10 @@ class optimiser : public Stock, public device_optimiser {
     const at::NoGradGuard no_grad;
     for (const auto& [key, each] : plan(stepped)) {
       for (const double number : constants(options_of(each.group))) frozen.add(number);
-      for (const auto& list : {each.moments[0], each.moments[1], each.moments[2], each.steps}) {
-        for (const Tensor& tensor : list) frozen.add(tensor);
+      for (const auto& list : each.moments) {
+        for (const Tensor& moment : list) frozen.add(moment);
       }
+      for (const Tensor& steps : each.steps) frozen.add(steps);
       frozen.add(each.rate);
     }
   }

@@ -115,11 +115,11 @@ class graphed_step {
       }
       so_far.push_back(each.grad());
     }
-    const auto put_back = c10::make_scope_exit([&] { set_gradients(so_far); });
+    const auto put_back = c10::make_scope_exit([&] { set_gradients(parameters, so_far); });
     gradients_in_.clear();
     for (const Tensor& each : so_far)
       gradients_in_.push_back(each.defined() ? at::empty_like(each) : each);
-    set_gradients(gradients_in_);
+    set_gradients(parameters, gradients_in_);
 
     auto graph = std::make_unique<cuda_graph>(device_);
     loss_trace trace;
@@ -135,7 +135,6 @@ class graphed_step {
     }
     trace.forget_results();
     trace_ = std::move(trace);
-    gradients_out_.clear();
     for (const Tensor& each : parameters) gradients_out_.push_back(each.grad());
     graph_ = std::move(graph);
   }
@@ -167,19 +166,20 @@ class graphed_step {
                  "). Move that call out of the loss");
   }
 
-  void set_gradients(const std::vector<Tensor>& gradients) const {
-    for (auto next = gradients.begin(); const Tensor& each : stages_->parameters()) {
+  static void set_gradients(at::TensorList parameters, const std::vector<Tensor>& gradients) {
+    for (auto next = gradients.begin(); const Tensor& each : parameters) {
       each.mutable_grad() = *next++;
     }
   }
 
   Tensor replay() {
-    for (auto fixed = gradients_in_.begin(); const Tensor& each : stages_->parameters()) {
+    const std::vector<Tensor> parameters = stages_->parameters();
+    for (auto fixed = gradients_in_.begin(); const Tensor& each : parameters) {
       if (fixed->defined() && !fixed->is_same(each.grad())) fixed->copy_(each.grad());
       ++fixed;
     }
     graph_->replay();
-    set_gradients(gradients_out_);
+    set_gradients(parameters, gradients_out_);
     if (updates_) stages_->fused().count(stepped_);
     return loss_.clone();
   }

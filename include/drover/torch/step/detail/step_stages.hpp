@@ -85,15 +85,16 @@ class step_stages {
   void update() {
     const Tensor overflow = condition_gradients();
     if (overflow.defined() && !overflow.is_cpu() && fused_ != nullptr && fused_->is_steady()) {
-      fused_->launch(overflow);
-      fused_->count(with_gradients(*optimiser_));
+      const parameter_flags stepped = with_gradients(*optimiser_);
+      fused_->launch(stepped, overflow);
+      fused_->count(stepped);
     } else if (!overflow.defined() || overflow.item<float>() == 0) {
       optimiser_->step();
     }
   }
 
   /// As `update`, for a steady optimiser, but leaves the counting to the caller.
-  void launch_update() { fused_->launch(condition_gradients()); }
+  void launch_update() { fused_->launch(with_gradients(*optimiser_), condition_gradients()); }
 
   loss_scaler scaler;
 

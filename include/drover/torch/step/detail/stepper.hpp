@@ -32,8 +32,8 @@ class stepper final : public resumable {
     const bool updates = pending_ + 1 >= stages_.options().accumulate;
     const bool graphed =
         stages_.options().graph && !parameters.empty() && parameters.front().is_cuda();
-    Tensor loss =
-        graphed ? run_graphed(loss_of, batch, updates) : run_eagerly(loss_of, batch, updates);
+    Tensor loss = graphed ? run_graphed(loss_of, batch, parameters.front().device(), updates)
+                          : run_eagerly(loss_of, batch, updates);
     pending_ = updates ? 0 : pending_ + 1;
     return loss;
   }
@@ -101,21 +101,20 @@ class stepper final : public resumable {
     return key;
   }
 
-  Tensor run_graphed(loss_function loss_of, at::TensorList batch, bool updates) {
-    const at::Device device = stages_.parameters().front().device();
+  Tensor run_graphed(loss_function loss_of, at::TensorList batch, at::Device device, bool updates) {
     const kind key = kind_of(batch, device, updates);
     if (graphs_.size() == most_graphs && !graphs_.contains(key))
       return run_eagerly(loss_of, batch, updates);
     graphed_step& chosen = graphs_.try_emplace(key, stages_, device, batch, updates).first->second;
     if (chosen.refresh()) return chosen.run(loss_of, batch);
     drop_graphs();
-    return run_graphed(loss_of, batch, updates);
+    return run_graphed(loss_of, batch, device, updates);
   }
 
   std::map<kind, graphed_step> graphs_;
 #else
   [[noreturn]] static Tensor run_graphed(loss_function /*loss_of*/, at::TensorList /*batch*/,
-                                         bool /*updates*/) {
+                                         at::Device /*device*/, bool /*updates*/) {
     fail(
         "a CUDA graph needs DROVER_TORCH_CUDA; link drover::torch against a CUDA build of "
         "LibTorch");
