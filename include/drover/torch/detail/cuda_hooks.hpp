@@ -16,6 +16,7 @@
 #include <drover/os/this_process.hpp>
 #include <drover/pool/detail/task/task_context.hpp>
 #include <drover/pool/detail/wire/framework.hpp>
+#include <drover/torch/detail/process_state.hpp>
 #include <drover/torch/detail/seed.hpp>
 
 namespace drover::detail {

@@ -12,7 +12,7 @@
 #include <c10/util/Exception.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
 
-#include <drover/torch/detail/seed.hpp>
+#include <drover/torch/detail/process_state.hpp>
 
 namespace drover::detail {
 

@@ -17,7 +17,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include <drover/os/this_process.hpp>
-#include <drover/torch/detail/seed.hpp>
+#include <drover/torch/detail/process_state.hpp>
 
 namespace drover::detail::steps {
 
