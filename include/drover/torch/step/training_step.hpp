@@ -16,8 +16,9 @@ namespace drover {
 /// One step of training, on the CPU or a GPU: it clears the gradients, computes the loss, goes
 /// backward, clips, and steps the optimiser.
 ///
-///     drover::training_step step{adam, [&](auto x, auto y) { return torch::mse_loss(net(x), y);
-///     }}; for (auto [x, y] : batches) step(x, y);
+///     auto loss = [&](auto x, auto y) { return torch::mse_loss(net(x), y); };
+///     drover::training_step step{adam, loss};
+///     for (auto [x, y] : batches) step(x, y);
 ///
 /// Give it to a `checkpoint` in place of its optimiser, which must outlive it. Use it on one
 /// thread.
