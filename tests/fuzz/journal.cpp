@@ -20,6 +20,7 @@
 #include <vector>
 
 #include <drover/sweep/detail/store/journal_reader.hpp>
+#include <drover/sweep/detail/store/ranking.hpp>
 
 #include "support/scratch.hpp"
 #include "target.hpp"
@@ -59,7 +60,7 @@ void check_value(const json& stored) {
 /// All that a sweep asks of its history, as text.
 std::string interrogate(const history& known) {
   std::string account = std::to_string(known.runs().size());
-  for (const std::size_t number : known.ranking()) {
+  for (const std::size_t number : ranking(known)) {
     const trial_history& trial = known[number];
     const std::optional<double> score = known.score(number);
     require(!score || std::isfinite(*score), "a score is finite");
@@ -67,7 +68,7 @@ std::string interrogate(const history& known) {
     account += concat(' ', number, to_string(known.status(number)), score.value_or(0),
                       trial.last_attempt(), trial.points.size(), trial.seconds(), trial.waited());
   }
-  return account + std::to_string(known.leader().value_or(0));
+  return account + std::to_string(leader(known).value_or(0));
 }
 
 history empty_history() { return history({.metric = "loss"}); }
@@ -90,8 +91,8 @@ std::optional<std::string> replay_lines(std::string_view text) {
     const std::string written = journal_line(*entry);
     const auto again = parse_journal_line(std::string_view(written).substr(0, written.size() - 1));
     require(again && journal_line(*again) == written, "a record can be written and read again");
-    if (const auto* news = std::get_if<progress_record>(&*entry); news && news->rung) {
-      static_cast<void>(known.survives(*news, {}));
+    if (const auto* verdict = std::get_if<verdict_record>(&*entry); verdict && verdict->rung > 0) {
+      static_cast<void>(known.survives(*verdict, {}));
     }
   }
   known.drop_undefined();
@@ -137,7 +138,13 @@ std::vector<std::string> seeds() {
           .attempt = 1, .epochs = 1, .planned = 2, .points = {{"loss", 1, 3}}, .rung = 3},
       progress_record{.trial = 1, .attempt = 2, .points = {{"loss", 1, 2}, {"loss", 2, infinity}}},
       end_record{.attempt = 1, .outcome = outcome::pruned, .value = encode(leaf)},
-      end_record{.trial = 1, .attempt = 2, .outcome = outcome::failed, .error = "why"}};
+      end_record{.trial = 1, .attempt = 2, .outcome = outcome::failed, .error = "why"},
+      plan_record{.trials = 9},
+      verdict_record{.epochs = 1, .rung = 1, .value = 3, .stop = "asha"},
+      generation_record{.next = 2,
+                        .replaced = {1},
+                        .forks = {{.trial = 2, .config = encode(leaf), .repeats = 2, .parent = 0}}},
+      extension_record{.epochs = 4, .trials = {{.after_attempt = 1, .planned = 2}}}};
   std::vector<std::string> all{"", journal_line(records[1])};
   for (const record& each : records) {
     all.push_back(journal_line(each).substr(9));

@@ -240,7 +240,7 @@ TEST_CASE("a value may nest 1000 deep in a journal or a checkpoint, and no deepe
   journal_writer writer(journal_file(dir.path(), 0), 0);
   writer.append(trial_record{.config = encode(deepest)});
   writer.flush();
-  history known({});
+  history known;
   const journal_reader reader(dir.path(), known);
   CHECK((encode(decode<branch>(known[0].definition->config)) == encode(deepest)));
 
@@ -287,9 +287,9 @@ TEST_CASE("a line over the limit is not written, and costs a reader only itself"
   const std::size_t longest = journal_line(trial_of(0, 40'000)).size() - 1;
   dir.write("journal/shard-0.log",
             journal_line(trial_of(0, 40'001)) + journal_line(trial_of(1, 40'000)));
-  history known({});
+  history known;
   journal_reader limited(dir.path(), known, longest);
-  CHECK(known.ranking() == std::vector<std::size_t>{1});
+  CHECK(ranking(known) == std::vector<std::size_t>{1});
   const auto path = journal_file(dir.path(), 0);
   journal_writer writer(path, std::filesystem::file_size(path), longest);
   CHECK_THROWS_WITH(writer.append(trial_of(2, 40'001)),
@@ -297,10 +297,10 @@ TEST_CASE("a line over the limit is not written, and costs a reader only itself"
   writer.append(trial_of(3, 40'000));
   writer.flush();
   limited.read_news();
-  CHECK(known.ranking() == std::vector<std::size_t>{1, 3});
+  CHECK(ranking(known) == std::vector<std::size_t>{1, 3});
   history all({});
   const journal_reader reader(dir.path(), all);
-  CHECK(all.ranking() == std::vector<std::size_t>{0, 1, 3});
+  CHECK(ranking(all) == std::vector<std::size_t>{0, 1, 3});
 }
 
 TEST_CASE("a right checksum does not make a line's contents trusted") {
@@ -313,12 +313,12 @@ TEST_CASE("a right checksum does not make a line's contents trusted") {
   CHECK_FALSE(end_with("0", R"({"hex":"zz"})"));
   CHECK_FALSE(end_with("1e300", R"("")"));
 
-  history known({});
+  history known;
   for (const std::size_t trial : {SIZE_MAX, SIZE_MAX / 64}) {
     known.apply(progress_record{.trial = trial, .epochs = 1, .rung = 1});
   }
-  CHECK(known.survives({.trial = SIZE_MAX / 64, .epochs = 1}, {}));
-  CHECK_FALSE(known.survives({.trial = SIZE_MAX, .epochs = 1}, {}));
+  CHECK(known.survives({.trial = SIZE_MAX / 64, .rung = 1, .value = 1}, {}));
+  CHECK_FALSE(known.survives({.trial = SIZE_MAX, .rung = 1, .value = 1}, {}));
 }
 
 TEST_CASE("a hash depends on every byte, and not on how they arrive") {
@@ -355,7 +355,7 @@ TEST_CASE("a damaged line costs only itself, and a newer format is refused") {
   dir.write("journal/shard-3.log", damaged +
                                        journal_line(end_record{.outcome = outcome::completed}) +
                                        journal_line(trial_record{.trial = 1, .config = 11}));
-  history known({});
+  history known;
   const journal_reader reader(dir.path(), known);
   CHECK((!known.defines(0) && !known.finished(0) && known.defines(1)));
   const auto numbered = number_configs(dir.path(), known, {12, 11, 13});
@@ -515,7 +515,7 @@ TEST_CASE("the CPUs and memory that Slurm granted are limits, enforced or not") 
 }
 
 TEST_CASE("the summary names what held trials back, and the option to change") {
-  history known({});
+  history known;
   known.apply(trial_record{});
   known.apply(progress_record{.attempt = 1, .seconds = 100, .waited = 5});
   CHECK_THAT(summarise(known, "runs"),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -26,6 +27,16 @@ struct shard {
   friend bool operator==(const shard&, const shard&) = default;
 };
 
+/// More epochs for trials that have finished. They go on from their checkpoints.
+struct train_longer {
+  /// How many each is to have run in all.
+  int epochs = 0;
+  /// Continues only this many of the best configs, even if ASHA had stopped them. Zero continues
+  /// every one that was not pruned.
+  std::size_t best = 0;
+};
+
+/// How a sweep ranks, prunes and runs its trials.
 struct sweep_options {
   /// Holds all that the sweep writes. A sweep that is already there is continued.
   std::filesystem::path dir{};
@@ -43,6 +54,11 @@ struct sweep_options {
   std::optional<drover::shard> shard{};
   /// Leaves out the progress and the summary, which go to standard error.
   bool quiet = false;
+  /// Runs each config this many times, up to 1,000, each with its own seed and `trial::repeat()`.
+  /// Configs are then ranked, pruned and told to the search by the mean.
+  int repeats = 1;
+  /// Takes effect once every trial has ended, in this run or an earlier one.
+  std::optional<drover::train_longer> train_longer{};
 };
 
 }  // namespace drover

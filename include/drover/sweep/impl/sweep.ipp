@@ -46,7 +46,7 @@ std::string run_sweep(const sweep_options& options, identity sweep, config_suppl
   sweep_runner(options, recorder, queue, std::move(pool), observers).run();
   std::string summary = summarise(known, options.dir);
   for (sweep_observer* each : observers) each->run_ended(summary);
-  for (const std::size_t number : known.ranking()) {
+  for (const std::size_t number : ranking(known)) {
     trial_result<json, json> result = result_of(known, number, options.dir);
     collect(result);
   }

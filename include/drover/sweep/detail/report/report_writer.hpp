@@ -45,7 +45,7 @@ class report_writer final : public sweep_observer {
     if (std::filesystem::is_symlink(dir_ / best_file, ignored)) {
       std::filesystem::remove(dir_ / best_file, ignored);
     }
-    if (const auto best = known_->leader()) {
+    if (const auto best = leader(*known_)) {
       const std::filesystem::path model = best_model_of(*known_, *best, dir_);
       if (model.empty()) return;
       std::filesystem::create_symlink(trial_folder("", *best) / model.filename(), dir_ / best_file,

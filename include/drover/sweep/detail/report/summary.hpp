@@ -10,6 +10,7 @@
 
 #include <drover/sweep/detail/report/wording.hpp>
 #include <drover/sweep/detail/store/history.hpp>
+#include <drover/sweep/detail/store/ranking.hpp>
 
 namespace drover::detail::trials {
 
@@ -26,7 +27,7 @@ inline std::vector<std::string> metric_names(const history& known) {
 
 inline std::string describe_best(const history& known) {
   const objective& goal = known.goal();
-  if (const auto best = known.leader()) {
+  if (const auto best = leader(known)) {
     const point& at = *goal.best(known[*best].points);
     return concat("Best: trial ", *best, " (",
                   one_line(config_text(known[*best].definition->config)), ") with ",
@@ -91,7 +92,7 @@ inline std::string describe_obstacles(const history& known) {
 /// Whole lines on how the sweep in `dir` stands.
 inline std::string summarise(const history& known, const std::filesystem::path& dir) {
   using enum trial_status;
-  const std::vector<std::size_t> ranked = known.ranking();
+  const std::vector<std::size_t> ranked = ranking(known);
   std::map<trial_status, std::vector<std::size_t>> with;
   for (const std::size_t number : ranked) with[known.status(number)].push_back(number);
   std::string text = counted(ranked.size(), "trial");

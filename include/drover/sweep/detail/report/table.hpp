@@ -25,7 +25,7 @@ struct column {
 /// One row for each trial, best first. It is what the spreadsheet and the report both show.
 class results_table {
  public:
-  explicit results_table(const history& known) : trials_(known.ranking()) {
+  explicit results_table(const history& known) : trials_(ranking(known)) {
     using enum column_kind;
     const std::vector<std::string> metrics = metric_names(known);
     for (const char* name : {"rank", "trial", "status", "score"}) cells(name, fixed);

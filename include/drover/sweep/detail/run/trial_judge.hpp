@@ -20,7 +20,7 @@ namespace drover::detail::trials {
 inline verdict judge_rung(const asha& rule, trial_recorder& recorder, const progress_record& news) {
   if (recorder.part().count > 1) recorder.sync();
   recorder.read_other_shards();
-  return {.attempt = news.attempt, .go_on = recorder.known().survives(news, rule)};
+  return {.attempt = news.attempt, .go_on = recorder.known().survives({.trial = news.trial, .rung = news.rung_epochs(), .value = *news.rung}, rule)};
 }
 
 /// Notices a trial whose worker is told to stop again and again while the sweep is not.

@@ -1,14 +1,18 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <filesystem>
+#include <map>
+#include <optional>
 #include <vector>
 
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/model_shelf.hpp>
+#include <drover/sweep/detail/store/ranking.hpp>
 #include <drover/sweep/trial_result.hpp>
 
 namespace drover::detail::trials {
@@ -32,8 +36,17 @@ inline std::filesystem::path best_model_of(const history& known, std::size_t num
       .find(best != nullptr && std::isfinite(best->value) ? best : nullptr);
 }
 
+/// The configs that made a trial's weights, by the count of epochs after which each took over.
+inline std::map<int, json> schedule_of(const history& known, std::size_t number) {
+  std::map<int, json> schedule;
+  for (std::optional at = number; at && known.defines(*at); at = known[*at].definition->parent) {
+    schedule.try_emplace(known[*at].definition->from_epoch, known[*at].definition->config);
+  }
+  return schedule;
+}
+
 /// One trial's result, with its config and value still as JSON.
-inline trial_result<json, json> result_of(const history& known, std::size_t number,
+inline trial_result<json, json> result_of_trial(const history& known, std::size_t number,
                                           const std::filesystem::path& dir) {
   const trial_history& trial = known[number];
   trial_result<json, json> result{.number = number,
@@ -44,10 +57,47 @@ inline trial_result<json, json> result_of(const history& known, std::size_t numb
                                   .attempts = trial.attempts.size(),
                                   .duration = seconds(trial.seconds()),
                                   .best_model = best_model_of(known, number, dir),
-                                  .log = log_file(dir, number)};
+                                  .log = log_file(dir, number),
+                                  .stopped_by = stopped_by(known, number)};
+  if (const auto& parent = trial.definition->parent) {
+    result.parent = *parent + (number - trial.definition->trial);
+  }
+  if (known.next_generation() > 0) result.schedule = schedule_of(known, number);
   for (const point& each : trial.points) result.metrics[each.metric][each.epoch] = each.value;
   if (result.status == trial_status::failed) result.error = trial.end->error;
   if (known.finished(number)) result.value.emplace(returned_value(*trial.end, dir));
+  return result;
+}
+
+/// The result of the config whose first trial is `first`.
+inline trial_result<json, json> result_of(const history& known, std::size_t first,
+                                          const std::filesystem::path& dir) {
+  if (known.repeats_of(first).size() == 1) return result_of_trial(known, first, dir);
+  std::vector<trial_result<json, json>> repeats;
+  for (const std::size_t each : known.repeats_of(first)) {
+    repeats.push_back(result_of_trial(known, each, dir));
+  }
+  trial_result<json, json> result = repeats[best_repeat(known, first) - first];
+  const config_standing overall = standing_of(known, first);
+  result.number = first;
+  result.status = overall.status;
+  result.score = overall.score;
+  result.spread = overall.spread;
+  result.epochs = overall.epochs;
+  result.stopped_by = overall.stopped_by;
+  result.parent = repeats.front().parent;
+  result.metrics.clear();
+  for (const point& each : mean_points(known, first)) {
+    result.metrics[each.metric][each.epoch] = each.value;
+  }
+  result.attempts = 0;
+  result.duration = {};
+  for (const auto& each : repeats) {
+    result.attempts += each.attempts;
+    result.duration += each.duration;
+    if (result.error.empty()) result.error = each.error;
+  }
+  result.repeats = std::move(repeats);
   return result;
 }
 

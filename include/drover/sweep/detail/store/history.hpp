@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <limits>
 #include <map>
 #include <optional>
-#include <string>
-#include <tuple>
+#include <ranges>
+#include <set>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -14,55 +15,18 @@
 #include <drover/sweep/detail/store/objective.hpp>
 #include <drover/sweep/detail/store/pruning.hpp>
 #include <drover/sweep/detail/store/records.hpp>
+#include <drover/sweep/detail/store/trial_history.hpp>
 #include <drover/sweep/trial_result.hpp>
 
 namespace drover::detail::trials {
-
-struct attempt_history {
-  attempt_record where{};
-  double heard_for = 0;  ///< seconds from its start to its latest news
-  double waited = 0;
-
-  /// An attempt that was killed with its sweep has no end.
-  [[nodiscard]] double seconds() const noexcept {
-    return where.ended ? std::max(*where.ended - where.started, 0.0) : heard_for;
-  }
-};
-
-struct trial_history {
-  std::optional<trial_record> definition{};
-  std::map<std::size_t, attempt_history> attempts{};
-  /// The attempt that the next three come from: the last that got anywhere.
-  std::size_t furthest = 0;
-  std::vector<point> points{};
-  int epochs = 0;
-  int planned = 0;
-  std::optional<end_record> end{};
-  std::string warning{};  ///< its last
-  point_adder adder{};
-
-  [[nodiscard]] std::size_t last_attempt() const noexcept {
-    return std::max(attempts.empty() ? 0 : attempts.rbegin()->first, end ? end->attempt : 0);
-  }
-
-  [[nodiscard]] double seconds() const noexcept {
-    double total = 0;
-    for (const auto& [number, each] : attempts) total += each.seconds();
-    return total;
-  }
-
-  [[nodiscard]] double waited() const noexcept {
-    double total = 0;
-    for (const auto& [number, each] : attempts) total += each.waited;
-    return total;
-  }
-};
 
 /// What the records add up to. Each journal must be applied in its own order, but the journals of
 /// several shards may be interleaved in any way.
 class history {
  public:
-  explicit history(objective goal) : goal_(std::move(goal)) {}
+  /// Its goal is that of the latest run.
+  history() = default;
+  explicit history(objective goal) : goal_(std::move(goal)), goal_since_(for_good) {}
 
   /// Throws `error` if two shards gave one number to different configs.
   void apply(const record& next) {
@@ -89,9 +53,41 @@ class history {
     const auto found = trials_.find(n);
     return found != trials_.end() && found->second.definition;
   }
-  /// Whether a trial that has come to a rung goes on.
-  [[nodiscard]] bool survives(const progress_record& news, const asha& rule) {
-    return rungs_.at(news.rung_epochs()).survives(news.trial, rule);
+
+  /// The first trial of each config, in the order in which this history learnt of them.
+  [[nodiscard]] const std::vector<std::size_t>& configs() const noexcept { return configs_; }
+  /// The trials that have the config of trial `n`, which must be defined.
+  [[nodiscard]] auto repeats_of(std::size_t n) const {
+    const trial_record& definition = *trials_.at(n).definition;
+    return std::views::iota(definition.trial, definition.trial + definition.repeats);
+  }
+  [[nodiscard]] std::size_t first_of(std::size_t n) const { return repeats_of(n).front(); }
+
+  /// Whether the sweep is to have more trials than are recorded, or may.
+  [[nodiscard]] bool lacks_trials() const {
+    if (!plan_) return false;
+    const auto defined = [](const auto& entry) { return entry.second.definition.has_value(); };
+    return !plan_->trials ||
+           std::cmp_less(std::ranges::count_if(trials_, defined), *plan_->trials);
+  }
+  [[nodiscard]] std::optional<std::size_t> planned() const noexcept {
+    return plan_ ? plan_->trials : std::nullopt;
+  }
+
+  /// From how many epochs on a population is ranked next; zero if it never has been.
+  [[nodiscard]] int next_generation() const noexcept { return next_generation_; }
+  [[nodiscard]] bool has_chosen(const train_longer& wish) const {
+    return extensions_.contains({wish.epochs, wish.best});
+  }
+
+  [[nodiscard]] bool was_judged(std::size_t first, int at_rung) const {
+    return judged_.contains({first, at_rung});
+  }
+  /// Enters a config at a rung, and says whether it goes on.
+  [[nodiscard]] bool survives(const verdict_record& entry, const asha& rule) {
+    rung& level = rungs_[entry.rung];
+    level.enter(entry.trial, entry.value, goal_);
+    return level.survives(entry.trial, rule);
   }
 
   [[nodiscard]] trial_status status(std::size_t number) const {
@@ -99,7 +95,9 @@ class history {
     const trial_history& trial = trials_.at(number);
     if (!trial.end) return trial.attempts.empty() ? waiting : unfinished;
     const outcome ending = trial.end->outcome;
-    if (trial.end->attempt < trial.last_attempt() || ending == outcome::interrupted) {
+    const bool extended = trial.extension && trial.end->attempt <= trial.extension->after_attempt;
+    if (trial.end->attempt < trial.last_attempt() || extended || ending == outcome::interrupted ||
+        ending == outcome::paused) {
       return unfinished;
     }
     if (ending == outcome::failed) return failed;
@@ -117,40 +115,37 @@ class history {
     return best == nullptr || goal_.diverged(points) ? std::nullopt : std::optional(best->value);
   }
 
-  /// Trial numbers, from best to worst.
-  [[nodiscard]] std::vector<std::size_t> ranking() const {
-    std::vector<std::tuple<int, double, std::size_t>> keys;
-    for (const auto& [number, trial] : trials_) {
-      if (!trial.definition) continue;
-      const std::optional<double> value = score(number);
-      int tier = value ? 0 : 1;
-      if (status(number) == trial_status::failed) tier = 2;
-      if (goal_.diverged(trial.points)) tier = 3;
-      keys.emplace_back(tier, value.value_or(0) * (goal_.maximize ? -1 : 1), number);
-    }
-    std::ranges::sort(keys);
-    std::vector<std::size_t> numbers(keys.size());
-    std::ranges::transform(keys, numbers.begin(), [](const auto& key) { return std::get<2>(key); });
-    return numbers;
-  }
-
-  /// The first of the ranking, if it has a score and has not failed.
-  [[nodiscard]] std::optional<std::size_t> leader() const {
-    const std::vector<std::size_t> ranked = ranking();
-    if (ranked.empty() || !score(ranked[0]) || status(ranked[0]) == trial_status::failed) return {};
-    return ranked[0];
-  }
-
  private:
-  void take(const run_record& run) { runs_.push_back(run); }
+  static constexpr double for_good = std::numeric_limits<double>::infinity();
+
+  void take(const run_record& run) {
+    runs_.push_back(run);
+    if (run.time < goal_since_) return;
+    goal_ = run.goal;
+    goal_since_ = run.time;
+  }
+
+  void take(const plan_record& plan) {
+    if (!plan_ || plan.time >= plan_->time) plan_ = plan;
+  }
 
   void take(const trial_record& next) {
-    std::optional<trial_record>& known = trials_[next.trial].definition;
-    if (known && (known->config != next.config || known->copy != next.copy)) {
-      fail("trial ", next.trial, " is recorded both as ", known->config.dump(), " and as ",
+    if (next.repeats < 1 || next.repeats > most_repeats || next.trial + next.repeats < next.trial ||
+        (next.parent && *next.parent >= next.trial)) {
+      throw unknown_format(concat("a record of trial ", next.trial, " that makes no sense"));
+    }
+    for (const std::size_t number : std::views::iota(next.trial, next.trial + next.repeats)) {
+      if (!defines(number)) continue;
+      const trial_record& known = *trials_[number].definition;
+      if (known.config == next.config && known.copy == next.copy && known.trial == next.trial &&
+          known.repeats == next.repeats) {
+        return;
+      }
+      fail("trial ", number, " is recorded both as ", known.config.dump(), " and as ",
            next.config.dump(), ". Give every shard the same configs, in a new folder");
     }
-    known = next;
+    for (std::size_t i = 0; i != next.repeats; ++i) trials_[next.trial + i].definition = next;
+    configs_.push_back(next.trial);
   }
 
   void take(const attempt_record& next) { trials_[next.trial].attempts[next.attempt].where = next; }
@@ -168,7 +163,9 @@ class history {
     }
     if (!news.warning.empty()) trial.warning = news.warning;
     if (news.attempt < trial.furthest || (news.planned == 0 && news.points.empty())) return;
-    if (std::exchange(trial.furthest, news.attempt) != news.attempt) trial.points.clear();
+    if (std::exchange(trial.furthest, news.attempt) != news.attempt && !news.continues) {
+      trial.points.clear();
+    }
     for (const point& each : news.points) trial.adder.add(trial.points, each);
     trial.epochs = news.epochs;
     trial.planned = news.planned;
@@ -177,13 +174,50 @@ class history {
   void take(const end_record& next) {
     trial_history& trial = trials_[next.trial];
     if (!trial.end || next.attempt >= trial.end->attempt) trial.end = next;
-    if (next.attempt >= trial.furthest) trial.adder = {};
+    if (next.attempt >= trial.furthest && next.outcome != outcome::paused) trial.adder = {};
+  }
+
+  void take(const verdict_record& verdict) {
+    if (verdict.rung > 0) {
+      rungs_[verdict.rung].enter(verdict.trial, verdict.value, goal_);
+      judged_.emplace(verdict.trial, verdict.rung);
+    }
+    using enum stop_reason;
+    for (const stop_reason reason : {asha, patience, divergence}) {
+      std::optional<stop_order>& stop = trials_[verdict.trial].stop;
+      if (verdict.stop == to_string(reason) && (!stop || verdict.epochs >= stop->epochs)) {
+        stop = {.reason = reason, .epochs = verdict.epochs};
+      }
+    }
+  }
+
+  void take(const generation_record& generation) {
+    next_generation_ = std::max(next_generation_, generation.next);
+    for (const std::size_t first : generation.replaced) {
+      trials_[first].stop = {.reason = stop_reason::replacement};
+    }
+    for (const trial_record& fork : generation.forks) take(fork);
+  }
+
+  void take(const extension_record& next) {
+    extensions_.emplace(next.epochs, next.best);
+    for (const extension_record::chosen& each : next.trials) {
+      std::optional<extension>& known = trials_[each.trial].extension;
+      if (known && known->epochs >= next.epochs) continue;
+      known = {.epochs = next.epochs, .planned = each.planned, .after_attempt = each.after_attempt};
+    }
   }
 
   objective goal_;
+  double goal_since_ = -for_good;
   std::vector<run_record> runs_;
   std::map<std::size_t, trial_history> trials_;
+  std::vector<std::size_t> configs_;
+  std::optional<plan_record> plan_;
   std::map<int, rung> rungs_;
+  std::set<std::pair<std::size_t, int>> judged_;      // configs, and their rungs
+  std::set<std::pair<int, std::size_t>> extensions_;  // their epochs, and how many of the best
+  int next_generation_ = 0;
 };
 
 }  // namespace drover::detail::trials

@@ -16,12 +16,14 @@
 #include <drover/pool/codec.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
 #include <drover/sweep/detail/store/objective.hpp>
+#include <drover/sweep/trial_result.hpp>
 
 // What a sweep's folder holds. The names of these fields are the journal's keys: see
 // docs/folders.md before changing one.
 namespace drover::detail::trials {
 
 inline constexpr int journal_version = 2;
+inline constexpr std::size_t most_repeats = 1000;
 
 /// A sound record says something that this release does not understand.
 class DROVER_VISIBLE unknown_format : public error {
@@ -31,10 +33,10 @@ class DROVER_VISIBLE unknown_format : public error {
 };
 
 /// How an attempt ended.
-enum class outcome : std::uint8_t { interrupted, failed, completed, pruned };
+enum class outcome : std::uint8_t { interrupted, failed, completed, pruned, paused };
 
-inline constexpr std::array<std::string_view, 4> outcome_names{"interrupted", "failed", "completed",
-                                                               "pruned"};
+inline constexpr std::array<std::string_view, 5> outcome_names{"interrupted", "failed", "completed",
+                                                               "pruned", "paused"};
 
 }  // namespace drover::detail::trials
 
@@ -82,11 +84,24 @@ struct run_record {
   double time = 0;
 };
 
+/// How many trials the sweep is to have. The latest counts.
+struct plan_record {
+  using format = extensible;
+  std::optional<std::size_t> trials{};  ///< empty while a search has not said
+  double time = 0;
+};
+
+/// A config, and its trials: `repeats` of them, numbered from `trial` on.
 struct trial_record {
   using format = extensible;
   std::size_t trial = 0;
   json config{};
   std::size_t copy = 0;  ///< how many equal configs come before it
+  std::size_t repeats = 1;
+  /// Of a fork: the first trial of the config from whose checkpoints it starts, and after how many
+  /// epochs those were saved.
+  std::optional<std::size_t> parent{};
+  int from_epoch = 0;
 };
 
 /// Written when an attempt starts, and again when it has ended. Attempts count from 1, across runs.
@@ -114,9 +129,11 @@ struct progress_record {
   std::vector<point> points{};
   double seconds = 0;            ///< of this attempt so far
   double waited = 0;             ///< the part of them spent waiting for batches
-  std::optional<double> rung{};  ///< the value by which it is to be judged
-  int at_rung = 0;               ///< and among whom; zero means the rung of `epochs`
+  /// Earlier releases entered a rung by these two, and not by a `verdict_record`.
+  std::optional<double> rung{};
+  int at_rung = 0;  ///< zero means the rung of `epochs`
   std::string warning{};
+  bool continues = false;  ///< the points of the attempt before, in this same journal, stand
 
   [[nodiscard]] int rung_epochs() const noexcept { return at_rung > 0 ? at_rung : epochs; }
 };
@@ -131,10 +148,44 @@ struct end_record {
   bool value_in_file = false;
 };
 
-using record = std::variant<run_record, trial_record, attempt_record, progress_record, end_record>;
+/// A decision on all the trials of one config, whose first is `trial`.
+struct verdict_record {
+  using format = extensible;
+  std::size_t trial = 0;
+  int epochs = 0;
+  int rung = 0;  ///< where `value` was judged, if at any
+  double value = 0;
+  std::string stop{};  ///< the name of a `stop_reason`; empty if they go on
+};
+
+/// A population was ranked. Each fork takes the place of one of the replaced.
+struct generation_record {
+  using format = extensible;
+  int next = 0;  ///< the count of epochs from which it is ranked again
+  std::vector<std::size_t> replaced{};
+  std::vector<trial_record> forks{};
+};
+
+/// Finished trials were chosen to train for longer.
+struct extension_record {
+  struct chosen {
+    using format = extensible;
+    std::size_t trial = 0;
+    std::size_t after_attempt = 0;
+    int planned = 0;  ///< the epochs that its function asks for
+  };
+
+  using format = extensible;
+  int epochs = 0;
+  std::size_t best = 0;
+  std::vector<chosen> trials{};
+};
+
+using record = std::variant<run_record, trial_record, attempt_record, progress_record, end_record,
+                            plan_record, verdict_record, generation_record, extension_record>;
 
 inline constexpr std::array<std::string_view, std::variant_size_v<record>> record_names{
-    "run", "trial", "attempt", "progress", "end"};
+    "run", "trial", "attempt", "progress", "end", "plan", "verdict", "generation", "extension"};
 
 inline std::filesystem::path journal_folder(const std::filesystem::path& dir) {
   return dir / "journal";
@@ -146,6 +197,12 @@ inline std::filesystem::path journal_file(const std::filesystem::path& dir, std:
 
 inline std::filesystem::path trial_folder(const std::filesystem::path& dir, std::size_t trial) {
   return dir / "trials" / std::to_string(trial);
+}
+
+/// Holds a trial's files as they were when forks were made of it.
+inline std::filesystem::path snapshot_folder(const std::filesystem::path& dir, std::size_t trial,
+                                             int epochs) {
+  return dir / "snapshots" / concat(trial, '-', epochs);
 }
 
 inline std::filesystem::path log_file(const std::filesystem::path& dir, std::size_t trial) {

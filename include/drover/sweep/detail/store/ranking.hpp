@@ -1,0 +1,126 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <drover/sweep/detail/store/history.hpp>
+#include <drover/sweep/trial_result.hpp>
+
+// How configs compare. A config stands for its repeats, and goes by the number of the first.
+namespace drover::detail::trials {
+
+/// Why one trial was ended early.
+inline stop_reason stopped_by(const history& known, std::size_t number) {
+  const std::optional<stop_order>& stop = known[known.first_of(number)].stop;
+  const bool cut_short = known.finished(number) && known[number].end->outcome == outcome::pruned;
+  return cut_short && stop ? stop->reason : stop_reason::none;
+}
+
+struct config_standing {
+  trial_status status = trial_status::waiting;
+  stop_reason stopped_by = stop_reason::none;
+  std::optional<double> score{};  ///< the mean; empty unless every repeat has one
+  std::optional<double> spread{};
+  int epochs = 0;  ///< the least
+};
+
+inline config_standing standing_of(const history& known, std::size_t first) {
+  using enum trial_status;
+  config_standing all{.status = known.status(first), .epochs = known[first].epochs};
+  std::vector<double> scores;
+  for (const std::size_t each : known.repeats_of(first)) {
+    const trial_status status = known.status(each);
+    if (status == failed || all.status == failed) {
+      all.status = failed;
+    } else if (status < completed || all.status < completed) {
+      all.status = status == all.status ? status : unfinished;
+    } else {
+      all.status = std::max(all.status, status);
+    }
+    all.stopped_by = std::max(all.stopped_by, stopped_by(known, each));
+    all.epochs = std::min(all.epochs, known[each].epochs);
+    if (const std::optional<double> score = known.score(each)) scores.push_back(*score);
+  }
+  if (scores.size() != known.repeats_of(first).size()) return all;
+  const auto count = static_cast<double>(scores.size());
+  double mean = 0;
+  for (const double score : scores) mean += score / count;
+  double squares = 0;
+  for (const double score : scores) squares += (score - mean) * (score - mean);
+  all.score = mean;
+  if (scores.size() > 1) all.spread = std::sqrt(squares / (count - 1));
+  return all;
+}
+
+/// The means of the points that all of a config's repeats have, in order of epoch.
+inline std::vector<point> mean_points(const history& known, std::size_t first) {
+  const auto repeats = known.repeats_of(first);
+  if (repeats.size() == 1) return known[first].points;
+  std::map<std::pair<int, std::string>, std::pair<point, std::size_t>> sums;
+  for (const std::size_t number : repeats) {
+    for (const point& each : known[number].points) {
+      auto& [sum, count] = sums[{each.epoch, each.metric}];
+      sum = {.metric = each.metric,
+             .epoch = each.epoch,
+             .value = sum.value + (each.value / static_cast<double>(repeats.size())),
+             .time = std::max(sum.time, each.time)};
+      ++count;
+    }
+  }
+  std::vector<point> means;
+  for (auto& [key, sum] : sums) {
+    if (sum.second == repeats.size()) means.push_back(std::move(sum.first));
+  }
+  return means;
+}
+
+/// The trial with the best score among a config's repeats; the first if none has one.
+inline std::size_t best_repeat(const history& known, std::size_t first) {
+  const auto score = [&](std::size_t number) {
+    return known.score(number).value_or(std::numeric_limits<double>::quiet_NaN());
+  };
+  std::size_t best = first;
+  for (const std::size_t each : known.repeats_of(first)) {
+    if (known.goal().better(score(each), score(best))) best = each;
+  }
+  return best;
+}
+
+/// The first trial of each config, from best to worst.
+inline std::vector<std::size_t> ranking(const history& known) {
+  std::vector<std::tuple<int, double, bool, std::size_t>> keys;
+  for (const std::size_t first : known.configs()) {
+    const config_standing overall = standing_of(known, first);
+    int tier = overall.score ? 0 : 1;
+    if (overall.status == trial_status::failed) tier = 2;
+    for (const std::size_t each : known.repeats_of(first)) {
+      if (known.goal().diverged(known[each].points)) tier = 3;
+    }
+    // A fork that does no better than its parent did shares its score, and may have outlived it.
+    keys.emplace_back(tier, overall.score.value_or(0) * (known.goal().maximize ? -1 : 1),
+                      overall.stopped_by == stop_reason::replacement, first);
+  }
+  std::ranges::sort(keys);
+  std::vector<std::size_t> numbers(keys.size());
+  std::ranges::transform(keys, numbers.begin(), [](const auto& key) { return std::get<3>(key); });
+  return numbers;
+}
+
+/// The first of the ranking, if it has a score and has not failed.
+inline std::optional<std::size_t> leader(const history& known) {
+  const std::vector<std::size_t> ranked = ranking(known);
+  if (ranked.empty()) return std::nullopt;
+  const config_standing overall = standing_of(known, ranked.front());
+  if (!overall.score || overall.status == trial_status::failed) return std::nullopt;
+  return ranked.front();
+}
+
+}  // namespace drover::detail::trials
