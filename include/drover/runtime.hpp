@@ -44,5 +44,6 @@
 #include <drover/sweep/detail/store/impl/plain_values.ipp>
 #include <drover/sweep/detail/trial/impl/trial_state.ipp>
 #include <drover/sweep/detail/trial/impl/trial_task.ipp>
+#include <drover/sweep/impl/read_sweep.ipp>
 #include <drover/sweep/impl/sweep.ipp>
 #include <drover/sweep/impl/trial.ipp>

@@ -6,7 +6,9 @@
 #include <drover/sweep/epoch_range.hpp>
 #include <drover/sweep/grid.hpp>
 #include <drover/sweep/options.hpp>
+#include <drover/sweep/pbt.hpp>
 #include <drover/sweep/random_search.hpp>
+#include <drover/sweep/read_sweep.hpp>
 #include <drover/sweep/results.hpp>
 #include <drover/sweep/search.hpp>
 #include <drover/sweep/sweep.hpp>

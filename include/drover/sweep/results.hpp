@@ -12,11 +12,11 @@
 namespace drover {
 
 namespace detail::trials {
-template <class Value, class Config, class... Parameters>
-struct typed_sweep;
+template <class Config, class Value>
+struct result_list;
 }
 
-/// Every trial of a sweep, whichever run or shard ran it, from best to worst. Those with no score
+/// Every config of a sweep, whichever run or shard ran it, from best to worst. Those with no score
 /// follow those with one, and the diverged come last.
 template <class Config, class Value = void>
 class sweep_results {
@@ -26,7 +26,7 @@ class sweep_results {
   [[nodiscard]] auto begin() const noexcept { return ranked_.begin(); }
   [[nodiscard]] auto end() const noexcept { return ranked_.end(); }
   [[nodiscard]] std::size_t size() const noexcept { return ranked_.size(); }
-  /// The trial of this rank, from 0.
+  /// The result of this rank, from 0.
   [[nodiscard]] const value_type& operator[](std::size_t rank) const { return ranked_.at(rank); }
 
   /// Throws `error` if every trial failed, diverged or has no score.
@@ -50,8 +50,7 @@ class sweep_results {
   [[nodiscard]] const std::string& summary() const noexcept { return summary_; }
 
  private:
-  template <class, class, class...>
-  friend struct detail::trials::typed_sweep;
+  friend detail::trials::result_list<Config, Value>;
 
   sweep_results(std::vector<value_type> ranked, std::string summary, bool cut_short)
       : ranked_(std::move(ranked)), summary_(std::move(summary)), cut_short_(cut_short) {}

@@ -1,17 +1,13 @@
 #pragma once
 
-#include <concepts>
-#include <functional>
-#include <optional>
-#include <ranges>
-#include <string>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include <drover/pool/process_pool.hpp>
 #include <drover/sweep/detail/run/pool_adapter.hpp>
+#include <drover/sweep/detail/run/search_adapter.hpp>
 #include <drover/sweep/detail/store/fingerprint.hpp>
+#include <drover/sweep/detail/store/result_list.hpp>
 #include <drover/sweep/options.hpp>
 #include <drover/sweep/results.hpp>
 #include <drover/sweep/search.hpp>
@@ -20,53 +16,13 @@
 namespace drover {
 namespace detail::trials {
 
-template <class Config, class Search>
-config_supply supply_from(Search& search) {
-  config_supply supply;
-  if constexpr (adaptive_search<Search, Config>) {
-    supply.ask = [&]() -> std::optional<json> {
-      const std::optional<Config> config = search.ask();
-      if (!config) return std::nullopt;
-      return std::optional<json>(std::in_place, encode(*config));
-    };
-    supply.tell = [&](const json& config, double score) {
-      search.tell(decode<Config>(config), score);
-    };
-  } else {
-    static_assert(std::ranges::input_range<Search>,
-                  "drover: a sweep needs a range of configs, or a search with ask() and tell()");
-    for (const Config& config : search) supply.listed.push_back(encode(config));
-  }
-  return supply;
-}
-
 /// The options with which the pool runs one trial.
 DROVER_RUNTIME task_options options_for(const trial_order& order, task_options task);
 
-/// Runs this shard's trials, gives `collect` each trial's result, best first, and returns the
-/// summary.
-DROVER_RUNTIME std::string run_sweep(const sweep_options& options, identity sweep,
-                                     config_supply supply, pool_adapter pool,
-                                     const std::function<void(trial_result<json, json>&)>& collect);
-
-template <class Config, class Value>
-trial_result<Config, Value> typed_result(trial_result<json, json>& from) {
-  trial_result<Config, Value> result{.number = from.number,
-                                     .config = decode<Config>(from.config),
-                                     .status = from.status,
-                                     .score = from.score,
-                                     .epochs = from.epochs,
-                                     .metrics = std::move(from.metrics),
-                                     .error = std::move(from.error),
-                                     .attempts = from.attempts,
-                                     .duration = from.duration,
-                                     .best_model = std::move(from.best_model),
-                                     .log = std::move(from.log)};
-  if constexpr (!std::is_void_v<Value>) {
-    if (from.value) result.value.emplace(decode<Value>(*from.value));
-  }
-  return result;
-}
+/// Runs this shard's trials, and gives `collect` each config's result, best first.
+DROVER_RUNTIME sweep_account run_sweep(const sweep_options& options, identity sweep,
+                                       config_supply supply, pool_adapter pool,
+                                       const result_sink& collect);
 
 /// A sweep of a function that returns `Value` and takes `Config` and `Parameters`.
 template <class Value, class Config, class... Parameters>
@@ -82,22 +38,19 @@ struct typed_sweep {
       return pool.template submit<run_trial<Function, Config, Parameters...>>(
           options_for(order, std::move(task)), order, line, arguments...);
     };
-    std::vector<trial_result<Config, Value>> ranked;
-    std::string summary = run_sweep(options,
+    return result_list<Config, Value>::from([&](const result_sink& collect) {
+      return run_sweep(options,
                                     {.config_type = type_text<Config>(),
                                      .value_type = type_text<Value>(),
                                      .arguments = {fingerprint(arguments)...},
                                      .seed = options.seed},
-                                    supply_from<Config>(search),
+                                    search_access::supply_from<Config>(search, options),
                                     {.workers = pool.options().workers,
                                      .threads = pool.options().threads_per_worker,
                                      .submit = submit,
                                      .stopping = [&] { return pool.stop_requested(); }},
-                                    [&](trial_result<json, json>& each) {
-                                      ranked.push_back(typed_result<Config, Value>(each));
-                                    });
-    return {std::move(ranked), std::move(summary),
-            adaptive_search<Search, Config> && pool.stop_requested()};
+                                    collect);
+    });
   }
 };
 
@@ -108,7 +61,7 @@ typed_sweep<std::remove_cv_t<Value>, std::remove_cvref_t<Parameters>...> sweep_o
 }  // namespace detail::trials
 
 /// Runs `Function(trial, config, arguments...)` on `pool` for each config of `search`, which is a
-/// range or an `adaptive_search`, and returns `sweep_results`. If `options.dir` holds this sweep
+/// range, an `adaptive_search` or a `pbt`, and returns `sweep_results`. If `options.dir` holds this sweep
 /// already, finished trials are kept and the others continue.
 ///
 /// A trial that fails does so alone. If the pool is asked to stop, trials save and this returns.

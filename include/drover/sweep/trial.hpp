@@ -42,14 +42,19 @@ class trial {
   trial& operator=(const trial&) = delete;
   ~trial() = default;
 
+  /// Counts from 0, and names the trial's files.
   [[nodiscard]] std::size_t number() const noexcept { return state_.order().number; }
-  /// Depends only on the sweep's seed and the config. LibTorch is already seeded with it.
+  /// Which of its config's `sweep_options::repeats` this is, from 0. It can choose a fold.
+  [[nodiscard]] int repeat() const noexcept { return state_.order().repeat; }
+  /// Depends only on the sweep's seed, the config and the repeat; a fork has its parent's. LibTorch
+  /// is already seeded with it.
   [[nodiscard]] std::uint64_t seed() const noexcept { return state_.order().seed; }
   /// A folder for files of the trial's own. Throws `file_error` if it cannot be created.
   [[nodiscard]] DROVER_RUNTIME const std::filesystem::path& dir() const;
 
   /// The epochs from the checkpoint's, or 0, to `total` - 1. They end early if the trial is pruned,
   /// and each boundary is an interruption point. A second loop counts on from the first.
+  /// `sweep_options::train_longer` raises the `total` of the last loop.
   [[nodiscard]] epoch_range epochs(int total) { return {&state_, total}; }
   [[nodiscard]] bool pruned() const noexcept { return state_.pruned(); }
 
@@ -86,15 +91,16 @@ class trial {
  private:
   friend detail::trials::trial_access;
 
-  trial(detail::trials::trial_order order, std::size_t attempt, detail::trials::news_line send)
-      : state_(std::move(order), attempt, std::move(send)) {}
+  trial(detail::trials::trial_order order, std::size_t attempt, detail::trials::news_line send,
+        detail::trials::question_line ask)
+      : state_(std::move(order), attempt, std::move(send), std::move(ask)) {}
 
   detail::trials::trial_state state_;
 };
 
 struct detail::trials::trial_access {
-  static trial make(trial_order order, std::size_t attempt, news_line send) {
-    return {std::move(order), attempt, std::move(send)};
+  static trial make(trial_order order, std::size_t attempt, news_line send, question_line ask = {}) {
+    return {std::move(order), attempt, std::move(send), std::move(ask)};
   }
   static trial_state& state_of(trial& running) noexcept { return running.state_; }
 };

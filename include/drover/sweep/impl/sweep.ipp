@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstddef>
-#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -25,12 +23,12 @@ task_options options_for(const trial_order& order, task_options task) {
   return task;
 }
 
-std::string run_sweep(const sweep_options& options, identity sweep, config_supply supply,
-                      pool_adapter pool,
-                      const std::function<void(trial_result<json, json>&)>& collect) {
+sweep_account run_sweep(const sweep_options& options, identity sweep, config_supply supply,
+                        pool_adapter pool, const result_sink& collect) {
   trial_recorder recorder(options, std::move(sweep), supply, pool.threads);
   history& known = recorder.known();
-  trial_queue queue(recorder.take_listed(), std::move(supply), recorder.part(), known);
+  std::optional<evolution> population = supply.evolution;
+  trial_queue queue(std::move(supply), recorder);
 
   tensorboard_writer curves(known, options.dir);
   report_writer reports(known, options.dir);
@@ -43,14 +41,11 @@ std::string run_sweep(const sweep_options& options, identity sweep, config_suppl
   });
   observers.push_back(&mistakes);
 
-  sweep_runner(options, recorder, queue, std::move(pool), observers).run();
+  sweep_runner(options, std::move(population), recorder, queue, std::move(pool), observers).run();
   std::string summary = summarise(known, options.dir);
   for (sweep_observer* each : observers) each->run_ended(summary);
-  for (const std::size_t number : ranking(known)) {
-    trial_result<json, json> result = result_of(known, number, options.dir);
-    collect(result);
-  }
-  return summary;
+  collect_results(known, options.dir, collect);
+  return {.summary = std::move(summary), .lacks_trials = known.lacks_trials()};
 }
 
 }  // namespace drover::detail::trials

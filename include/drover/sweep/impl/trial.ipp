@@ -5,12 +5,12 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <utility>
 
 #include <drover/io/detail/tensor_file.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
+#include <drover/sweep/detail/store/sealed_file.hpp>
 #include <drover/sweep/detail/trial/trial_state.hpp>
 #include <drover/sweep/trial.hpp>
 
@@ -19,17 +19,12 @@ namespace drover::detail::trials {
 void add_values(checkpoint_contents& contents, const json& values) {
   const auto held = std::make_shared<std::pair<std::string, std::shared_ptr<void>>>(
       json_text(values), std::move(contents.owner));
-  const std::string& text = held->first;
-  contents.tensors.emplace_back(values_tensor,
-                                tensor_ref(text.data(), dtype::uint8, {std::ssize(text)}));
+  contents.tensors.emplace_back(values_tensor, text_tensor(held->first));
   contents.owner = held;
 }
 
 json read_values(const tensor_file& file, std::size_t expected, std::size_t extra) {
-  const stored_tensor& stored = file.named(values_tensor);
-  std::string text(stored.bytes, '\0');
-  file.read(stored.offset, std::as_writable_bytes(std::span(text)));
-  json values = parse_json(text);
+  json values = parse_json(text_in(file, values_tensor));
   if (values.size() != expected + extra) {
     fail("it holds ", values.size() - extra, " parts, and the trial now keeps ", expected,
          ". Keep the same ones, or delete its folder to start the trial again");
@@ -47,11 +42,13 @@ kept_variables plain_variables(std::size_t count, const std::function<json()>& w
                 return contents;
               },
           .restore =
-              [=](const tensor_file& file, int loop) {
+              [=](const tensor_file& file, const restore_request& request) {
                 json values = read_values(file, count);
+                if (request.amend) request.amend(values);
                 read(values);
-                if (loop > 1) for_later_loop->emplace(std::move(values));
+                if (request.loop > 1) for_later_loop->emplace(std::move(values));
               },
+          .initial = write,
           // What the code between two loops does to them, it had done by the checkpoint's time.
           .loop_resumes =
               [=] {

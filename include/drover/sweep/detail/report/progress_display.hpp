@@ -61,9 +61,10 @@ class progress_display final : public sweep_observer {
   }
 
   void trial_ended(std::size_t number) override {
-    last_line_.erase(number);
     const trial_history& trial = (*known_)[number];
     const trial_status status = known_->status(number);
+    if (trial.paused()) return;
+    last_line_.erase(number);
     std::string line = concat("trial ", number, ' ', to_string(status), " after ");
     if (trial.epochs > 0) line += counted(static_cast<std::size_t>(trial.epochs), "epoch") + ", ";
     line += duration_text(trial.seconds());
@@ -98,8 +99,7 @@ class progress_display final : public sweep_observer {
     std::vector<std::string> lines = aligned(rows, window.columns);
     lines.insert(lines.begin(), "");
     const double elapsed = seconds(clock::now() - start_).count();
-    const std::size_t left = queue_->due().size() + launched.size();
-    std::string total = concat(queue_->total() - left, '/', queue_->total(), " done, ", running,
+    std::string total = concat(queue_->done(), '/', queue_->total(), " done, ", running,
                                " running, ", duration_text(elapsed), " elapsed");
     if (const double work_done = work_at_start_ - work_left; work_done > 1e-6) {
       total += ", ETA " + duration_text(elapsed * work_left / work_done);

@@ -20,7 +20,7 @@
 namespace drover::detail::trials {
 
 /// Throws `error` if the options make no sense.
-inline objective checked_objective(const sweep_options& options) {
+inline objective checked_objective(const sweep_options& options, bool population) {
   if (options.dir.empty()) fail("a sweep needs a folder: set sweep_options::dir");
   if (!options.minimize.empty() && !options.maximize.empty()) {
     fail("a sweep ranks by one metric: set minimize or maximize, not both");
@@ -38,6 +38,19 @@ inline objective checked_objective(const sweep_options& options) {
   }
   if ((options.asha || options.patience > 0) && goal.metric.empty()) {
     fail("pruning needs a metric: set minimize or maximize");
+  }
+  if (options.repeats < 1 || std::cmp_greater(options.repeats, most_repeats)) {
+    fail("repeats must be from 1 to ", most_repeats, ", not ", options.repeats);
+  }
+  if (options.train_longer && options.train_longer->epochs < 1) {
+    fail("train_longer needs epochs: how many each trial is to have run in all");
+  }
+  if (goal.metric.empty() && options.train_longer && options.train_longer->best > 0) {
+    fail("choosing the best to train longer needs a metric: set minimize or maximize");
+  }
+  if (population && (goal.metric.empty() || options.asha || options.patience > 0)) {
+    fail("population-based training ranks its members by a metric, and replaces the poor ones ",
+         "itself: set minimize or maximize, and neither asha nor patience");
   }
   return goal;
 }
@@ -73,7 +86,7 @@ inline std::filesystem::path move_sweep_aside(const std::filesystem::path& dir) 
   }
   make_folder(aside);
   for (const char* name :
-       {"trials", "logs", "tensorboard", "results.csv", "report.html", best_file, "journal"}) {
+       {"trials", "snapshots", "logs", "tensorboard", "results.csv", "report.html", best_file, "journal"}) {
     if (std::rename((dir / name).c_str(), (aside / name).c_str()) != 0 && errno != ENOENT) {
       fail_file("move", dir / name, errno);
     }
@@ -83,7 +96,7 @@ inline std::filesystem::path move_sweep_aside(const std::filesystem::path& dir) 
 
 /// Throws `different_sweep` unless every recorded run was of the same sweep as `now`.
 inline void require_same_sweep(const std::filesystem::path& dir, const history& known,
-                               const run_record& now) {
+                               const run_record& now, std::size_t repeats) {
   const auto same = [&](const std::string& what, const auto& was, const auto& is) {
     if (was != is) refuse_folder(dir, what, " was ", was, ", and is now ", is);
   };
@@ -110,6 +123,9 @@ inline void require_same_sweep(const std::filesystem::path& dir, const history& 
       same("its goal", text(run.goal), text(now.goal));
     }
   }
+  for (const std::size_t first : known.configs()) {
+    same("its count of repeats", known[first].definition->repeats, repeats);
+  }
 }
 
 /// Numbers a list of configs. A recorded trial keeps its number wherever it is in the list, and
@@ -117,10 +133,11 @@ inline void require_same_sweep(const std::filesystem::path& dir, const history& 
 /// them each has seen recorded. Throws `different_sweep` if a recorded trial is not in the list.
 inline std::vector<trial_record> number_configs(const std::filesystem::path& dir,
                                                 const history& known,
-                                                const std::vector<json>& configs) {
+                                                const std::vector<json>& configs, std::size_t repeats) {
   std::map<std::pair<std::string, std::size_t>, std::size_t> recorded;
-  for (const auto& [number, trial] : known.trials()) {
-    if (const auto& was = trial.definition) recorded[{was->config.dump(), was->copy}] = number;
+  for (const std::size_t first : known.configs()) {
+    const trial_record& was = *known[first].definition;
+    if (!was.parent) recorded[{was.config.dump(), was.copy}] = first;
   }
   std::vector<trial_record> listed;
   std::map<std::string, std::size_t> copies;
@@ -129,8 +146,9 @@ inline std::vector<trial_record> number_configs(const std::filesystem::path& dir
     const std::string text = config.dump();
     const std::size_t copy = copies[text]++;
     const auto found = recorded.extract({text, copy});
-    while (known.defines(free)) ++free;
-    listed.push_back({.trial = found ? found.mapped() : free++, .config = config, .copy = copy});
+    while (known.defines(free)) free += repeats;
+    const std::size_t first = found ? found.mapped() : std::exchange(free, free + repeats);
+    listed.push_back({.trial = first, .config = config, .copy = copy, .repeats = repeats});
   }
   if (!recorded.empty()) {
     const auto& [config, number] = *recorded.begin();
@@ -142,8 +160,10 @@ inline std::vector<trial_record> number_configs(const std::filesystem::path& dir
 }
 
 /// The same for a config wherever it is in the list and whichever shard runs it.
-inline std::uint64_t trial_seed(std::uint64_t sweep_seed, const trial_record& trial) {
-  return digest().add(concat(sweep_seed, ' ', trial.copy, ' ', trial.config.dump())).value();
+inline std::uint64_t trial_seed(std::uint64_t sweep_seed, const trial_record& trial, std::size_t repeat) {
+  digest hash = digest().add(concat(sweep_seed, ' ', trial.copy, ' ', trial.config.dump()));
+  if (repeat > 0) hash.add(concat(" repeat ", repeat));
+  return hash.value();
 }
 
 }  // namespace drover::detail::trials

@@ -3,31 +3,44 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <filesystem>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include <drover/os/descriptor.hpp>
+#include <drover/sweep/detail/run/extension.hpp>
+#include <drover/sweep/detail/run/generation.hpp>
 #include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
 #include <drover/sweep/detail/run/trial_judge.hpp>
 #include <drover/sweep/detail/run/trial_launcher.hpp>
+#include <drover/sweep/detail/run/trial_policy.hpp>
 #include <drover/sweep/detail/run/trial_queue.hpp>
 #include <drover/sweep/detail/run/trial_recorder.hpp>
 
 namespace drover::detail::trials {
 
 /// The loop of one shard's run. It takes trials from the queue to the launcher, and what they say
-/// to the recorder, the judge and the observers.
+/// to the recorder, the policy and the observers.
 class sweep_runner {
  public:
-  /// All but `pool` must outlive it. Observers are called in their order.
-  sweep_runner(const sweep_options& options, trial_recorder& recorder, trial_queue& queue,
-               pool_adapter pool, std::vector<sweep_observer*> observers)
-      : halving_(options.asha),
+  /// The recorder, the queue and the observers must outlive it. Observers are called in their order.
+  sweep_runner(const sweep_options& options, std::optional<evolution> population,
+               trial_recorder& recorder, trial_queue& queue, pool_adapter pool,
+               std::vector<sweep_observer*> observers)
+      : dir_(std::filesystem::absolute(options.dir)),
+        longer_(options.train_longer),
+        population_(std::move(population)),
         recorder_(&recorder),
         queue_(&queue),
-        launcher_(options, recorder.this_run(), std::move(pool)),
+        policy_(options, population_ ? population_->interval : 0, recorder),
+        launcher_(options, recorder.this_run(),
+                  {.goal = recorder.this_run().goal,
+                   .judged = policy_.judges(),
+                   .may_fork = population_.has_value()},
+                  std::move(pool)),
         observers_(std::move(observers)),
         last_ticks_(observers_.size(), clock::now()) {}
 
@@ -35,11 +48,15 @@ class sweep_runner {
   void run() {
     warn_of_other_threads();
     recorder_->add(recorder_->this_run());
+    recorder_->add(plan_record{.trials = queue_->planned(), .time = wall_time()});
     for (sweep_observer* each : observers_) each->run_began();
-    for (launch(); !launcher_.idle(); launch()) {
+    for (launch(); !launcher_.idle() || start_next_round(); launch()) {
       recorder_->flush();
+      // Only other shards' trials are left, and nothing announces what they do.
+      const seconds limit = launcher_.idle() ? poll_period : sync_period;
       launcher_.listen(
-          do_chores(), [this](const auto& trial, const bulletin& message) { hear(trial, message); },
+          std::min(do_chores(), limit),
+          [this](const auto& trial, const bulletin& message) { hear(trial, message); },
           [this](std::size_t number, auto& trial) { end(number, trial); });
     }
     recorder_->close();
@@ -48,6 +65,7 @@ class sweep_runner {
  private:
   using clock = std::chrono::steady_clock;
   static constexpr seconds sync_period{2};
+  static constexpr seconds poll_period{0.05};
 
   void warn_of_other_threads() const {
     if (queue_->due().empty() && !queue_->adaptive()) return;
@@ -65,11 +83,46 @@ class sweep_runner {
     while (launcher_.has_room(queue_->adaptive() ? 1 : 2)) {
       const std::optional<std::size_t> number = queue_->next();
       if (!number) return;
-      const trial_record definition = *recorder_->known()[*number].definition;
-      recorder_->add(definition);
+      if (policy_.keeps_waiting(*number)) continue;
+      const trial_history& trial = recorder_->known()[*number];
+      if (!trial.paused()) recorder_->add(*trial.definition);
       recorder_->flush();  // before the trial can leave a file under its number
-      launcher_.launch(definition, recorder_->known()[*number].last_attempt());
+      const auto pause = pauses_.extract(*number);
+      launcher_.launch(recorder_->known(), *number,
+                       pause && pause.mapped() == trial.last_attempt());
     }
+  }
+
+  /// With no trial running, decides what needs the results of all. Returns whether there is more to
+  /// do, or a population to wait for.
+  bool start_next_round() {
+    if (launcher_.stopping()) return false;
+    queue_->ran_out();
+    recorder_->release_claims();
+    const history& known = recorder_->known();
+    const auto add = [&](const auto& decision) {
+      if (decision) recorder_->add(*decision);
+    };
+    if (population_ || longer_) {
+      recorder_->in_turn([&] {
+        if (population_) add(next_generation(known, *population_, dir_));
+        if (longer_) add(choose_extension(known, *longer_));
+      });
+    }
+    queue_->refill([&](std::size_t number) { return policy_.keeps_waiting(number); });
+    if (queue_->due().empty()) return false;
+    launch();
+    return !launcher_.idle() || population_;
+  }
+
+  /// Queues a paused trial if what it waited for has come.
+  void wake(std::size_t number) {
+    const bool paused = recorder_->known()[number].paused() && !launcher_.has(number);
+    if (paused && !policy_.keeps_waiting(number)) queue_->put_back(number);
+  }
+
+  void wake_repeats_of(std::size_t number) {
+    for (const std::size_t each : recorder_->known().repeats_of(number)) wake(each);
   }
 
   void hear(const trial_launcher::launched& trial, const bulletin& message) {
@@ -77,11 +130,15 @@ class sweep_runner {
     if (!recorder_->known()[news.trial].attempts.contains(news.attempt)) {
       recorder_->add_attempts(news.trial, trial.earlier_attempts, trial.outcome.attempts());
     }
-    if (news.planned > 0 || !news.points.empty() || !news.warning.empty() || message.last) {
+    if (news.planned > 0 || !news.points.empty() || !news.warning.empty() ||
+        message.is != bulletin::kind::news) {
       recorder_->add(news);
     }
     for (sweep_observer* each : observers_) each->trial_progressed(news);
-    if (news.rung) trial.verdicts.send(judge_rung(*halving_, *recorder_, news));
+    if (message.is != bulletin::kind::question) return;
+    const ruling answer = policy_.rule(news.trial);
+    trial.verdicts.send({.attempt = news.attempt, .answer = answer});
+    if (answer.what != ruling::action::pause) wake_repeats_of(news.trial);
   }
 
   void end(std::size_t number, trial_launcher::launched& trial) {
@@ -95,8 +152,11 @@ class sweep_runner {
     recorder_->add(*ending);
     if (ending->outcome == outcome::interrupted) {
       queue_->put_back(number);  // only its worker may have been told to stop
+    } else if (ending->outcome == outcome::paused) {
+      pauses_[number] = ending->attempt;
+      wake(number);
     } else {
-      if (queue_->adaptive()) recorder_->read_other_shards();
+      wake_repeats_of(number);
       queue_->ended(number);
     }
     for (sweep_observer* each : observers_) each->trial_ended(number);
@@ -119,10 +179,14 @@ class sweep_runner {
     return soonest;
   }
 
-  std::optional<asha> halving_;
+  std::filesystem::path dir_;
+  std::optional<train_longer> longer_;
+  std::optional<evolution> population_;
   trial_recorder* recorder_;
   trial_queue* queue_;
+  trial_policy policy_;
   trial_launcher launcher_;
+  std::map<std::size_t, std::size_t> pauses_;  // the attempts at which trials paused in this run
   stall_count stalls_;
   std::vector<sweep_observer*> observers_;
   std::vector<clock::time_point> last_ticks_;  // of each observer

@@ -9,19 +9,11 @@
 
 #include <drover/pool/future.hpp>
 #include <drover/pool/task_error.hpp>
-#include <drover/sweep/detail/run/trial_recorder.hpp>
-#include <drover/sweep/detail/store/pruning.hpp>
+#include <drover/sweep/detail/store/trial_history.hpp>
 #include <drover/sweep/detail/trial/trial_task.hpp>
 
-// Whether a trial goes on, and what its end counts as.
+// What a trial's end counts as.
 namespace drover::detail::trials {
-
-/// For news from a rung, which is recorded already. It compares the trials of every shard.
-inline verdict judge_rung(const asha& rule, trial_recorder& recorder, const progress_record& news) {
-  if (recorder.part().count > 1) recorder.sync();
-  recorder.read_other_shards();
-  return {.attempt = news.attempt, .go_on = recorder.known().survives({.trial = news.trial, .rung = news.rung_epochs(), .value = *news.rung}, rule)};
-}
 
 /// Notices a trial whose worker is told to stop again and again while the sweep is not.
 class stall_count {

@@ -30,12 +30,14 @@ class trial_launcher {
     std::size_t earlier_attempts = 0;
   };
 
-  trial_launcher(const sweep_options& options, const run_record& run, pool_adapter pool)
+  /// `common` has what the orders of all trials share.
+  trial_launcher(const sweep_options& options, const run_record& run, trial_order common,
+                 pool_adapter pool)
       : pool_(std::move(pool)),
         dir_(std::filesystem::absolute(options.dir)),
         seed_(options.seed),
         sweep_hash_(digest().add(encode(run.sweep).dump()).value()),
-        common_{.goal = run.goal, .halving = options.asha, .patience = options.patience} {
+        common_(std::move(common)) {
     make_folder(dir_ / "logs");
   }
   trial_launcher(const trial_launcher&) = delete;
@@ -52,22 +54,19 @@ class trial_launcher {
   }
 
   [[nodiscard]] bool idle() const noexcept { return trials_.empty(); }
+  [[nodiscard]] bool has(std::size_t number) const { return trials_.contains(number); }
   [[nodiscard]] bool stopping() const { return pool_.stopping(); }
   [[nodiscard]] bool has_room(std::size_t trials_a_worker) const {
     return trials_.size() < pool_.workers * trials_a_worker && !pool_.stopping();
   }
 
-  void launch(const trial_record& definition, std::size_t earlier_attempts) {
-    trial_order order = common_;
-    order.number = definition.trial;
-    order.earlier_attempts = earlier_attempts;
-    order.seed = trial_seed(seed_, definition);
-    order.config = definition.config.dump();
-    order.owner = to_hex(sweep_hash_ ^ order.seed, 8);
-    order.folder = trial_folder(dir_, order.number);
+  /// With `paused_here`, this run's journal has all the trial's reports.
+  void launch(const history& known, std::size_t number, bool paused_here) {
+    trial_order order = order_for(known, number);
+    if (paused_here) order.reports_known = known[number].points.size();
     const trial_channels line{.news = news_, .verdicts = channel<verdict>(capacity)};
     const auto added = trials_.emplace(
-        order.number, launched{pool_.submit(order, line), line.verdicts, earlier_attempts});
+        order.number, launched{pool_.submit(order, line), line.verdicts, order.earlier_attempts});
     events_.watch(added.first->second.outcome);
   }
 
@@ -98,6 +97,31 @@ class trial_launcher {
 
  private:
   static constexpr std::size_t capacity = 65536;
+
+  [[nodiscard]] trial_order order_for(const history& known, std::size_t number) const {
+    const trial_history& trial = known[number];
+    const trial_record& definition = *trial.definition;
+    const std::size_t repeat = number - definition.trial;
+    trial_order order = common_;
+    order.number = number;
+    order.repeat = static_cast<int>(repeat);
+    order.earlier_attempts = trial.last_attempt();
+    order.config = definition.config.dump();
+    order.owner = to_hex(sweep_hash_ ^ trial_seed(seed_, definition, repeat), 8);
+    order.folder = trial_folder(dir_, number);
+    if (definition.parent) {
+      order.snapshot = snapshot_folder(dir_, *definition.parent + repeat, definition.from_epoch);
+    }
+    // A seed may choose which samples are held out, so it stays with the weights.
+    const trial_record* root = &definition;
+    while (root->parent && known.defines(*root->parent)) root = &*known[*root->parent].definition;
+    order.seed = trial_seed(seed_, *root, repeat);
+    if (trial.extension) {
+      order.planned_before = trial.extension->planned;
+      order.planned_now = trial.extension->epochs;
+    }
+    return order;
+  }
 
   home_process home_;
   pool_adapter pool_;

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <drover/os/on_release.hpp>
 #include <drover/pool/attempt.hpp>
 #include <drover/sweep/detail/run/admission.hpp>
 #include <drover/sweep/detail/run/pool_adapter.hpp>
@@ -33,7 +34,8 @@ class trial_recorder {
   /// Throws `error` if the folder is in use or holds another sweep's results. Records nothing yet.
   trial_recorder(const sweep_options& options, identity sweep, const config_supply& supply,
                  std::size_t threads)
-      : known_(checked_objective(options)),
+      : known_(checked_objective(options, supply.evolution.has_value())),
+        repeats_(static_cast<std::size_t>(options.repeats)),
         part_(choose_shard(options.shard)),
         lock_(options.dir, part_),
         run_{.sweep = std::move(sweep),
@@ -59,6 +61,11 @@ class trial_recorder {
 
   [[nodiscard]] history& known() noexcept { return known_; }
   [[nodiscard]] const checked_shard& part() const noexcept { return part_; }
+  [[nodiscard]] std::size_t repeats() const noexcept { return repeats_; }
+  /// Shard `i` of `n` has the configs whose positions leave `i` over.
+  [[nodiscard]] bool is_ours(std::size_t number) const noexcept {
+    return number / repeats_ % part_.count == part_.index;
+  }
   [[nodiscard]] const run_record& this_run() const noexcept { return run_; }
   /// The trials of a list of configs, numbered. They can be taken once.
   [[nodiscard]] std::vector<trial_record> take_listed() noexcept { return std::move(listed_); }
@@ -105,6 +112,36 @@ class trial_recorder {
     if (part_.count > 1) reader_->read_news();
   }
 
+  /// Lets other shards, on any machine, read all that is recorded.
+  void publish() {
+    flush();
+    if (part_.count > 1) sync();
+  }
+
+  /// Calls `decide` when all that the shards have decided is known, and while no other decides.
+  template <class Decide>
+  void in_turn(Decide decide) {
+    if (part_.count == 1) return decide();
+    lock_.take_turn();
+    const auto end_turn = on_release([&] { lock_.end_turn(); });
+    read_other_shards();
+    decide();
+    publish();
+  }
+
+  /// For a config that any shard may run: takes it, unless another shard has, and reads what the
+  /// last one made of it.
+  [[nodiscard]] bool claim(std::size_t first) {
+    if (part_.count > 1 && !lock_.claim(first)) return false;
+    read_other_shards();
+    return true;
+  }
+
+  void release_claims() {
+    publish();
+    lock_.release_claims();
+  }
+
   /// Waits for this shard's turn to write the reports, and reads all that they must show.
   void close() {
     flush();
@@ -119,11 +156,12 @@ class trial_recorder {
     make_folder(journal_folder(fixed));
     const std::filesystem::path own = journal_file(fixed, part_.index);
     writer_.emplace(own, reader_.emplace(fixed, known_).hand_over(own));
-    require_same_sweep(dir, known_, run_);
-    if (!supply.ask) listed_ = number_configs(dir, known_, supply.listed);
+    require_same_sweep(dir, known_, run_, repeats_);
+    if (!supply.ask) listed_ = number_configs(dir, known_, supply.listed, repeats_);
   }
 
   history known_;
+  std::size_t repeats_;
   checked_shard part_;
   folder_lock lock_;
   run_record run_;

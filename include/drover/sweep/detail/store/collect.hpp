@@ -13,6 +13,7 @@
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/model_shelf.hpp>
 #include <drover/sweep/detail/store/ranking.hpp>
+#include <drover/sweep/detail/store/result_list.hpp>
 #include <drover/sweep/trial_result.hpp>
 
 namespace drover::detail::trials {
@@ -99,6 +100,14 @@ inline trial_result<json, json> result_of(const history& known, std::size_t firs
   }
   result.repeats = std::move(repeats);
   return result;
+}
+
+inline void collect_results(const history& known, const std::filesystem::path& dir,
+                            const result_sink& collect) {
+  for (const std::size_t first : ranking(known)) {
+    trial_result<json, json> result = result_of(known, first, dir);
+    collect(result);
+  }
 }
 
 }  // namespace drover::detail::trials

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -65,6 +66,19 @@ class model_shelf {
     return all;
   }
 
+  /// Every model, with its file. Call `open` first.
+  [[nodiscard]] std::map<std::string, std::filesystem::path> files() const {
+    std::map<std::string, std::filesystem::path> all;
+    for (const std::string& id : waiting_) all[id] = path_of(id);
+    if (!shown_.empty()) all[shown_] = folder_ / best_file;
+    return all;
+  }
+
+  /// Where a model waits.
+  [[nodiscard]] std::filesystem::path path_of(const std::string& id) const {
+    return folder_ / concat("best-", id, ".safetensors");
+  }
+
   [[nodiscard]] bool holds(const std::string& id) const {
     return id == shown_ || (waiting_.contains(id) && id_of(path_of(id)) == id);
   }
@@ -121,10 +135,6 @@ class model_shelf {
     const std::string checksum = note_of(file->metadata(), checksum_note);
     const auto epochs = leading_number(note_of(file->metadata(), "drover.epochs"));
     return checksum.empty() ? id_in_version_1(std::to_string(epochs.value_or(0))) : checksum;
-  }
-
-  [[nodiscard]] std::filesystem::path path_of(const std::string& id) const {
-    return folder_ / concat("best-", id, ".safetensors");
   }
 
   /// The trial's own files may lie here too.

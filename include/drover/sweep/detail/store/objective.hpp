@@ -77,6 +77,20 @@ struct objective {
     return last == points.rend() ? nullptr : &*last;
   }
 
+  /// The metric's first report after this many epochs or more; null if there is none.
+  [[nodiscard]] const point* first_from(const std::vector<point>& points, int epochs) const {
+    const auto from = std::ranges::lower_bound(points, epochs, {}, &point::epoch);
+    const auto found = std::ranges::find(from, points.end(), metric, &point::metric);
+    return found == points.end() ? nullptr : &*found;
+  }
+
+  /// Its last report within this many epochs; null if there is none.
+  [[nodiscard]] const point* last_within(const std::vector<point>& points, int epochs) const {
+    const std::reverse_iterator from(std::ranges::upper_bound(points, epochs, {}, &point::epoch));
+    const auto found = std::ranges::find(from, points.rend(), metric, &point::metric);
+    return found == points.rend() ? nullptr : &*found;
+  }
+
   [[nodiscard]] bool diverged(const std::vector<point>& points) const noexcept {
     const point* last = latest(points);
     return last != nullptr && !std::isfinite(last->value);

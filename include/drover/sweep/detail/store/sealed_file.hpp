@@ -36,6 +36,19 @@ inline std::string note_of(const metadata& notes, const std::string& name) {
   return found != notes.end() ? found->second : "";
 }
 
+/// A view of `text` as a tensor of bytes.
+inline tensor_ref text_tensor(const std::string& text) {
+  return {text.data(), dtype::uint8, {std::ssize(text)}};
+}
+
+/// The text in such a tensor. Throws `file_error` if there is none.
+inline std::string text_in(const tensor_file& file, const char* name) {
+  const stored_tensor& stored = file.named(name);
+  std::string text(stored.bytes, '\0');
+  file.read(stored.offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
 inline digest start_of_tensor(const std::string& name, dtype type, const shape& sizes) {
   return digest().add(concat(name.size(), ' ', name, to_string(type), shape_text(sizes)));
 }

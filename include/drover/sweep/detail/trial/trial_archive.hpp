@@ -15,6 +15,8 @@
 
 #include <drover/sweep/detail/store/model_shelf.hpp>
 #include <drover/sweep/detail/store/sealed_file.hpp>
+#include <drover/sweep/detail/store/snapshot.hpp>
+#include <drover/sweep/detail/trial/fork_settings.hpp>
 #include <drover/sweep/detail/trial/report_log.hpp>
 #include <drover/sweep/detail/trial/standing.hpp>
 #include <drover/sweep/detail/trial/trial_order.hpp>
@@ -49,6 +51,7 @@ class trial_archive {
     std::optional<trial_place> place{};  ///< empty if the trial starts afresh
     std::vector<point> points{};
     std::string warning{};
+    bool from_snapshot = false;
   };
 
   /// `order` must outlive it. It touches no file before `open`.
@@ -59,13 +62,15 @@ class trial_archive {
   /// Differs between any two checkpoints that hold different work; zero if there is none.
   [[nodiscard]] std::uint64_t saved_work() const noexcept { return saved_work_; }
 
-  /// Restores the variables from the newest checkpoint that is sound.
+  /// Restores the variables from the newest checkpoint that is sound, or else a fork's from its
+  /// parent's.
   opening open(const kept_variables& kept) {
     make_folder(order_->folder);
     for (const auto& entry : std::filesystem::directory_iterator(order_->folder)) {
       // A kill can leave the stage of a save behind.
       if (entry.path().filename().native().starts_with(".drover-")) std::filesystem::remove(entry);
     }
+    if (order_->may_fork || !order_->snapshot.empty()) initial_ = json_text(kept.initial());
     std::set<std::string> found = shelf_.open();
     opened_ = true;
     opening result;
@@ -79,6 +84,7 @@ class trial_archive {
       if (damaged.empty()) damaged = faulty;
       std::rename(path.c_str(), (path.native() + ".damaged").c_str());
     }
+    if (!result.place && !order_->snapshot.empty()) start_from_snapshot(kept, result);
     if (result.place) {
       of_previous_ = std::move(found);
     } else {
@@ -118,7 +124,8 @@ class trial_archive {
     tidy();
   }
 
-  void save(const trial_place& at, const checkpoint_contents& contents) {
+  void save(const trial_place& at, checkpoint_contents contents) {
+    if (order_->may_fork) contents.tensors.emplace_back(initial_tensor, text_tensor(initial_));
     log_.shorten();
     const bookmark mark{.owner = order_->owner,
                         .epochs = at.epochs,
@@ -169,6 +176,24 @@ class trial_archive {
                             last.value);
   }
 
+  void start_from_snapshot(const kept_variables& kept, opening& result) {
+    lend_snapshot(order_->snapshot, order_->folder);
+    static_cast<void>(shelf_.open());
+    result.from_snapshot = true;
+    const std::filesystem::path path = order_->snapshot / latest_file;
+    about_file("fork from", path, [&] {
+      try {
+        if (resume(path, kept, result).empty()) return;
+      } catch (const file_error&) {
+        throw;
+      } catch (const error& e) {
+        fail(e.what(), ". A fork has its parent's model, so keep what decides the model's shape ",
+             "out of the population's search space");
+      }
+      fail("the snapshot is missing or damaged. Put it back, or use another folder");
+    });
+  }
+
   /// Returns the file that is at fault, if any is. Throws `error` for a checkpoint that is sound
   /// but not this trial's.
   std::filesystem::path resume(const std::filesystem::path& path, const kept_variables& kept,
@@ -182,7 +207,7 @@ class trial_archive {
            ". Use a newer drover, or delete its folder to start the trial again");
     }
     const auto mark = decode<bookmark>(parse_json(note_of(file->metadata(), "drover.trial")));
-    if (mark.owner != order_->owner) {
+    if (mark.owner != order_->owner && !result.from_snapshot) {
       fail("it belongs to another config or dataset. Delete its folder to start the trial again");
     }
     report_log log(order_->folder / reports_file);
@@ -201,7 +226,15 @@ class trial_archive {
                               " is missing, so the trial has no model until it does better");
     }
 
-    kept.restore(*file, mark.loop);
+    restore_request request{.loop = mark.loop};
+    if (result.from_snapshot) {
+      request.amend = [&](json& values) {
+        const json parents = parse_json(text_in(*file, initial_tensor));
+        std::string warning = take_own_settings(values, parents, parse_json(initial_));
+        if (!warning.empty()) result.warning = std::move(warning);
+      };
+    }
+    kept.restore(*file, request);
     log_ = std::move(log);
     scores_ = saved_scores_ = scores;
     saved_work_ = digest_of(*file) + static_cast<std::uint64_t>(mark.epochs);
@@ -243,6 +276,7 @@ class trial_archive {
   standing saved_scores_;              // in the latest checkpoint
   std::set<std::string> of_previous_;  // the models that the one before may need
   std::string final_model_;
+  std::string initial_;  // the variables as the function made them, as JSON
   std::uint64_t saved_work_ = 0;
   bool opened_ = false;
 };

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,27 +15,45 @@
 #include <drover/os/error.hpp>
 #include <drover/sweep/detail/store/objective.hpp>
 #include <drover/sweep/detail/store/records.hpp>
-#include <drover/sweep/options.hpp>
 
 // What passes between a trial, the sweep that runs it and whatever writes its checkpoints.
 namespace drover::detail::trials {
 
 struct trial_order {
   std::size_t number = 0;
+  int repeat = 0;
   std::size_t earlier_attempts = 0;
+  /// How many reports the sweep has from a pause, and need not be sent again.
+  std::size_t reports_known = 0;
   std::uint64_t seed = 0;
   std::string config{};  ///< as JSON
   std::string owner{};   ///< marks the checkpoints of this config on this data
   std::filesystem::path folder{};
   objective goal{};
-  std::optional<asha> halving{};
-  int patience = 0;
+  bool judged = false;    ///< whether it must ask if it goes on
+  bool may_fork = false;  ///< whether other trials may start from its checkpoints
+  /// Where a fork starts from; empty for any other trial.
+  std::filesystem::path snapshot{};
+  /// If it is to train for longer: a loop that asks for `planned_before` epochs gets `planned_now`.
+  int planned_before = 0;
+  int planned_now = 0;
   /// Whether the function returns something that a `return` may move out of a kept variable.
   bool returns_object = false;
 };
 
-/// Takes news to the sweep. For news with a rung, returns whether the trial goes on.
-using news_line = std::function<bool(const progress_record&)>;
+/// The sweep's answer to a trial that has reported its metric and ended an epoch.
+struct ruling {
+  /// Of several rules' answers, the greatest holds.
+  enum class action : std::uint8_t { go_on, pause, stop };
+
+  action what = action::go_on;
+  int ask_from = std::numeric_limits<int>::max();  ///< the count of epochs at which to ask again
+};
+
+/// Takes news to the sweep.
+using news_line = std::function<void(const progress_record&)>;
+/// The same, and waits for a ruling on it.
+using question_line = std::function<ruling(const progress_record&)>;
 
 enum class save_kind : std::uint8_t { best_model, between_epochs, mid_epoch };
 
@@ -44,11 +63,19 @@ struct checkpoint_contents {
   std::shared_ptr<void> owner{};
 };
 
+/// What a restore is told beside its file.
+struct restore_request {
+  int loop = 0;  ///< in which of the loops over epochs the trial was, or 0
+  /// For a fork: puts its own settings into the values that the file has. Empty otherwise.
+  std::function<void(json& values)> amend{};
+};
+
 /// How a trial reaches the variables that it keeps.
 struct kept_variables {
   std::function<checkpoint_contents(save_kind)> gather{};
-  /// It is also told in which of the loops over epochs the trial was, or 0.
-  std::function<void(const tensor_file&, int loop)> restore{};
+  std::function<void(const tensor_file&, const restore_request&)> restore{};
+  /// Their values as the function made them. It is called before any restore, or not at all.
+  std::function<json()> initial{};
   /// These three may be empty. The first is called when a resumed trial has reached the loop that
   /// it was in, and the last says whether the code that now runs had run by the checkpoint's time.
   std::function<void()> loop_resumes{};
@@ -68,7 +95,7 @@ struct trial_place {
   bool pruned = false;
 };
 
-/// Unwinds a trial that has been asked to stop. It is no `std::exception`, so that a training
+/// Unwinds a trial that has been asked to stop or pause. It is no `std::exception`, so that a training
 /// function's own handlers let it pass.
 struct DROVER_VISIBLE interruption {};
 

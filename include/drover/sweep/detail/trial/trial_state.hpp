@@ -20,7 +20,8 @@ class trial_archive;
 /// One attempt at a trial, inside its worker: where it is, when it saves and when it must end.
 class trial_state {
  public:
-  DROVER_RUNTIME trial_state(trial_order order, std::size_t attempt, news_line send);
+  DROVER_RUNTIME trial_state(trial_order order, std::size_t attempt, news_line send,
+                             question_line ask);
   trial_state(const trial_state&) = delete;
   trial_state& operator=(const trial_state&) = delete;
   DROVER_RUNTIME ~trial_state();
@@ -29,6 +30,7 @@ class trial_state {
   [[nodiscard]] int epoch() const noexcept { return at_.epochs; }
   [[nodiscard]] bool in_epoch() const noexcept { return in_epoch_; }
   [[nodiscard]] bool pruned() const noexcept { return at_.pruned; }
+  [[nodiscard]] bool paused() const noexcept { return paused_; }
   /// Whether a loop over epochs came to its own end.
   [[nodiscard]] bool ran_out() const noexcept { return ran_out_; }
   [[nodiscard]] DROVER_RUNTIME bool has_score() const noexcept;
@@ -81,11 +83,14 @@ class trial_state {
   DROVER_RUNTIME void enter_epoch();
 
   /// Tells the sweep of the epochs done, and has them judged if it is time.
-  DROVER_RUNTIME bool goes_on();
+  DROVER_RUNTIME ruling::action judgement();
+
+  [[noreturn]] DROVER_RUNTIME void pause();
 
   trial_order order_;
   std::size_t attempt_;
   news_line send_;
+  question_line ask_;
   kept_variables kept_;
   kept_variables left_behind_;  // the weights that they had at `detach`, for a later report
   std::unique_ptr<trial_archive> archive_;
@@ -96,6 +101,9 @@ class trial_state {
   std::int64_t waits_before_;
   int loops_ = 0;
   int last_reported_ = 0;  // a count of epochs
+  int ask_from_ = 0;
+  int saved_epochs_ = -1;  // of the latest checkpoint
+  bool paused_ = false;
   bool attached_ = false;
   bool in_epoch_ = false;
   bool closed_ = false;   // the epoch in hand is saved as done

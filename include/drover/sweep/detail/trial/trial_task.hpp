@@ -10,7 +10,6 @@
 #include <drover/os/linkage.hpp>
 #include <drover/pool/channel.hpp>
 #include <drover/pool/detail/wire/signature.hpp>
-#include <drover/pool/this_task.hpp>
 #include <drover/sweep/detail/trial/trial_order.hpp>
 #include <drover/sweep/trial.hpp>
 
@@ -19,12 +18,14 @@ namespace drover::detail::trials {
 
 struct verdict {
   std::size_t attempt = 0;
-  bool go_on = true;
+  ruling answer{};
 };
 
 struct bulletin {
+  enum class kind : std::uint8_t { news, question, last };
+
   progress_record news{};
-  bool last = false;
+  kind is = kind::news;
 };
 
 struct trial_channels {
@@ -39,8 +40,12 @@ struct trial_exit {
   std::uint64_t saved_work = 0;  ///< tells its checkpoints apart
 };
 
-DROVER_RUNTIME bool send_news(const trial_channels& line, const progress_record& news,
-                              bool last = false);
+/// For a question, it waits for the answer.
+DROVER_RUNTIME ruling send_news(const trial_channels& line, const progress_record& news,
+                                bulletin::kind is);
+
+/// `line` must outlive the trial.
+DROVER_RUNTIME trial begin_trial(trial_order order, const trial_channels& line);
 
 DROVER_RUNTIME void keep_value(trial_exit& ending, const trial& running, const json& value);
 
@@ -49,10 +54,7 @@ trial_exit run_trial(trial_order order, const trial_channels& line, Arguments...
   auto config = decode<Config>(parse_json(order.config));
   using result = std::remove_cv_t<result_t<Function>>;
   order.returns_object = !std::is_void_v<result> && !std::is_scalar_v<result>;
-  const std::size_t attempt = order.earlier_attempts + this_task::attempt();
-  trial running = trial_access::make(std::move(order), attempt, [&](const progress_record& news) {
-    return send_news(line, news);
-  });
+  trial running = begin_trial(std::move(order), line);
   trial_state& state = trial_access::state_of(running);
   const auto call = [&] { return Function(running, std::move(config), std::move(arguments)...); };
   trial_exit ending;
@@ -72,12 +74,13 @@ trial_exit run_trial(trial_order order, const trial_channels& line, Arguments...
     state.close();
     ending.outcome = state.pruned() ? outcome::pruned : outcome::completed;
   } catch (const interruption&) {
+    if (state.paused()) ending.outcome = outcome::paused;
     ending.saved_work = state.saved_work();
   } catch (...) {
-    send_news(line, state.news(), true);
+    send_news(line, state.news(), bulletin::kind::last);
     throw;
   }
-  send_news(line, state.news(), true);
+  send_news(line, state.news(), bulletin::kind::last);
   return ending;
 }
 

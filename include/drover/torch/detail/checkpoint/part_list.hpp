@@ -52,12 +52,13 @@ class part_list {
       gpu_part_.emplace(gpu_generator_).prefix = "drover/cuda/";
     }
     save_context rehearsal{.table = tensor_table(originals_), .warn = [](const std::string&) {}};
-    save_parts(rehearsal);
+    json initial = save_parts(rehearsal);
     rehearsal.table.record_in(originals_);
     static_cast<void>(weights());
     return trial_->attach(
         {.gather = [this](save_kind kind) { return gather(kind); },
          .restore = std::bind_front(&part_list::restore, this),
+         .initial = [&] { return std::move(initial); },
          .loop_resumes = [this] { restore_again(restoring::before_epochs); },
          .epoch_begins = [this] { epoch_begins(); },
          .repeating = [this] { return trial_->in_epoch() && is_due(restoring::before_batches); },
@@ -152,7 +153,7 @@ class part_list {
     return contents;
   }
 
-  void restore(const tensor_file& file, int loop) {
+  void restore(const tensor_file& file, const restore_request& request) {
     tensor_dict elements = read_state_dict(file.path());
     if (file.metadata().at("drover.version") == "1") return restore_version_1(file, elements);
     json values = read_values(file, parts_.size(), 1);
@@ -169,9 +170,10 @@ class part_list {
         was_in_loop = was_in_loop || parts_[i]->was_in_loop(item_of(values, i));
       }
     }
-    if (loop > 0) from.when = restoring::before_epochs;
+    if (request.amend) request.amend(values);
+    if (request.loop > 0) from.when = restoring::before_epochs;
     apply(values, from);
-    if (loop > 0)
+    if (request.loop > 0)
       unfinished_.emplace(unfinished_restore{std::move(values), std::move(from), was_in_loop});
   }
 

@@ -8,6 +8,7 @@
 #include <exception>
 #include <iterator>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,16 +17,16 @@
 #include <drover/os/this_process.hpp>
 #include <drover/pool/this_task.hpp>
 #include <drover/prefetch/detail/data_waits.hpp>
-#include <drover/sweep/detail/store/pruning.hpp>
 #include <drover/sweep/detail/trial/trial_archive.hpp>
 #include <drover/sweep/detail/trial/trial_state.hpp>
 
 namespace drover::detail::trials {
 
-trial_state::trial_state(trial_order order, std::size_t attempt, news_line send)
+trial_state::trial_state(trial_order order, std::size_t attempt, news_line send, question_line ask)
     : order_(std::move(order)),
       attempt_(attempt),
       send_(std::move(send)),
+      ask_(std::move(ask)),
       archive_(std::make_unique<trial_archive>(order_)),
       waits_before_(process_wide<data_waits>().nanoseconds) {
   send_(news());
@@ -50,7 +51,16 @@ bool trial_state::attach(kept_variables kept) {
   if (!found.warning.empty()) warn(found.warning);
   if (!found.place) return false;
   at_ = *found.place;
+  if (!at_.mid_epoch && !found.from_snapshot) saved_epochs_ = at_.epochs;
+  if (order_.planned_now > 0) at_.pruned = false;
   if (!found.points.empty()) last_reported_ = found.points.back().epoch;
+  if (attempt_ == order_.earlier_attempts + 1 && order_.reports_known > 0 &&
+      order_.reports_known == found.points.size()) {
+    progress_record update = news();
+    update.continues = true;
+    send_(update);
+    return true;
+  }
   constexpr std::ptrdiff_t most_in_line = 10'000;
   auto next = found.points.begin();
   do {
@@ -82,7 +92,8 @@ void trial_state::begin_epochs(int planned) {
   if (++loops_ == at_.loop && kept_.loop_resumes) kept_.loop_resumes();
   if (loops_ < at_.loop || (loops_ == at_.loop && at_.left_early)) return;
   at_.loop = loops_;
-  at_.planned = planned;
+  const bool longer = order_.planned_now > 0 && planned >= order_.planned_before;
+  at_.planned = longer ? order_.planned_now : planned;
   at_.left_early = false;
   enter_epoch();
 }
@@ -176,6 +187,7 @@ progress_record trial_state::news(std::vector<point> points) const {
 
 void trial_state::require_sound() {
   home_.require("trial");
+  if (paused_) throw interruption{};  // the function had caught it
   if (put_off_) std::rethrow_exception(std::exchange(put_off_, nullptr));
 }
 
@@ -196,6 +208,7 @@ void trial_state::write_checkpoint(save_kind kind) {
   archive_->save(place, kept_.gather(kind));
   closed_ = in_epoch_ && !place.mid_epoch;
   unsaved_ = false;
+  saved_epochs_ = place.mid_epoch ? -1 : place.epochs;
 }
 
 void trial_state::leave_epoch(bool done) noexcept {
@@ -206,10 +219,12 @@ void trial_state::leave_epoch(bool done) noexcept {
 
 void trial_state::enter_epoch() {
   const bool more = at_.epochs < at_.planned && !at_.pruned;
-  if (more) {
-    at_.pruned = !at_.mid_epoch && !goes_on();
-  } else {
+  if (!more) {
     send_(news());
+  } else if (!at_.mid_epoch) {
+    const ruling::action next = judgement();
+    if (next == ruling::action::pause) pause();
+    at_.pruned = next == ruling::action::stop;
   }
   ran_out_ = !more || at_.pruned;
   const bool stopping = !ran_out_ && this_task::stop_requested();
@@ -222,20 +237,26 @@ void trial_state::enter_epoch() {
   if (in_epoch_ && kept_.epoch_begins) kept_.epoch_begins();
 }
 
-bool trial_state::goes_on() {
-  const standing& scores = archive_->scores();
-  progress_record update = news();
-  if (!scores.last) return send_(update);
-  const standing::entry& last = *scores.last;
-  // A trial is judged at its first report from a rung on.
-  if (const int rung = order_.halving ? rung_within(*order_.halving, last.epoch) : 0;
-      last.epoch == at_.epochs && rung > scores.epoch_before_last()) {
-    update.rung = last.value;
-    update.at_rung = rung;
+ruling::action trial_state::judgement() {
+  const std::optional<standing::entry>& last = archive_->scores().last;
+  if (!order_.judged || !last || last->epoch != at_.epochs ||
+      (at_.epochs < ask_from_ && std::isfinite(last->value))) {
+    send_(news());
+    return ruling::action::go_on;
   }
-  const bool diverged = (order_.halving || order_.patience > 0) && !std::isfinite(last.value);
-  const bool stuck = order_.patience > 0 && last.epoch - scores.best()->epoch >= order_.patience;
-  return send_(update) && !diverged && !stuck;
+  const ruling answer = ask_(news());
+  ask_from_ = answer.ask_from;
+  return answer.what;
+}
+
+void trial_state::pause() {
+  if (!kept_.gather) {
+    fail("this trial must pause until others have caught up, but has no checkpoint. A population ",
+         "needs one, and so does pruning with repeats: call keep(), or make a drover::checkpoint");
+  }
+  if (saved_epochs_ != at_.epochs) write_checkpoint(save_kind::between_epochs);
+  paused_ = true;
+  throw interruption{};
 }
 
 }  // namespace drover::detail::trials

@@ -13,19 +13,27 @@
 
 namespace drover::detail::trials {
 
-bool send_news(const trial_channels& line, const progress_record& news, bool last) {
+ruling send_news(const trial_channels& line, const progress_record& news, bulletin::kind is) {
   try {
-    line.news.send({.news = news, .last = last});
-    while (news.rung) {
-      const std::optional<verdict> answer = line.verdicts.receive();
-      if (!answer) fail("the sweep has ended");
-      if (answer->attempt == news.attempt) return answer->go_on;  // or its asker has died
+    line.news.send({.news = news, .is = is});
+    while (is == bulletin::kind::question) {
+      const std::optional<verdict> reply = line.verdicts.receive();
+      if (!reply) fail("the sweep has ended");
+      if (reply->attempt == news.attempt) return reply->answer;  // or its asker has died
     }
   } catch (const error&) {
     // A stop ends any wait. The checkpoint has the news, and a resumed trial is judged then.
     if (!this_task::stop_requested()) throw;
   }
-  return true;
+  return {.ask_from = 0};
+}
+
+trial begin_trial(trial_order order, const trial_channels& line) {
+  const std::size_t attempt = order.earlier_attempts + this_task::attempt();
+  return trial_access::make(
+      std::move(order), attempt,
+      [&](const progress_record& news) { send_news(line, news, bulletin::kind::news); },
+      [&](const progress_record& news) { return send_news(line, news, bulletin::kind::question); });
 }
 
 void keep_value(trial_exit& ending, const trial& running, const json& value) {

@@ -1,0 +1,189 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <optional>
+#include <ranges>
+#include <vector>
+
+#include <drover/sweep/detail/run/trial_recorder.hpp>
+#include <drover/sweep/detail/store/history.hpp>
+#include <drover/sweep/detail/store/pruning.hpp>
+#include <drover/sweep/detail/trial/trial_order.hpp>
+#include <drover/sweep/options.hpp>
+
+namespace drover::detail::trials {
+
+/// Says whether a trial goes on, pauses or stops.
+///
+/// A config is judged by the mean of its repeats, so a trial pauses where it is to be judged until
+/// the others have come as far. A verdict is recorded, and then holds for all of them. The trial
+/// that is furthest behind never waits for its own repeats.
+class trial_policy {
+ public:
+  /// `interval` is that of a population, or zero.
+  trial_policy(const sweep_options& options, int interval, trial_recorder& recorder)
+      : halving_(options.asha),
+        patience_(options.patience),
+        interval_(interval),
+        recorder_(&recorder),
+        known_(&recorder.known()) {}
+
+  [[nodiscard]] bool judges() const noexcept { return prunes() || interval_ > 0; }
+
+  /// For a trial that has reported the sweep's metric in the last epoch that it has recorded.
+  ruling rule(std::size_t number) {
+    ruling all = by_earlier_verdict(number);
+    for (const auto next : {&trial_policy::by_halving, &trial_policy::by_divergence,
+                            &trial_policy::by_patience, &trial_policy::by_generation}) {
+      if (all.what == stop) break;
+      const ruling one = (this->*next)(number);
+      all = {.what = std::max(all.what, one.what),
+             .ask_from = std::min(all.ask_from, one.ask_from)};
+    }
+    return all;
+  }
+
+  /// Whether a trial is paused, and would only pause again.
+  [[nodiscard]] bool keeps_waiting(std::size_t number) {
+    return trial(number).paused() && rule(number).what == pause;
+  }
+
+ private:
+  static constexpr ruling::action pause = ruling::action::pause;
+  static constexpr ruling::action stop = ruling::action::stop;
+
+  /// The best of a config's mean reports before the epoch `next`, so that each is read once.
+  struct best_so_far {
+    int next = 0;
+    std::optional<point> best{};
+  };
+
+  static ruling until(std::int64_t epochs) {
+    constexpr std::int64_t never = std::numeric_limits<int>::max();
+    return {.ask_from = static_cast<int>(std::min(epochs, never))};
+  }
+
+  [[nodiscard]] bool prunes() const noexcept { return halving_ || patience_ > 0; }
+  [[nodiscard]] const trial_history& trial(std::size_t number) const { return (*known_)[number]; }
+
+  ruling record(verdict_record verdict, stop_reason reason) {
+    if (reason != stop_reason::none) verdict.stop = to_string(reason);
+    recorder_->add(verdict);
+    recorder_->publish();
+    return {.what = verdict.stop.empty() ? ruling::action::go_on : stop};
+  }
+
+  ruling stop_all(std::size_t number, stop_reason reason) {
+    return record({.trial = known_->first_of(number), .epochs = trial(number).epochs}, reason);
+  }
+
+  [[nodiscard]] ruling by_earlier_verdict(std::size_t number) const {
+    const std::optional<stop_order>& order = trial(known_->first_of(number)).stop;
+    if (!order || trial(number).extension) return {};
+    const bool holds = order->reason == stop_reason::replacement ||
+                       (order->reason == stop_reason::asha && halving_) ||
+                       (order->reason == stop_reason::patience && patience_ > 0);
+    if (!holds) return {};
+    return trial(number).epochs >= order->epochs ? ruling{.what = stop} : until(order->epochs);
+  }
+
+  ruling by_divergence(std::size_t number) {
+    return prunes() && has_diverged(number) ? stop_all(number, stop_reason::divergence) : ruling{};
+  }
+
+  [[nodiscard]] bool has_diverged(std::size_t number) const {
+    return std::ranges::any_of(known_->repeats_of(number), [&](std::size_t each) {
+      const point* last = known_->goal().last_within(trial(each).points, trial(each).epochs);
+      return last != nullptr && !std::isfinite(last->value);
+    });
+  }
+
+  /// A trial is judged at its first report from a rung on, among the configs of every shard.
+  ruling by_halving(std::size_t number) {
+    if (!halving_ || trial(number).extension) return {};
+    const objective& goal = known_->goal();
+    const std::size_t first = known_->first_of(number);
+    const int rung = rung_within(*halving_, trial(number).epochs);
+    const ruling to_next =
+        until(rung == 0 ? halving_->first_rung : std::int64_t{rung} * halving_->reduction);
+    const point* const own = goal.first_from(trial(number).points, rung);
+    if (rung == 0 || own == nullptr || own->epoch != trial(number).epochs ||
+        known_->was_judged(first, rung)) {
+      return to_next;
+    }
+    const auto repeats = known_->repeats_of(number);
+    verdict_record verdict{.trial = first, .epochs = rung, .rung = rung};
+    for (const std::size_t each : repeats | std::views::reverse) {  // the last tends to be latest
+      const point* report = goal.first_from(trial(each).points, rung);
+      if (report == nullptr || report->epoch > trial(each).epochs) {
+        if (!known_->finished(each)) return {.what = pause};
+        report = goal.latest(trial(each).points);
+      }
+      verdict.value += (report != nullptr ? report : own)->value;
+    }
+    verdict.value /= static_cast<double>(repeats.size());
+    recorder_->read_other_shards();
+    stop_reason reason = known_->survives(verdict, *halving_) ? stop_reason::none : stop_reason::asha;
+    if (!std::isfinite(verdict.value)) reason = stop_reason::divergence;
+    return record(verdict, reason).what == stop ? ruling{.what = stop} : to_next;
+  }
+
+  ruling by_patience(std::size_t number) {
+    if (patience_ == 0) return {};
+    const int epochs = trial(number).epochs;
+    int common = epochs;
+    for (const std::size_t each : known_->repeats_of(number)) {
+      if (!known_->finished(each)) common = std::min(common, trial(each).epochs);
+    }
+    const std::optional<point> best = best_mean(number, common);
+    const point* const since = best ? &*best : known_->goal().first_from(trial(number).points, 0);
+    if (since == nullptr) return until(0);
+    const std::int64_t limit = std::int64_t{since->epoch} + patience_;
+    if (epochs < limit) return until(limit);
+    return common < epochs ? ruling{.what = pause} : stop_all(number, stop_reason::patience);
+  }
+
+  /// The earliest of the best means of the repeats' reports, within this many epochs.
+  std::optional<point> best_mean(std::size_t number, int epochs) {
+    const objective& goal = known_->goal();
+    best_so_far& settled = bests_[known_->first_of(number)];
+    if (epochs < settled.next) settled = {};  // a trial has gone back to a checkpoint
+    std::optional<point> best = settled.best;
+    const std::vector<point>& points = trial(number).points;
+    for (auto at = std::ranges::lower_bound(points, settled.next, {}, &point::epoch);
+         at != points.end() && at->epoch <= epochs; ++at) {
+      if (at->metric != goal.metric) continue;
+      double mean = 0;
+      for (const std::size_t each : known_->repeats_of(number)) {
+        const point* const report = goal.last_within(trial(each).points, at->epoch);
+        mean += (report != nullptr ? report->value : at->value) /
+                static_cast<double>(known_->repeats_of(number).size());
+      }
+      if (!best || goal.better(mean, best->value)) best = {.epoch = at->epoch, .value = mean};
+      if (at->epoch < epochs) settled.best = best;
+    }
+    settled.next = epochs;
+    return best;
+  }
+
+  /// A population is ranked when all its members have paused.
+  ruling by_generation(std::size_t number) {
+    if (interval_ == 0 || trial(number).extension) return {};
+    const int next = std::max(known_->next_generation(), interval_);
+    return trial(number).epochs >= next ? ruling{.what = pause} : until(next);
+  }
+
+  std::optional<asha> halving_;
+  int patience_;
+  int interval_;
+  trial_recorder* recorder_;
+  history* known_;
+  std::map<std::size_t, best_so_far> bests_;  // by a config's first trial
+};
+
+}  // namespace drover::detail::trials
