@@ -6,7 +6,7 @@ cmake_minimum_required(VERSION 3.25)
 
 set(layers os kernels io device arena pool prefetch sweep torch)
 set(pool_parts wire scheduling task worker gang parent)
-set(sweep_parts store trial run report)
+set(sweep_parts search store trial run report)
 
 # Sets `layer` and `rank`. A path under drover/ belongs to the layer that its folder or its umbrella
 # header names; the headers below name none.

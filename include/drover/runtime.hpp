@@ -40,6 +40,9 @@
 #include <drover/prefetch/impl/rows.ipp>
 #include <drover/prefetch/impl/weighted.ipp>
 #include <drover/prefetch/impl/windows.ipp>
+#include <drover/sweep/detail/search/impl/layout.ipp>
+#include <drover/sweep/detail/search/impl/scale.ipp>
+#include <drover/sweep/detail/search/impl/tpe_state.ipp>
 #include <drover/sweep/detail/store/impl/json.ipp>
 #include <drover/sweep/detail/store/impl/plain_values.ipp>
 #include <drover/sweep/detail/trial/impl/trial_state.ipp>

@@ -9,6 +9,8 @@
 #include <drover/sweep/random_search.hpp>
 #include <drover/sweep/results.hpp>
 #include <drover/sweep/search.hpp>
+#include <drover/sweep/search_space.hpp>
 #include <drover/sweep/sweep.hpp>
+#include <drover/sweep/tpe.hpp>
 #include <drover/sweep/trial.hpp>
 #include <drover/sweep/trial_result.hpp>

@@ -1,18 +1,14 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <charconv>
-#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <iterator>
 #include <type_traits>
 #include <vector>
 
-#include <drover/os/error.hpp>
 #include <drover/prefetch/generator.hpp>
+#include <drover/sweep/detail/search/domains.hpp>
+#include <drover/sweep/search_space.hpp>
 
 namespace drover {
 
@@ -29,44 +25,37 @@ class random_search {
   explicit random_search(std::size_t count, std::uint64_t seed = 0, const Config& base = {})
       : configs_(count, base), random_(seed) {}
 
+  /// Draws from `space`. Its dimensions give what the same calls to the members below would.
+  random_search(const search_space<Config>& space, std::size_t count, std::uint64_t seed = 0)
+      : random_(seed), fields_(static_cast<std::int64_t>(space.space_.dimensions().size())) {
+    configs_.reserve(count);
+    for (std::int64_t i = 0; configs_.size() != count; ++i) {
+      configs_.push_back(space.space_.config_at(space.space_.dimensions().draw(random_, i)));
+    }
+  }
+
   template <std::floating_point Field>
   [[nodiscard]] random_search uniform(Field Config::* field, double low, double high) const {
-    require_bounds(low, high);
-    return draw(field, [=](generator random) {
-      return static_cast<Field>(tidy(std::lerp(low, high, random.uniform()), low, high));
-    });
+    return draw(field, detail::search::real_domain<Field>(low, high, spacing::linear));
   }
 
   /// Each factor of ten is as likely as any other.
   template <std::floating_point Field>
   [[nodiscard]] random_search log_uniform(Field Config::* field, double low, double high) const {
-    require_bounds(low, high);
-    if (low <= 0) detail::fail("log_uniform needs bounds above zero, not ", low);
-    return draw(field, [=](generator random) {
-      const double exponent = std::lerp(std::log(low), std::log(high), random.uniform());
-      return static_cast<Field>(tidy(std::exp(exponent), low, high));
-    });
+    return draw(field, detail::search::real_domain<Field>(low, high, spacing::logarithmic));
   }
 
   /// Both bounds are included.
   template <std::integral Field>
   [[nodiscard]] random_search integer(Field Config::* field, std::type_identity_t<Field> low,
                                       std::type_identity_t<Field> high) const {
-    if (low > high) detail::fail("cannot draw from ", +low, " to ", +high, ": swap the bounds");
-    const auto first = static_cast<std::uint64_t>(+low);
-    const std::uint64_t span = static_cast<std::uint64_t>(+high) - first + 1;  // 0 stands for 2^64
-    return draw(field, [=](generator random) {
-      return static_cast<Field>(first + (span == 0 ? random() : random() % span));
-    });
+    return draw(field, detail::search::integer_domain<Field>(low, high, Field{1}));
   }
 
   template <class Field>
   [[nodiscard]] random_search choice(Field Config::* field,
                                      const std::type_identity_t<std::vector<Field>>& values) const {
-    if (values.empty()) detail::fail("choice needs at least one value");
-    return draw(field, [&](generator random) -> Field {
-      return values[static_cast<std::size_t>(random.below(std::ssize(values)))];
-    });
+    return draw(field, detail::search::choice_domain<Field>(values));
   }
 
   [[nodiscard]] auto begin() const noexcept { return configs_.begin(); }
@@ -74,31 +63,15 @@ class random_search {
   [[nodiscard]] std::size_t size() const noexcept { return configs_.size(); }
 
  private:
-  static void require_bounds(double low, double high) {
-    if (!std::isfinite(low) || !std::isfinite(high) || low > high) {
-      detail::fail("cannot draw from ", low, " to ", high, ": give finite bounds, the lower first");
-    }
-  }
+  using spacing = detail::search::spacing;
 
-  /// Drops the digits that are finer than the range needs. A config identifies its trial, so it
-  /// must not depend on the last bit of one machine's `exp`.
-  static double tidy(double value, double low, double high) {
-    if (low == high) return low;
-    const double narrowness = std::max(std::abs(value) / (high - low), 1.0);
-    const int digits = std::min(6 + static_cast<int>(std::log10(narrowness)), 17);
-    std::array<char, 32> text{};
-    const auto written = std::to_chars(text.data(), text.data() + text.size(), value,
-                                       std::chars_format::general, digits);
-    std::from_chars(text.data(), written.ptr, value);
-    return std::clamp(value, low, high);
-  }
-
-  template <class Field, class Draw>
-  [[nodiscard]] random_search draw(Field Config::* field, Draw value) const {
+  template <class Field, class Domain>
+  [[nodiscard]] random_search draw(Field Config::* field, const Domain& domain) const {
+    const detail::search::scale values = domain.values();
     random_search next = *this;
     const generator stream = random_.fork(next.fields_++);
     for (std::int64_t i = 0; Config& config : next.configs_)
-      config.*field = value(stream.fork(i++));
+      config.*field = domain.at(values.draw(stream.fork(i++)));
     return next;
   }
 

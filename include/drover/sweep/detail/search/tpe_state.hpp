@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include <drover/os/linkage.hpp>
+#include <drover/prefetch/generator.hpp>
+#include <drover/sweep/detail/search/layout.hpp>
+
+namespace drover::detail::search {
+
+/// How a trial ended. One that was not pruned has outlasted all that were.
+struct outcome {
+  double score = 0;
+  int epochs = std::numeric_limits<int>::max();
+};
+
+/// All of `tpe` that does not depend on the config's type.
+class tpe_state {
+ public:
+  DROVER_RUNTIME tpe_state(layout dimensions, std::size_t planned, std::uint64_t seed);
+
+  [[nodiscard]] std::size_t planned() const noexcept { return planned_; }
+  void aim(bool maximize) noexcept { maximize_ = maximize; }
+
+  /// Keeps the next number for a config to start from, which `choose` then avoids.
+  DROVER_RUNTIME void reserve(const location& start);
+  /// That of the first config to start from that is not yet known, or else how many are known.
+  [[nodiscard]] DROVER_RUNTIME std::size_t next_number() const;
+  /// Whether `number` has a config to start from that was not yet known. It is now running.
+  DROVER_RUNTIME bool take_start(std::size_t number);
+  /// A new point for trial `number`, which is now running.
+  DROVER_RUNTIME std::optional<point> choose(std::size_t number);
+
+  DROVER_RUNTIME void adopt(const location& config);
+  DROVER_RUNTIME void tell(const location& config, outcome end);
+
+ private:
+  struct ranked {
+    std::size_t trial;
+    outcome end;
+  };
+  enum class claim : bool { reserved, known };
+
+  [[nodiscard]] DROVER_RUNTIME std::optional<point> most_promising(generator random) const;
+  [[nodiscard]] DROVER_RUNTIME std::optional<point> any_free(std::size_t number) const;
+
+  layout layout_;
+  std::size_t planned_;
+  generator random_;
+  bool maximize_ = false;
+  std::vector<point> starts_;
+  std::map<point, claim> taken_;
+  std::vector<std::vector<double>> positions_;  // of each known trial, as `parzen` takes them
+  std::multimap<point, std::size_t> running_;
+  std::vector<ranked> best_;  // best first, and only as many as can count as good
+  std::size_t scored_ = 0;
+};
+
+}  // namespace drover::detail::search
+
+#ifndef DROVER_SEPARATE_COMPILATION
+#include <drover/sweep/detail/search/impl/tpe_state.ipp>
+#endif

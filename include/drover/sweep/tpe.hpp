@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <drover/sweep/detail/search/bound_space.hpp>
+#include <drover/sweep/detail/search/tpe_state.hpp>
+#include <drover/sweep/search_space.hpp>
+
+namespace drover {
+namespace detail::trials {
+struct search_access;
+}
+
+/// How long a `tpe` searches, and where it starts.
+template <class Config>
+struct tpe_options {
+  /// How many configs to give in all. Required.
+  std::size_t trials = 0;
+  std::uint64_t seed = 0;
+  /// Whether a higher score is better. In a sweep, the sweep's own direction holds.
+  bool maximize = false;
+  /// Configs of the space to give first, as they are.
+  std::vector<Config> start{};
+};
+
+/// An `adaptive_search` that tries configs like the best so far, and unlike the rest and those that
+/// are running: a tree-structured Parzen estimator.
+///
+///     drover::tpe search{space, {.trials = 100, .seed = 1}};
+///
+/// It never gives a config that agrees in every dimension with one that it knows. The same seed and
+/// the same calls give the same configs.
+template <class Config>
+class tpe {
+ public:
+  /// Throws `error` if there are no trials or fewer than configs to start from, or if one of those
+  /// is repeated or lies outside the space.
+  tpe(search_space<Config> space, std::type_identity_t<tpe_options<Config>> options)
+      : space_(std::move(space.space_)),
+        start_(std::move(options.start)),
+        state_(space_.dimensions(), options.trials, options.seed) {
+    aim(options.maximize);
+    for (const Config& config : start_) state_.reserve(space_.locate(config));
+  }
+
+  /// The next config, which is running until it is told. Nothing once it knows `trials` configs, or
+  /// all that the space has.
+  std::optional<Config> ask() { return ask_for(state_.next_number()); }
+
+  /// Takes a config's score, or NaN if it failed or has none. A config that was not asked for
+  /// counts as one of the trials, and may lie outside the space.
+  void tell(const Config& config, double score) {
+    state_.tell(space_.locate(config), {.score = score});
+  }
+
+ private:
+  friend detail::trials::search_access;
+
+  [[nodiscard]] std::size_t planned() const { return state_.planned(); }
+
+  void aim(bool maximize) { state_.aim(maximize); }
+
+  /// Each shard has a copy of the search, and asks only for its own numbers.
+  std::optional<Config> ask_for(std::size_t number) {
+    if (state_.take_start(number)) return start_[number];
+    const std::optional<detail::search::point> chosen = state_.choose(number);
+    if (!chosen) return std::nullopt;
+    return space_.config_at(*chosen);
+  }
+
+  /// Takes a running config that an earlier run or another shard chose.
+  void adopt(const Config& config) { state_.adopt(space_.locate(config)); }
+
+  /// In place of `tell`.
+  void tell_pruned(const Config& config, double score, int epochs) {
+    state_.tell(space_.locate(config), {.score = score, .epochs = epochs});
+  }
+
+  detail::search::bound_space<Config> space_;
+  std::vector<Config> start_;
+  detail::search::tpe_state state_;
+};
+
+}  // namespace drover
