@@ -255,22 +255,44 @@ def build_cases(earlier: Path | None) -> list[Case]:
     ]
 
 
-def asha_case(torch: str, data: Path) -> Case:
-    return Case(
-        [
-            Metric("asha_accuracy", "%", True),
-            Metric("asha_epochs", "epochs", lead=3, read=lambda sample: sample.figures[1]),
-        ],
-        [[torch, "search", str(data), "asha"]],
-        {"full search": [[torch, "search", str(data), "full"]]},
-        group="asha",
-        rounds=1,
-        whole_process=True,
-        warm_up=False,
-        skipped=""
-        if data.is_dir()
-        else f"there is no {data}; install Debian's dataset-fashion-mnist, or pass --fashion-mnist",
-    )
+def fashion_mnist_cases(torch: str, data: Path) -> list[Case]:
+    def once(group: str, metrics: list[Metric], ours: Command, peers: dict[str, Command]) -> Case:
+        absent = (
+            f"there is no {data}; install Debian's dataset-fashion-mnist, or pass --fashion-mnist"
+        )
+        return Case(
+            metrics,
+            [ours],
+            {name: [command] for name, command in peers.items()},
+            group=group,
+            rounds=1,
+            whole_process=True,
+            warm_up=False,
+            skipped="" if data.is_dir() else absent,
+        )
+
+    search, equal = [torch, "search", str(data)], [torch, "equal_epochs", str(data)]
+    return [
+        once(
+            "asha",
+            [
+                Metric("asha_accuracy", "%", True),
+                Metric("asha_epochs", "epochs", lead=3, read=lambda sample: sample.figures[1]),
+            ],
+            [*search, "asha"],
+            {"full search": [*search, "full"]},
+        ),
+        once(
+            "equal_epochs",
+            [
+                Metric("equal_epochs_mean", "%", True),
+                Metric("equal_epochs_least", "%", True, read=lambda sample: sample.figures[1]),
+                Metric("equal_epochs_most", "%", True, read=lambda sample: sample.figures[2]),
+            ],
+            [*equal, "tpe"],
+            {"random search": [*equal, "random"], "population": [*equal, "pbt"]},
+        ),
+    ]
 
 
 def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
@@ -340,6 +362,6 @@ def all_cases(
         *cooperation_cases(plain),
         *scaling_cases(plain),
         *build_cases(earlier),
-        asha_case(torch, fashion_mnist),
+        *fashion_mnist_cases(torch, fashion_mnist),
         *gpu_cases(gpu, device, rehearsal),
     ]

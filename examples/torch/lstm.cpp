@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include <torch/torch.h>
@@ -27,13 +28,11 @@
 #include "lstm/prepare.hpp"
 #include "lstm/scores.hpp"
 #include "lstm/sequence_data.hpp"
+#include "lstm/table.hpp"
 
 namespace example {
 
 namespace {
-
-config in_full(const config& c) { return c; }
-config in_full(const lstm_config& c) { return {c.hidden, c.layers, c.learning_rate, "lstm"}; }
 
 /// One trial. It runs in a worker, where LibTorch is already seeded and has its share of the CPUs.
 void train_model(drover::trial& trial, const config& settings, const sequence_data& data,
@@ -84,45 +83,6 @@ void print_plan(const sequence_data& data) {
   std::fflush(stdout);
 }
 
-void print_baseline(const char* name, const score& of) {
-  of.loss ? std::printf("%-42s  %8.4f", name, *of.loss) : std::printf("%-52s", name);
-  std::printf("  %12.4g\n", of.metric);
-}
-
-template <class Config>
-void print_table(const sequence_data& data, const drover::sweep_results<Config>& ranked) {
-  const bool mixed = std::ranges::any_of(ranked, [&](const auto& model) {
-    return in_full(model.config).cell != in_full(ranked[0].config).cell;
-  });
-  std::printf("\nrank  hidden  layers        lr  best epoch  val loss  %12s  seconds%s\n",
-              data.classes > 0 ? "val accuracy" : "val RMSE", mixed ? "  cell" : "");
-  std::vector<double> metrics;
-  for (const auto& model : ranked) {
-    if (!model.score) continue;  // the summary has said why
-    const auto& losses = model.metrics.at("val_loss");
-    const int epoch =
-        std::ranges::find(losses, *model.score, [](const auto& at) { return at.second; })->first;
-    const auto metric = model.metrics.find(metric_name(data));
-    if (metric == model.metrics.end() || !metric->second.contains(epoch)) continue;  // in training
-    metrics.push_back(metric->second.at(epoch));
-    const config c = in_full(model.config);
-    std::printf("%4zu  %6ld  %6ld  %8.3g  %10d  %8.4f  %12.4g  %7.1f%s\n", metrics.size(), c.hidden,
-                c.layers, c.learning_rate, epoch, *model.score, metrics.back(),
-                model.duration.count(), mixed ? ("  " + c.cell).c_str() : "");
-  }
-  print_baseline("a constant guess", constant_guess(data));
-  if (data.window == 0) return;
-  const score repeated = last_value(data);
-  print_baseline("repeat the last value", repeated);
-  const auto beats = [&](double metric) {
-    return data.classes > 0 ? metric > repeated.metric : metric < repeated.metric;
-  };
-  if (!metrics.empty() && std::ranges::none_of(metrics, beats)) {
-    std::printf("No model beats repeating the last value.%s\n",
-                data.classes > 0 ? "" : " If Y has a trend, try its differences.");
-  }
-}
-
 sequence_data load_data(const training_arguments& args) {
   sequence_data data;
   if (args.x) {
@@ -146,8 +106,24 @@ std::filesystem::path new_folder() {
   }
 }
 
+/// A folder knows its sweep by the epochs that it began with. More than those train it on.
 template <class Config>
-int run(const training_arguments& args, const std::vector<Config>& grid) {
+int first_epochs(const std::string& dir, int wanted) try {
+  int first = 0;
+  int longest = 0;
+  for (const auto& model : drover::read_sweep<Config>(dir)) {
+    first = std::max(first, model.planned_epochs);
+    longest = std::max(longest, model.epochs);
+  }
+  if (first == 0 || first > wanted) return wanted;
+  if (longest > wanted) std::printf("Some of these models have run %d epochs already.\n", longest);
+  return first;
+} catch (const drover::error&) {
+  return wanted;  // the folder is new, or the sweep will say what is wrong with it
+}
+
+template <class Config, class Search>
+int run(const training_arguments& args, Search search) {
   const sequence_data given = load_data(args);
   const sequence_data data = prepare(given, args.classify);
   print_plan(data);
@@ -155,9 +131,11 @@ int run(const training_arguments& args, const std::vector<Config>& grid) {
   drover::process_pool pool{
       {.workers = static_cast<std::size_t>(args.workers), .devices = args.devices}};
   const std::string dir = args.dir ? *args.dir : new_folder().string();
+  const int epochs = first_epochs<Config>(dir, args.epochs);
+  drover::sweep_options how{.dir = dir, .minimize = "val_loss", .repeats = args.repeats};
+  if (args.epochs > epochs) how.train_longer = {.epochs = args.epochs};
   const auto sweep_with = [&]<class... Options>(const Options&... options) {
-    return drover::sweep<train<Config, Options...>>(
-        pool, grid, {.dir = dir, .minimize = "val_loss"}, data, args.epochs, options...);
+    return drover::sweep<train<Config, Options...>>(pool, search, how, data, epochs, options...);
   };
   const bool plain = !args.step.graph && args.step.precision == torch::kFloat32;
   const auto ranked = plain ? sweep_with() : sweep_with(args.step);
@@ -177,12 +155,16 @@ int run(const training_arguments& args, const std::vector<Config>& grid) {
 }
 
 int run(const training_arguments& args) {
+  if (const auto* const search = std::get_if<drover::tpe<config>>(&args.search)) {
+    return run<config>(args, *search);
+  }
+  const auto& grid = std::get<std::vector<config>>(args.search);
   std::vector<lstm_config> lstms;
-  for (const config& c : args.grid) {
-    if (c.cell != "lstm") return run(args, args.grid);
+  for (const config& c : grid) {
+    if (c.cell != "lstm") return run<config>(args, grid);
     lstms.push_back({c.hidden, c.layers, c.learning_rate});
   }
-  return run(args, lstms);
+  return run<lstm_config>(args, lstms);
 }
 
 }  // namespace

@@ -107,8 +107,34 @@ TEST_CASE("a run in a named folder can be extended, but not with other options")
   const run extended(dir, "--models 2 --epochs 1 --dir here");
   CHECK_THAT(extended.output, ContainsSubstring("1 finished before"));
   CHECK(extended.column(5).size() == 2);
-  CHECK_THAT(run(dir, "--models 2 --epochs 2 --dir here").output,
+  CHECK_THAT(run(dir, "--models 2 --epochs 1 --repeats 2 --dir here").output,
              ContainsSubstring("holds a different sweep"));
+}
+
+TEST_CASE("more epochs in an old folder train on, to the weights of one long run") {
+  const support::scratch dir;
+  const std::string one = "--hidden 4 --lr 0.01 --epochs ";
+  REQUIRE(run(dir, one + "2 --dir here").exit_code == 0);
+  CHECK_THAT(run(dir, one + "3 --dir here --save longer").output,
+             ContainsSubstring("trial 0 completed after 3 epochs"));
+  REQUIRE(run(dir, one + "3 --save whole").exit_code == 0);
+  CHECK((drover::detail::read_text(dir / "longer") == drover::detail::read_text(dir / "whole")));
+  CHECK_THAT(run(dir, one + "2 --dir here").output, ContainsSubstring("have run 3 epochs already"));
+  CHECK_THAT(run(dir, one + "1 --dir here").output, ContainsSubstring("was 2, and is now 1"));
+}
+
+TEST_CASE("a search chooses within the lists, and repeats show their spread") {
+  const support::scratch dir;
+  const std::string search = "--search tpe --hidden 3,9 --lr 0.01,0.02 --epochs 1 --models ";
+  const run found(dir, search + "3");
+  INFO(found.output);
+  REQUIRE(found.column(1).size() == 3);
+  for (const double hidden : found.column(1)) CHECK((hidden >= 3 && hidden <= 9));
+  for (const double rate : found.column(3)) CHECK((rate > 0.01 && rate < 0.02));
+  const run repeated(dir, search + "1 --repeats 2 --save best");
+  CHECK(repeated.exit_code == 0);
+  CHECK_THAT(repeated.output,
+             ContainsSubstring("trial 1 completed") && ContainsSubstring("loss ±"));
 }
 
 TEST_CASE("--graph changes no result, and a folder keeps to one precision") {
@@ -240,6 +266,8 @@ TEST_CASE("the first release's folder is continued, and its saved model predicts
   CHECK_THAT(continued.output, ContainsSubstring("1 finished before"));
   CHECK_THAT(continued.output, ContainsSubstring("trial 1 completed after 12 epochs"));
   CHECK(continued.column(6).at(1) < 0.05);  // it was 0.14 when it stopped
+  CHECK_THAT(run(dir, "--x x.npy --y y.npy --models 2 --epochs 13 --dir run").output,
+             ContainsSubstring("trial 0 completed after 13 epochs"));
 
   REQUIRE(run(dir, "--predict saved.safetensors --x x.npy").exit_code == 0);
   const auto y = load<std::int8_t>(dir / "y.npy", {400});
@@ -271,6 +299,7 @@ TEST_CASE("a mistake in the files or the arguments is explained") {
       {"--hidden 8,,16", "--hidden needs a whole number"},
       {"--lr 0.1,nan", "above 0"},
       {"--hidden 4,8 --lr 0.1,0.2 --models 3", "only 3 of the 4"},
+      {"--search best", "grid or tpe"},
       {"--cell rnn", "lstm, gru"},
       {"--predict x2.npy --x x3.npy", "is not a model from --save"},
       {"--predict x2.npy --x x3.npy --out x3.npy", "would overwrite"},

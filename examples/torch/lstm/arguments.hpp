@@ -2,9 +2,6 @@
 
 // What the command line asks for.
 
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -13,7 +10,7 @@
 #include <vector>
 
 #include "../command_line.hpp"
-#include "network.hpp"
+#include "search.hpp"
 
 namespace example {
 
@@ -37,10 +34,15 @@ The models: one for each combination of these lists
   --models N      train this many instead: the first of the default grid, or more than the
                   lists give. Further ones have two layers, unless --layers is given, and then
                   repeat the grid with other seeds
+  --search S      grid, or tpe to choose --models models (default 20) by the results so far,
+                  from between the least and greatest of --hidden and --lr (default 8,64 and
+                  0.001,0.03) and among --layers and --cell (default grid)
+  --repeats N     train each model from N seeds, and rank it by the mean (default 1)
 
 The run
   --workers N     how many to train at once (default: one for each CPU)
-  --epochs N      passes over the data (default 10)
+  --epochs N      passes over the data (default 10); more than an old --dir had trains its
+                  models on
   --devices D     auto, cpu, gpu, or a list of GPUs such as 0,2 (default auto)
   --precision P   float32, bfloat16 or float16, for training (default float32)
   --graph         on a GPU, replay each step as a CUDA graph
@@ -71,48 +73,6 @@ inline void check_output(const std::string& option, const std::string& path,
   }
 }
 
-/// The cell varies fastest, then the width, the rate and the depth.
-inline std::vector<config> read_grid(command_line& line) {
-  using text = const std::string&;
-  const auto count = [](text name, text word) { return whole_number(name, word, 1); };
-  auto hidden = line.list("--hidden", count);
-  auto layers = line.list("--layers", count);
-  auto rates = line.list("--lr", [](text name, text word) {
-    const double rate = parse<double>(word).value_or(0);
-    if (rate > 0 && std::isfinite(rate)) return rate;
-    throw usage_error(name + " needs numbers above 0, such as 0.01,3e-3, not \"" + word + '"');
-  });
-  auto cells = line.list("--cell", [](text name, text word) {
-    if (word == "lstm" || word == "gru") return word;
-    throw usage_error(name + " needs lstm, gru or lstm,gru, not \"" + word + '"');
-  });
-  const bool listed = std::max({cells.size(), hidden.size(), rates.size(), layers.size()}) > 1;
-  if (hidden.empty()) hidden = {16, 32, 64};
-  if (rates.empty()) rates = {0.01, 0.003};
-  if (cells.empty()) cells = {"lstm"};
-  const std::size_t combinations =
-      cells.size() * hidden.size() * rates.size() * std::max<std::size_t>(layers.size(), 1);
-  if (layers.empty()) layers = {1, 2};
-
-  const std::optional<int> models = line.number("--models");
-  if (listed && models && std::cmp_less(*models, combinations)) {
-    throw usage_error("--models would train only " + std::to_string(*models) + " of the " +
-                      std::to_string(combinations) +
-                      " combinations; leave it out, or shorten the lists");
-  }
-  std::vector<config> grid(models ? static_cast<std::size_t>(*models) : combinations);
-  for (std::size_t number = 0; config& point : grid) {
-    auto next = [rest = number++](const auto& values) mutable {
-      return values[std::exchange(rest, rest / values.size()) % values.size()];
-    };
-    point.cell = next(cells);
-    point.hidden = next(hidden);
-    point.learning_rate = next(rates);
-    point.layers = next(layers);
-  }
-  return grid;
-}
-
 inline torch::Dtype read_precision(command_line& line) {
   const std::string name = line.text("--precision").value_or("float32");
   if (name == "float32") return torch::kFloat32;
@@ -128,7 +88,8 @@ struct training_arguments {
         window(line.number("--window")),
         horizon(line.number("--horizon", 0)),
         classify(line.flag("--classify")),
-        grid(read_grid(line)),
+        search(read_search(line)),
+        repeats(line.number("--repeats").value_or(1)),
         workers(line.number("--workers").value_or(0)),
         epochs(line.number("--epochs").value_or(10)),
         devices(line.text("--devices").value_or("auto")),
@@ -147,8 +108,8 @@ struct training_arguments {
   std::optional<std::string> x, y;
   std::optional<int> window, horizon;
   bool classify;
-  std::vector<config> grid;
-  int workers, epochs;
+  any_search search;
+  int repeats, workers, epochs;
   std::string devices;
   drover::step_options step;
   std::optional<std::string> dir, save;

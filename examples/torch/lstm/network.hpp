@@ -24,6 +24,11 @@ struct lstm_config {
   double learning_rate;
 };
 
+inline config in_full(const config& c) { return c; }
+inline config in_full(const lstm_config& c) {
+  return {c.hidden, c.layers, c.learning_rate, "lstm"};
+}
+
 /// Recurrent layers, and a linear one on their last step.
 class network : public torch::nn::Module {
  public:

@@ -40,16 +40,16 @@ struct typed_sweep {
     };
     return result_list<Config, Value>::from([&](const result_sink& collect) {
       return run_sweep(options,
-                                    {.config_type = type_text<Config>(),
-                                     .value_type = type_text<Value>(),
-                                     .arguments = {fingerprint(arguments)...},
-                                     .seed = options.seed},
-                                    search_access::supply_from<Config>(search, options),
-                                    {.workers = pool.options().workers,
-                                     .threads = pool.options().threads_per_worker,
-                                     .submit = submit,
-                                     .stopping = [&] { return pool.stop_requested(); }},
-                                    collect);
+                       {.config_type = type_text<Config>(),
+                        .value_type = type_text<Value>(),
+                        .arguments = {fingerprint(arguments)...},
+                        .seed = options.seed},
+                       search_access::supply_from<Config>(search, options),
+                       {.workers = pool.options().workers,
+                        .threads = pool.options().threads_per_worker,
+                        .submit = submit,
+                        .stopping = [&] { return pool.stop_requested(); }},
+                       collect);
     });
   }
 };
@@ -61,8 +61,8 @@ typed_sweep<std::remove_cv_t<Value>, std::remove_cvref_t<Parameters>...> sweep_o
 }  // namespace detail::trials
 
 /// Runs `Function(trial, config, arguments...)` on `pool` for each config of `search`, which is a
-/// range, an `adaptive_search` or a `pbt`, and returns `sweep_results`. If `options.dir` holds this sweep
-/// already, finished trials are kept and the others continue.
+/// range, an `adaptive_search` or a `pbt`, and returns `sweep_results`. If `options.dir` holds this
+/// sweep already, finished trials are kept and the others continue.
 ///
 /// A trial that fails does so alone. If the pool is asked to stop, trials save and this returns.
 /// Throws `error` if the folder is in use or holds a different sweep, and `file_error` if it cannot

@@ -60,6 +60,7 @@ struct trial_result {
   trial_status status = trial_status::waiting;
   /// The best finite value of the sweep's metric. Empty if there is none, or the last is not.
   std::optional<double> score{};
+  /// How many it has run.
   int epochs = 0;
   /// Each metric, by the count of epochs after which it was reported.
   std::map<std::string, std::map<int, double>> metrics{};
@@ -74,6 +75,8 @@ struct trial_result {
   std::filesystem::path best_model{};
   /// The file that has what the trial printed.
   std::filesystem::path log{};
+  /// The total that its function gave to `trial::epochs`, whatever `train_longer` made of it.
+  int planned_epochs = 0;
   stop_reason stopped_by = stop_reason::none;
   /// The sample standard deviation of the repeats' scores. Empty with fewer than two.
   std::optional<double> spread{};

@@ -29,8 +29,7 @@ sweep_account read_folder(const std::filesystem::path& dir, const std::string& c
     require("what a trial returns", run.sweep.value_type, value_type);
   }
   collect_results(known, dir, collect);
-  return {.summary = summarise(known, dir),
-          .lacks_trials = known.runs().empty() || known.lacks_trials()};
+  return {.summary = summarise(known, dir), .plans_more = known.plans_more()};
 }
 
 }  // namespace drover::detail::trials

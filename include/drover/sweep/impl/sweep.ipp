@@ -45,7 +45,7 @@ sweep_account run_sweep(const sweep_options& options, identity sweep, config_sup
   std::string summary = summarise(known, options.dir);
   for (sweep_observer* each : observers) each->run_ended(summary);
   collect_results(known, options.dir, collect);
-  return {.summary = std::move(summary), .lacks_trials = known.lacks_trials()};
+  return {.summary = std::move(summary), .plans_more = known.plans_more()};
 }
 
 }  // namespace drover::detail::trials

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 
@@ -9,16 +10,22 @@
 
 namespace drover::detail::trials {
 
-/// The trials that are to train for longer. Nothing while some have yet to end, or if there are
-/// none. The best are chosen once, since training on changes the ranking.
+/// Whether every config that the sweep is to have has finished or failed.
+inline bool all_have_ended(const history& known) {
+  return !known.lacks_trials() && std::ranges::all_of(known.configs(), [&](std::size_t first) {
+    return standing_of(known, first).status >= trial_status::failed;
+  });
+}
+
+/// The trials that are to train for longer, if there are any. The best are chosen once, since
+/// training on changes the ranking.
 inline std::optional<extension_record> choose_extension(const history& known,
                                                         const train_longer& wish) {
-  if (known.lacks_trials() || (wish.best > 0 && known.has_chosen(wish))) return std::nullopt;
+  if (wish.best > 0 && known.has_chosen(wish)) return std::nullopt;
   extension_record choice{.epochs = wish.epochs, .best = wish.best};
   std::size_t configs = 0;
   for (const std::size_t first : ranking(known)) {
     const config_standing overall = standing_of(known, first);
-    if (overall.status < trial_status::failed) return std::nullopt;
     const bool among_best = configs < wish.best && overall.score &&
                             overall.status != trial_status::failed &&
                             overall.stopped_by != stop_reason::replacement;
@@ -30,7 +37,7 @@ inline std::optional<extension_record> choose_extension(const history& known,
       if (trial.planned == 0 || (earlier ? earlier->epochs : trial.epochs) >= wish.epochs) continue;
       choice.trials.push_back({.trial = each,
                                .after_attempt = trial.last_attempt(),
-                               .planned = earlier ? earlier->planned : trial.planned});
+                               .planned = trial.planned_by_function()});
     }
   }
   if (choice.trials.empty()) return std::nullopt;

@@ -1,15 +1,19 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <optional>
 #include <ranges>
+#include <type_traits>
 #include <utility>
 
 #include <drover/prefetch/generator.hpp>
 #include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
 #include <drover/sweep/options.hpp>
+#include <drover/sweep/pbt.hpp>
 #include <drover/sweep/search.hpp>
+#include <drover/sweep/tpe.hpp>
 
 // Each kind of search as a `config_supply`, which refers to it.
 namespace drover::detail::trials {
@@ -25,7 +29,7 @@ struct search_access {
   template <class Config, class Search>
   static config_supply supply_from(Search& search, const sweep_options& options) {
     config_supply supply;
-    if constexpr (requires { search.space_.perturb(search.members_[0], generator(0), 1, 0); }) {
+    if constexpr (std::same_as<std::remove_const_t<Search>, pbt<Config>>) {
       for (const Config& config : search.members_) supply.listed.push_back(encode(config));
       const auto& how = search.options_;
       supply.evolution = {.interval = how.interval,
@@ -35,7 +39,7 @@ struct search_access {
                             return encode(search.space_.perturb(decode<Config>(from), random,
                                                                 how.factor, how.redraw));
                           }};
-    } else if constexpr (requires { requires Search::chooses_by_position; }) {
+    } else if constexpr (std::same_as<Search, tpe<Config>>) {
       search.aim(!options.maximize.empty());
       supply.planned = search.planned();
       supply.ask = [&](std::size_t position) { return encode_if_any(search.ask_for(position)); };

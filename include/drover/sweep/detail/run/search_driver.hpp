@@ -45,7 +45,7 @@ class search_driver {
     const std::size_t configs = supply_.adopt ? known_->configs().size() : position_;
     const std::size_t trials = configs * recorder_->repeats();
     if ((supply_.adopt && position_ >= supply_.planned) || known_->planned() == trials) return;
-    recorder_->add(plan_record{.trials = trials, .time = wall_time()});
+    recorder_->plan(trials, known_->plan().choosing);
   }
 
  private:

@@ -26,7 +26,8 @@ namespace drover::detail::trials {
 /// to the recorder, the policy and the observers.
 class sweep_runner {
  public:
-  /// The recorder, the queue and the observers must outlive it. Observers are called in their order.
+  /// The recorder, the queue and the observers must outlive it. Observers are called in their
+  /// order.
   sweep_runner(const sweep_options& options, std::optional<evolution> population,
                trial_recorder& recorder, trial_queue& queue, pool_adapter pool,
                std::vector<sweep_observer*> observers)
@@ -48,7 +49,7 @@ class sweep_runner {
   void run() {
     warn_of_other_threads();
     recorder_->add(recorder_->this_run());
-    recorder_->add(plan_record{.trials = queue_->planned(), .time = wall_time()});
+    recorder_->plan(queue_->planned(), longer_.has_value());
     for (sweep_observer* each : observers_) each->run_began();
     for (launch(); !launcher_.idle() || start_next_round(); launch()) {
       recorder_->flush();
@@ -106,7 +107,9 @@ class sweep_runner {
     if (population_ || longer_) {
       recorder_->in_turn([&] {
         if (population_) add(next_generation(known, *population_, dir_));
-        if (longer_) add(choose_extension(known, *longer_));
+        if (!longer_ || !all_have_ended(known)) return;
+        add(choose_extension(known, *longer_));
+        if (known.plan().choosing) recorder_->plan(known.planned(), false);
       });
     }
     queue_->refill([&](std::size_t number) { return policy_.keeps_waiting(number); });

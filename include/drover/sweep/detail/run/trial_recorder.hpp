@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <filesystem>
@@ -74,6 +75,12 @@ class trial_recorder {
   void add(const record& entry) {
     writer_->append(entry);
     known_.apply(entry);
+  }
+
+  /// In place of every plan that is known, whatever other machines' clocks said.
+  void plan(std::optional<std::size_t> trials, bool choosing) {
+    const double time = std::max(wall_time(), known_.plan().time + 1e-3);
+    add(plan_record{.trials = trials, .choosing = choosing, .time = time});
   }
 
   /// Records what is new in the pool's account of a trial, which follows `earlier` attempts.

@@ -48,7 +48,7 @@ inline std::map<int, json> schedule_of(const history& known, std::size_t number)
 
 /// One trial's result, with its config and value still as JSON.
 inline trial_result<json, json> result_of_trial(const history& known, std::size_t number,
-                                          const std::filesystem::path& dir) {
+                                                const std::filesystem::path& dir) {
   const trial_history& trial = known[number];
   trial_result<json, json> result{.number = number,
                                   .config = trial.definition->config,
@@ -59,6 +59,7 @@ inline trial_result<json, json> result_of_trial(const history& known, std::size_
                                   .duration = seconds(trial.seconds()),
                                   .best_model = best_model_of(known, number, dir),
                                   .log = log_file(dir, number),
+                                  .planned_epochs = trial.planned_by_function(),
                                   .stopped_by = stopped_by(known, number)};
   if (const auto& parent = trial.definition->parent) {
     result.parent = *parent + (number - trial.definition->trial);
@@ -94,6 +95,7 @@ inline trial_result<json, json> result_of(const history& known, std::size_t firs
   result.attempts = 0;
   result.duration = {};
   for (const auto& each : repeats) {
+    result.planned_epochs = std::max(result.planned_epochs, each.planned_epochs);
     result.attempts += each.attempts;
     result.duration += each.duration;
     if (result.error.empty()) result.error = each.error;

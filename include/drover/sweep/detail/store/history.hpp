@@ -65,14 +65,14 @@ class history {
 
   /// Whether the sweep is to have more trials than are recorded, or may.
   [[nodiscard]] bool lacks_trials() const {
-    if (!plan_) return false;
+    if (!plan_) return configs_.empty();
     const auto defined = [](const auto& entry) { return entry.second.definition.has_value(); };
-    return !plan_->trials ||
-           std::cmp_less(std::ranges::count_if(trials_, defined), *plan_->trials);
+    return !plan_->trials || std::cmp_less(std::ranges::count_if(trials_, defined), *plan_->trials);
   }
-  [[nodiscard]] std::optional<std::size_t> planned() const noexcept {
-    return plan_ ? plan_->trials : std::nullopt;
-  }
+  /// Whether there may be work that no recorded trial's status shows.
+  [[nodiscard]] bool plans_more() const { return lacks_trials() || plan().choosing; }
+  [[nodiscard]] plan_record plan() const noexcept { return plan_.value_or(plan_record{}); }
+  [[nodiscard]] std::optional<std::size_t> planned() const noexcept { return plan().trials; }
 
   /// From how many epochs on a population is ranked next; zero if it never has been.
   [[nodiscard]] int next_generation() const noexcept { return next_generation_; }

@@ -19,7 +19,7 @@ using result_sink = std::function<void(trial_result<json, json>&)>;
 /// What there is to say of a sweep beside its results.
 struct sweep_account {
   std::string summary;
-  bool lacks_trials = false;
+  bool plans_more = false;
 };
 
 template <class Config, class Value>
@@ -32,7 +32,7 @@ struct result_list {
       ranked.push_back(typed(each));
       for (auto& repeat : each.repeats) ranked.back().repeats.push_back(typed(repeat));
     });
-    return {std::move(ranked), std::move(account.summary), account.lacks_trials};
+    return {std::move(ranked), std::move(account.summary), account.plans_more};
   }
 
  private:
@@ -48,6 +48,7 @@ struct result_list {
                                        .duration = from.duration,
                                        .best_model = std::move(from.best_model),
                                        .log = std::move(from.log),
+                                       .planned_epochs = from.planned_epochs,
                                        .stopped_by = from.stopped_by,
                                        .spread = from.spread,
                                        .parent = from.parent};

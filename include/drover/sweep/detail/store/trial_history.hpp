@@ -56,6 +56,10 @@ struct trial_history {
     return std::max(attempts.empty() ? 0 : attempts.rbegin()->first, end ? end->attempt : 0);
   }
 
+  [[nodiscard]] int planned_by_function() const noexcept {
+    return extension ? extension->planned : planned;
+  }
+
   [[nodiscard]] bool paused() const noexcept {
     return end && end->outcome == outcome::paused && end->attempt == last_attempt();
   }

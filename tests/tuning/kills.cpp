@@ -1,0 +1,104 @@
+// Sweeps that use every feature at once, under real kills and in real shards.
+
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <optional>
+#include <set>
+#include <string_view>
+
+#include <catch2/catch_session.hpp>
+
+#include "sweep/subject.hpp"
+#include "tuning/learner.hpp"
+
+namespace learner {
+namespace {
+
+constexpr std::size_t searched = 12;
+
+/// The folder's name says which sweep it holds. The shard comes from the environment.
+results run_named(const fs::path& dir) {
+  drover::sweep_options options{.dir = dir, .minimize = "loss", .quiet = true, .repeats = 2};
+  options.train_longer = {.epochs = 10, .best = 2};
+  if (dir.filename() == "population") {
+    return run(drover::pbt{rates(), {.members = 4, .interval = 2}}, options, 7, 2);
+  }
+  options.asha = drover::asha{.reduction = 2};
+  options.patience = 3;
+  return run(drover::tpe{rates(), {.trials = searched}}, options, 7, 2);
+}
+
+const results& unbroken_population() {
+  static const results all = run_named(support::scratch() / "population");
+  return all;
+}
+
+/// It does not depend on the order in which trials ended.
+void require_sound(const fs::path& dir) {
+  const results got = drover::read_sweep<config, model>(dir);
+  INFO(got.summary());
+  REQUIRE(got.finished());
+  for (const auto& [number, trial] : trials_of(got)) {
+    require_true_weights(trial);
+    require_no_saved_epoch_lost(dir, number);
+  }
+  std::set<double> configs;
+  for (const result& each : got) {
+    configs.insert(each.config.lr);
+    REQUIRE(each.repeats.at(0).epochs == each.repeats.at(1).epochs);
+  }
+  REQUIRE(std::ranges::count(got, 10, &result::epochs) == 2);
+  if (dir.filename() == "population") return require_same(got, unbroken_population());
+  REQUIRE((got.size() == searched && configs.size() == searched));
+  REQUIRE(trials_of(got).rbegin()->first + 1 == 2 * searched);
+}
+
+}  // namespace
+
+TEST_CASE("100 kills of a population, and of a pruned search, lose nothing and repeat nothing") {
+  drover::generator random(16);
+  for (const char* name : {"population", "search"}) {
+    for (int left = 100; left > 0;) {
+      ::alarm(240);  // the watchdog's limit is for each sweep
+      const support::scratch dir;
+      left -= support::finish_despite_kills(dir / name, left, random);
+      require_sound(dir / name);
+    }
+  }
+}
+
+TEST_CASE("shards share a population or a search, though one is killed and another starts late") {
+  for (const char* name : {"population", "search"}) {
+    const support::scratch dir;
+    std::array<std::optional<support::subject>, 3> shards;
+    const auto start = [&](std::size_t index) {
+      ::setenv("DROVER_SHARD", concat(index, "/3").c_str(), 1);
+      shards.at(index).emplace(std::vector<std::string>{dir / name});
+      ::unsetenv("DROVER_SHARD");
+    };
+    start(0);
+    start(1);
+    shards[0]->run_until([&] { return support::journal_of(dir / name).size() > 8000; });
+    shards[0]->kill_tree();
+    start(2);
+    start(0);
+    for (auto& each : shards) REQUIRE(each->wait() == 0);
+    require_sound(dir / name);
+  }
+}
+
+}  // namespace learner
+
+int main(int argc, char** argv) try {
+  drover::init(argc, argv);
+  if (argc == 3 && std::string_view(argv[1]) == "subject") {
+    learner::run_named(argv[2]);
+    return 0;
+  }
+  return Catch::Session().run(argc, argv);
+} catch (const std::exception& e) {
+  std::fprintf(stderr, "%s\n", e.what());
+  return 1;
+}

@@ -1,0 +1,147 @@
+#pragma once
+
+// A stand-in for training, whose weight depends on its seed and on the rate of every epoch.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <drover/sweep.hpp>
+
+#include "support/scratch.hpp"
+
+namespace learner {
+
+namespace fs = std::filesystem;
+using Catch::Matchers::ContainsSubstring;
+using drover::stop_reason;
+using drover::trial_status;
+using drover::detail::concat;
+
+struct config {
+  double lr = 0;
+  /// If there are any, the losses of each repeat by epoch; the last lasts. -1 throws.
+  std::vector<std::vector<double>> script{};
+
+  friend bool operator==(const config&, const config&) = default;
+};
+
+struct model {
+  std::uint64_t seed = 0;
+  std::uint64_t trail = 0;  ///< a hash of all its steps
+  double distance = 1;
+  int epochs = 0;
+
+  /// A rate near 0.1 is best.
+  void step(double lr) {
+    trail = drover::generator(trail ^ seed).fork(std::llround(lr * 1e9))();
+    const double noise = drover::generator(trail).uniform() / 100;
+    distance *= 1 - (0.3 / (1 + std::abs(std::log10(lr) + 1))) + noise;
+    ++epochs;
+  }
+
+  friend bool operator==(const model&, const model&) = default;
+};
+
+using results = drover::sweep_results<config, model>;
+using result = results::value_type;
+
+/// Leaves in the trial's file "steps" the line "+e" when epoch e begins, and "=e" when it is saved.
+inline model train(drover::trial& trial, const config& c, int epochs) {
+  model net{.seed = trial.seed()};
+  double lr = c.lr;
+  trial.keep(net, lr);
+  for (const int epoch : trial.epochs(epochs)) {
+    std::ofstream(trial.dir() / "steps", std::ios::app) << concat('+', epoch, '\n');
+    net.step(lr);
+    double loss = net.distance;
+    if (!c.script.empty()) {
+      const std::vector<double>& losses = c.script.at(static_cast<std::size_t>(trial.repeat()));
+      loss = losses.at(std::min(static_cast<std::size_t>(epoch), losses.size() - 1));
+    }
+    if (loss == -1 && std::getenv("MENDED") == nullptr) throw std::runtime_error("bad luck");
+    trial.report("loss", loss);
+    trial.save();
+    std::ofstream(trial.dir() / "steps", std::ios::app) << concat('=', epoch, '\n');
+  }
+  return net;
+}
+
+inline drover::sweep_options in(const fs::path& dir) {
+  return {.dir = dir, .minimize = "loss", .shard = drover::shard{}, .quiet = true};
+}
+
+inline drover::pool_options with_workers(std::size_t count) {
+  return {.workers = count, .threads_per_worker = 1, .handle_signals = false};
+}
+
+template <class Search = const std::vector<config>&>
+results run(Search&& search, const drover::sweep_options& options, int epochs,
+            std::size_t workers = 1) {
+  drover::process_pool pool{with_workers(workers)};
+  return drover::sweep<train>(pool, search, options, epochs);
+}
+
+inline drover::search_space<config> rates() {
+  return drover::search_space<config>{}.log_uniform(&config::lr, 1e-4, 1);
+}
+
+/// Each trial by itself, by number.
+inline std::map<std::size_t, result> trials_of(const results& all) {
+  std::map<std::size_t, result> trials;
+  for (const result& each : all) {
+    if (each.repeats.empty()) trials[each.number] = each;
+    for (const result& repeat : each.repeats) trials[repeat.number] = repeat;
+  }
+  return trials;
+}
+
+/// The trial has the weights that its configs would give in one go.
+inline void require_true_weights(const result& trial) {
+  REQUIRE(trial.value);
+  model expected{.seed = trial.value->seed};
+  for (int epoch = 0; epoch != trial.epochs; ++epoch) {
+    const auto later = trial.schedule.upper_bound(epoch);
+    expected.step(trial.schedule.empty() ? trial.config.lr : std::prev(later)->second.lr);
+  }
+  REQUIRE(*trial.value == expected);
+  REQUIRE(std::ssize(trial.metrics.at("loss")) == trial.epochs);
+}
+
+/// No epoch began again once it was saved.
+inline void require_no_saved_epoch_lost(const fs::path& dir, std::size_t number) {
+  std::ifstream steps(dir / "trials" / std::to_string(number) / "steps");
+  int saved = -1;
+  char sign = 0;
+  for (int epoch = 0; steps >> sign >> epoch;) {
+    if (sign == '=') saved = epoch;
+    if (sign == '+') REQUIRE(epoch > saved);
+  }
+}
+
+inline void require_same(const results& got, const results& wanted) {
+  INFO(got.summary());
+  REQUIRE(got.finished());
+  REQUIRE(got.size() == wanted.size());
+  const auto expected = trials_of(wanted);
+  for (const auto& [number, trial] : trials_of(got)) {
+    const result& other = expected.at(number);
+    REQUIRE((trial.config == other.config && trial.value == other.value));
+    REQUIRE((trial.metrics == other.metrics && trial.status == other.status));
+    REQUIRE((trial.parent == other.parent && trial.stopped_by == other.stopped_by));
+  }
+}
+
+}  // namespace learner
