@@ -298,7 +298,7 @@ TEST_CASE("a line over the limit is not written, and costs a reader only itself"
   writer.flush();
   limited.read_news();
   CHECK(ranking(known) == std::vector<std::size_t>{1, 3});
-  history all({});
+  history all;
   const journal_reader reader(dir.path(), all);
   CHECK(ranking(all) == std::vector<std::size_t>{0, 1, 3});
 }
@@ -358,7 +358,7 @@ TEST_CASE("a damaged line costs only itself, and a newer format is refused") {
   history known;
   const journal_reader reader(dir.path(), known);
   CHECK((!known.defines(0) && !known.finished(0) && known.defines(1)));
-  const auto numbered = number_configs(dir.path(), known, {12, 11, 13});
+  const auto numbered = number_configs(dir.path(), known, {12, 11, 13}, 1);
   CHECK((numbered[0].trial == 0 && numbered[1].trial == 1 && numbered[2].trial == 2));
 
   dir.write("journal/shard-4.log", journal_line(run_record{.version = 3}));
