@@ -369,8 +369,8 @@ TEST_CASE("a record's absent fields take their defaults, and what is unknown is 
   const auto line = [](const char* text) { return parse_journal_line(with_checksum(text)); };
   const auto end = std::get<end_record>(line(R"({"end":{"trial":4,"later":1}})").value());
   CHECK((end.trial == 4 && end.outcome == outcome::interrupted));
-  CHECK_THROWS_WITH(line(R"({"end":{"trial":4,"outcome":"paused"}})"),
-                    ContainsSubstring("\"paused\". Use a newer drover"));
+  CHECK_THROWS_WITH(line(R"({"end":{"trial":4,"outcome":"napping"}})"),
+                    ContainsSubstring("\"napping\". Use a newer drover"));
   CHECK_THROWS_WITH(line(R"({"fork":{}})"), ContainsSubstring("\"fork\". Use a newer drover"));
   CHECK_THROWS_AS(decode<settings>(json::parse(R"({"rate":1})")), json::exception);
 }

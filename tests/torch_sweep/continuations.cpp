@@ -67,7 +67,7 @@ ending train(drover::trial& trial, const setting& c, int epochs) {
 
 /// One unbroken loop, which changes the settings by hand.
 torch::Tensor follow(const std::map<int, setting>& schedule, std::uint64_t seed, int epochs) {
-  torch::manual_seed(seed);
+  drover::detail::seed_generator(torch::kCPU, seed);
   learner model(schedule.at(0));
   for (int epoch = 0; epoch != epochs; ++epoch) {
     if (const auto next = schedule.find(epoch); next != schedule.end() && epoch > 0) {
