@@ -273,6 +273,35 @@ def asha_case(torch: str, data: Path) -> Case:
     )
 
 
+def search_cases(program: str, output: Path) -> list[Case]:
+    python = Path(sys.prefix).with_name("search") / "bin/python"  # an environment of its own
+    skipped = "" if python.exists() else "its peers are missing; run ./dev install search"
+
+    def side(path: str, *words: object) -> Settings:
+        return [[str(python), *script(path, *words)[1:]]]
+
+    def quality(name: str) -> Settings:
+        return side("search_quality.py", "quality", program, output, name)
+
+    return [
+        Case(
+            [Metric("search_quality", "mean rank", lead=1)],
+            quality("drover"),
+            {name: quality(name) for name in ("Optuna", "Rustuna", "random")},
+            rounds=1,
+            whole_process=True,
+            warm_up=False,
+            skipped=skipped,
+        ),
+        Case(
+            [Metric("search_speed", "ms", lead=20)],
+            [[program, "search_speed"]],
+            {name: side("search.py", "speed", name.lower()) for name in ("Optuna", "Rustuna")},
+            skipped=skipped,
+        ),
+    ]
+
+
 def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
     skipped = "" if device else "there is no GPU; with one, pass --cuda"
     on = device or ""
@@ -339,6 +368,7 @@ def all_cases(
         *training_cases(torch, output),
         *cooperation_cases(plain),
         *scaling_cases(plain),
+        *search_cases(str(programs / "bench_search"), output),
         *build_cases(earlier),
         asha_case(torch, fashion_mnist),
         *gpu_cases(gpu, device, rehearsal),

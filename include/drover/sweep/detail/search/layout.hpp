@@ -17,6 +17,9 @@ inline constexpr std::size_t max_choices = 1000;
 /// A level for each dimension that is active.
 using point = std::vector<std::optional<level>>;
 
+/// A point in the unit cube, with NaN for each dimension that is not active.
+using position = std::vector<double>;
+
 /// The point that is nearest to a config, and whether the config is on it.
 struct location {
   point nearest;
@@ -43,6 +46,8 @@ class layout {
   [[nodiscard]] DROVER_RUNTIME bool active(std::size_t d, const point& at) const;
   /// Whether no point has both dimensions active.
   [[nodiscard]] DROVER_RUNTIME bool exclusive(std::size_t a, std::size_t b) const;
+
+  [[nodiscard]] DROVER_RUNTIME position position_of(const point& at) const;
 
   /// Point `index` of the random sequence that `random` stands for. Stored sweeps depend on it.
   [[nodiscard]] DROVER_RUNTIME point draw(const generator& random, std::int64_t index) const;

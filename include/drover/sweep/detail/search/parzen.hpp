@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <limits>
 #include <numbers>
-#include <numeric>
 #include <span>
 #include <vector>
 
@@ -14,44 +13,55 @@
 
 namespace drover::detail::search {
 
-/// A point in the unit cube, with NaN for each dimension that is not active.
-using position = std::vector<double>;
-
-inline position position_of(const point& at, const layout& dimensions) {
-  position unit(at.size(), std::numeric_limits<double>::quiet_NaN());
-  for (std::size_t d = 0; d != at.size(); ++d) {
-    if (at[d]) unit[d] = dimensions[d].to_unit(*at[d]);
-  }
-  return unit;
-}
-
 /// A density over a space: a weighted sum of kernels. A kernel is a product over the dimensions, so
-/// values that did well together are drawn together. It is flat where its centre has no value.
+/// it is high only near all of its centre's values together. It is flat where its centre has none.
 class parzen {
  public:
-  /// On an ordered scale a kernel is a bell, and `widths` has its standard deviation. On any other
-  /// it has the probability that the value is drawn afresh.
-  parzen(const layout& dimensions, std::vector<double> widths)
-      : layout_(&dimensions), widths_(std::move(widths)), centres_(dimensions.size()) {}
+  /// Of the centres that have a value in one dimension.
+  struct moments {
+    double count = 0;
+    double weight = 0;
+    double squares = 0;  ///< of their distances from their mean, weighted
+  };
+
+  explicit parzen(const layout& dimensions)
+      : layout_(&dimensions), widths_(dimensions.size(), 1), centres_(dimensions.size()) {}
 
   void add(const position& centre, double weight) {
     for (std::size_t d = 0; d != centres_.size(); ++d) centres_[d].push_back(centre[d]);
     weights_.push_back(weight);
+    total_weight_ += weight;
   }
 
   void add_flat(double weight) {
     add(position(centres_.size(), std::numeric_limits<double>::quiet_NaN()), weight);
   }
 
-  [[nodiscard]] point draw(generator& random) const {
-    std::size_t kernel = 0;
-    double left = random.uniform() * std::accumulate(weights_.begin(), weights_.end(), 0.0);
-    while (kernel + 1 != weights_.size() && left >= weights_[kernel]) left -= weights_[kernel++];
+  /// On an ordered scale a kernel is a bell, and this is its standard deviation. On any other it is
+  /// the probability that the value is drawn afresh. It is above 0 and at most 1.
+  void set_width(std::size_t d, double width) { widths_[d] = width; }
 
+  [[nodiscard]] moments moments_of(std::size_t d) const {
+    moments seen;
+    double mean = 0;
+    for (std::size_t k = 0; k != weights_.size(); ++k) {
+      if (std::isnan(centres_[d][k])) continue;
+      const double offset = centres_[d][k] - mean;
+      ++seen.count;
+      seen.weight += weights_[k];
+      mean += offset * weights_[k] / seen.weight;
+      seen.squares += weights_[k] * offset * (centres_[d][k] - mean);
+    }
+    return seen;
+  }
+
+  /// Each dimension comes from a kernel picked for it alone, so a draw recombines the centres.
+  [[nodiscard]] point draw(generator& random) const {
     point drawn(centres_.size());
     for (std::size_t d = 0; d != drawn.size(); ++d) {
       if (!layout_->active(d, drawn)) continue;
-      drawn[d] = (*layout_)[d].from_unit(draw_near(centres_[d][kernel], d, random));
+      const double centre = centres_[d][pick_kernel(random)];
+      drawn[d] = (*layout_)[d].from_unit(draw_near(centre, d, random));
     }
     return drawn;
   }
@@ -77,6 +87,13 @@ class parzen {
 
  private:
   static constexpr double negligible = 12;  // a logarithm
+
+  std::size_t pick_kernel(generator& random) const {
+    std::size_t kernel = 0;
+    double left = random.uniform() * total_weight_;
+    while (kernel + 1 != weights_.size() && left >= weights_[kernel]) left -= weights_[kernel++];
+    return kernel;
+  }
 
   double draw_near(double centre, std::size_t d, generator& random) const {
     if (std::isnan(centre)) return random.uniform();
@@ -117,6 +134,7 @@ class parzen {
   std::vector<double> widths_;
   std::vector<std::vector<double>> centres_;  // by dimension, then by kernel
   std::vector<double> weights_;
+  double total_weight_ = 0;
 };
 
 }  // namespace drover::detail::search

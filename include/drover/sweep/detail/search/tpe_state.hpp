@@ -55,7 +55,7 @@ class tpe_state {
   bool maximize_ = false;
   std::vector<point> starts_;
   std::map<point, claim> taken_;
-  std::vector<std::vector<double>> positions_;  // of each known trial, as `parzen` takes them
+  std::vector<position> positions_;  // of each known trial, oldest first
   std::multimap<point, std::size_t> running_;
   std::vector<ranked> best_;  // best first, and only as many as can count as good
   std::size_t scored_ = 0;

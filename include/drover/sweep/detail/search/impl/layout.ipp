@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include <drover/os/error.hpp>
@@ -59,6 +60,14 @@ bool layout::exclusive(std::size_t a, std::size_t b) const {
     }
   }
   return false;
+}
+
+position layout::position_of(const point& at) const {
+  position unit(size(), std::numeric_limits<double>::quiet_NaN());
+  for (std::size_t d = 0; d != size(); ++d) {
+    if (at[d]) unit[d] = (*this)[d].to_unit(*at[d]);
+  }
+  return unit;
 }
 
 point layout::draw(const generator& random, std::int64_t index) const {

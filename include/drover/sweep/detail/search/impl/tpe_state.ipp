@@ -10,7 +10,6 @@
 #include <vector>
 
 #include <drover/os/error.hpp>
-#include <drover/sweep/detail/search/parzen.hpp>
 #include <drover/sweep/detail/search/tpe_model.hpp>
 #include <drover/sweep/detail/search/tpe_state.hpp>
 
@@ -66,16 +65,16 @@ std::optional<point> tpe_state::choose(std::size_t number) {
 void tpe_state::adopt(const location& config) {
   if (config.exact) taken_[config.nearest] = claim::known;
   running_.emplace(config.nearest, positions_.size());
-  positions_.push_back(position_of(config.nearest, layout_));
+  positions_.push_back(layout_.position_of(config.nearest));
 }
 
 void tpe_state::tell(const location& config, outcome end) {
   if (!running_.contains(config.nearest)) adopt(config);
   const std::size_t trial = running_.extract(running_.lower_bound(config.nearest)).mapped();
+  if (!std::isfinite(end.score)) return;
   if (maximize_) end.score = -end.score;
-  if (std::isnan(end.score) || end.score == std::numeric_limits<double>::infinity()) return;
 
-  // Ties go by position, so that the order in which results are told does not matter.
+  // The newer trial wins a tie, whichever is told first.
   const auto better = [](const ranked& a, const ranked& b) {
     if (a.end.epochs != b.end.epochs) return a.end.epochs > b.end.epochs;
     return a.end.score != b.end.score ? a.end.score < b.end.score : a.trial > b.trial;
@@ -97,7 +96,7 @@ std::optional<point> tpe_state::most_promising(generator random) const {
   for (std::size_t drawn = 0; drawn != 8 * tpe_model::candidates; ++drawn) {
     point candidate = model.draw(random);
     if (taken_.contains(candidate)) continue;
-    if (const double promise = model.promise(position_of(candidate, layout_)); promise > highest) {
+    if (const double promise = model.promise(layout_.position_of(candidate)); promise > highest) {
       highest = promise;
       chosen = std::move(candidate);
     }
@@ -112,7 +111,7 @@ std::optional<point> tpe_state::any_free(std::size_t number) const {
   for (std::int64_t retry = 0; retry != 32 && taken_.contains(candidate); ++retry) {
     candidate = layout_.draw(random_.fork(-2).fork(retry), index);
   }
-  // Few points are free, if any. One of any `size() + 1` in a row is, unless the space is smaller.
+  // A walk that meets more points than are taken has found a free one, or gone all the way round.
   for (std::size_t visited = 0; visited <= taken_.size(); ++visited) {
     if (!taken_.contains(candidate)) return candidate;
     layout_.advance(candidate);

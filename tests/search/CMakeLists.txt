@@ -1,0 +1,1 @@
+drover_add_suite(search perturb.cpp random_search.cpp space.cpp tpe.cpp)
