@@ -14,21 +14,12 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <drover/sweep/detail/run/search_adapter.hpp>
 #include <drover/sweep/random_search.hpp>
 #include <drover/sweep/search.hpp>
 #include <drover/sweep/tpe.hpp>
 
 #include "model.hpp"
-
-// In place of the sweep's own, which this program does not include.
-struct drover::detail::trials::search_access {
-  static void aim(auto& search, bool maximize) { search.aim(maximize); }
-  static auto ask_for(auto& search, std::size_t number) { return search.ask_for(number); }
-  static void adopt(auto& search, const auto& config) { search.adopt(config); }
-  static void tell_pruned(auto& search, const auto& config, double score, int epochs) {
-    search.tell_pruned(config, score, epochs);
-  }
-};
 
 namespace searched {
 namespace {
@@ -36,11 +27,33 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 using drover::search_space;
 using drover::tpe;
-using as_sweep = drover::detail::trials::search_access;
+using drover::detail::trials::decode;
+using drover::detail::trials::encode;
 
 static_assert(drover::adaptive_search<tpe<model>, model>);
 
 constexpr double no_score = std::numeric_limits<double>::quiet_NaN();
+
+/// What a sweep has of a search.
+template <class Config>
+auto in_sweep(tpe<Config>& search, const drover::sweep_options& options = {}) {
+  return drover::detail::trials::search_access::supply_from<Config>(search, options);
+}
+
+template <class Config>
+std::optional<Config> ask_for(tpe<Config>& search, std::size_t number) {
+  const auto config = in_sweep(search).ask(number);
+  return config ? std::optional(decode<Config>(*config)) : std::nullopt;
+}
+
+template <class Config>
+void adopt(tpe<Config>& search, const Config& config) {
+  in_sweep(search).adopt(encode(config));
+}
+
+void tell_pruned(tpe<double>& search, double config, double score, int epochs) {
+  in_sweep(search).tell(encode(config), score, epochs);
+}
 
 double loss(const model& m) {
   return std::abs(std::log10(m.lr) + 2) + (m.act == activation::gelu ? 0 : 0.5) +
@@ -110,10 +123,15 @@ TEST_CASE("a seed decides the configs, and maximising is minimising the negative
 
   const auto gain = [](const model& m) { return -loss(m); };
   CHECK(first == texts(run(tpe{everything(), {.trials = 25, .seed = 1, .maximize = true}}, gain)));
-  tpe aimed{everything(), {.trials = 25, .seed = 1}};
-  CHECK(first != texts(run(aimed, gain)));
-  as_sweep::aim(aimed, true);
-  CHECK(first == texts(run(aimed, gain)));
+  CHECK(first != texts(run(tpe{everything(), {.trials = 25, .seed = 1}}, gain)));
+}
+
+TEST_CASE("a sweep's direction holds for the scores that were told before it, too") {
+  const auto inform = [](tpe<double>& search) {
+    for (const double x : along_the_line()) search.tell(x, x);
+    in_sweep(search, {.maximize = "accuracy"});
+  };
+  CHECK(share_of_choices(unit_line(), inform, [](double x) { return x > 0.7; }) > 0.9);
 }
 
 TEST_CASE("tpe sees values that are good only together") {
@@ -168,7 +186,7 @@ TEST_CASE("tpe keeps away from trials that are running or have failed") {
       for (const double x : along_the_line()) add(search, centre + (x - 0.5) / 5);
     };
   };
-  const auto start = [](tpe<double>& search, double x) { as_sweep::adopt(search, x); };
+  const auto start = [](tpe<double>& search, double x) { adopt(search, x); };
   const auto fail = [](tpe<double>& search, double x) { search.tell(x, no_score); };
   CHECK(share_of_choices(unit_line(), crowding(0.25, start), left) < 0.1);
   CHECK(share_of_choices(unit_line(), crowding(0.75, start), left) > 0.9);
@@ -185,14 +203,14 @@ TEST_CASE("pruned trials rank after the others, by their epochs and then by thei
     return share_of_choices(unit_line(), inform, high);
   };
   CHECK(share_after([&](auto& search, double x) {
-          high(x) ? search.tell(x, 2 - x) : as_sweep::tell_pruned(search, x, x, 9);
+          high(x) ? search.tell(x, 2 - x) : tell_pruned(search, x, x, 9);
         }) > 0.9);
   CHECK(share_after([](auto& search, double x) {
-          as_sweep::tell_pruned(search, x, x, static_cast<int>(x * 10));
+          tell_pruned(search, x, x, static_cast<int>(x * 10));
         }) > 0.9);
-  CHECK(share_after([](auto& search, double x) { as_sweep::tell_pruned(search, x, -x, 3); }) > 0.9);
+  CHECK(share_after([](auto& search, double x) { tell_pruned(search, x, -x, 3); }) > 0.9);
   CHECK(share_after([&](auto& search, double x) {
-          high(x) ? as_sweep::tell_pruned(search, x, -x, 1) : search.tell(x, no_score);
+          high(x) ? tell_pruned(search, x, -x, 1) : search.tell(x, no_score);
         }) > 0.9);
 }
 
@@ -213,10 +231,10 @@ TEST_CASE("given configs come first, as they are, and only once") {
   CHECK(run(informed, any) == std::vector{3, 4, 2});
 
   tpe shard = fresh;
-  CHECK(as_sweep::ask_for(shard, 3) == 2);
-  CHECK(as_sweep::ask_for(shard, 1) == 1);
-  as_sweep::adopt(shard, 4);
-  CHECK(as_sweep::ask_for(shard, 2) == std::nullopt);
+  CHECK(ask_for(shard, 3) == 2);
+  CHECK(ask_for(shard, 1) == 1);
+  adopt(shard, 4);
+  CHECK(ask_for(shard, 2) == std::nullopt);
 }
 
 TEST_CASE("a search that is told an earlier run's trials goes on as that run would have") {
@@ -225,7 +243,7 @@ TEST_CASE("a search that is told an earlier run's trials goes on as that run wou
   for (const std::ptrdiff_t done : {4, 21}) {
     const std::vector before(whole.begin(), whole.begin() + done);
     tpe resumed = fresh;
-    for (const model& each : before) as_sweep::adopt(resumed, recorded(each));
+    for (const model& each : before) adopt(resumed, recorded(each));
     for (auto each = before.rbegin(); each != before.rend(); ++each) {
       resumed.tell(recorded(*each), loss(*each));
     }
@@ -239,7 +257,7 @@ TEST_CASE("shards that know the same trials choose different configs") {
   std::vector<model> chosen;
   for (std::size_t number = 20; number != 25; ++number) {
     tpe shard = known;
-    if (const auto next = as_sweep::ask_for(shard, number)) chosen.push_back(*next);
+    if (const auto next = ask_for(shard, number)) chosen.push_back(*next);
   }
   CHECK((chosen.size() == 4 && distinct(chosen) == 4));
 }

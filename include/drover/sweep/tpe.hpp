@@ -52,8 +52,8 @@ class tpe {
   /// all that the space has.
   std::optional<Config> ask() { return ask_for(state_.next_number()); }
 
-  /// Takes a config's score, or NaN if it failed or has none. A config that was not asked for
-  /// counts as one of the trials, and may lie outside the space.
+  /// Takes a config's score, or NaN if it failed or has none. The config need not come from
+  /// `ask`, and may lie outside the space.
   void tell(const Config& config, double score) {
     state_.tell(space_.locate(config), {.score = score});
   }

@@ -25,7 +25,8 @@ class tpe_state {
   DROVER_RUNTIME tpe_state(layout dimensions, std::size_t planned, std::uint64_t seed);
 
   [[nodiscard]] std::size_t planned() const noexcept { return planned_; }
-  void aim(bool maximize) noexcept { maximize_ = maximize; }
+  /// Scores that are known already are ranked again.
+  DROVER_RUNTIME void aim(bool maximize);
 
   /// Keeps the next number for a config to start from, which `choose` then avoids.
   DROVER_RUNTIME void reserve(const location& start);
@@ -46,6 +47,7 @@ class tpe_state {
   };
   enum class claim : bool { reserved, known };
 
+  DROVER_RUNTIME void rank(const ranked& entry);
   [[nodiscard]] DROVER_RUNTIME std::optional<point> most_promising(generator random) const;
   [[nodiscard]] DROVER_RUNTIME std::optional<point> any_free(std::size_t number) const;
 
@@ -57,8 +59,8 @@ class tpe_state {
   std::map<point, claim> taken_;
   std::vector<position> positions_;  // of each known trial, oldest first
   std::multimap<point, std::size_t> running_;
+  std::vector<ranked> scored_;
   std::vector<ranked> best_;  // best first, and only as many as can count as good
-  std::size_t scored_ = 0;
 };
 
 }  // namespace drover::detail::search

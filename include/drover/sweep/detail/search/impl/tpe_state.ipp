@@ -20,6 +20,12 @@ tpe_state::tpe_state(layout dimensions, std::size_t planned, std::uint64_t seed)
   if (planned == 0) fail("tpe needs to know how many configs to try: set .trials");
 }
 
+void tpe_state::aim(bool maximize) {
+  maximize_ = maximize;
+  best_.clear();
+  for (const ranked& each : scored_) rank(each);
+}
+
 void tpe_state::reserve(const location& start) {
   const std::size_t number = starts_.size();
   if (number == planned_) {
@@ -54,7 +60,7 @@ bool tpe_state::take_start(std::size_t number) {
 std::optional<point> tpe_state::choose(std::size_t number) {
   if (number >= planned_) return std::nullopt;
   std::optional<point> chosen;
-  if (scored_ != 0 && positions_.size() >= tpe_model::random_trials) {
+  if (!scored_.empty() && positions_.size() >= tpe_model::random_trials) {
     chosen = most_promising(random_.fork(-1).fork(static_cast<std::int64_t>(number)));
   }
   if (!chosen) chosen = any_free(number);
@@ -72,21 +78,22 @@ void tpe_state::tell(const location& config, outcome end) {
   if (!running_.contains(config.nearest)) adopt(config);
   const std::size_t trial = running_.extract(running_.lower_bound(config.nearest)).mapped();
   if (!std::isfinite(end.score)) return;
-  if (maximize_) end.score = -end.score;
+  scored_.push_back({trial, end});
+  rank(scored_.back());
+}
 
-  // The newer trial wins a tie, whichever is told first.
-  const auto better = [](const ranked& a, const ranked& b) {
+void tpe_state::rank(const ranked& entry) {
+  const auto better = [this](const ranked& a, const ranked& b) {
     if (a.end.epochs != b.end.epochs) return a.end.epochs > b.end.epochs;
-    return a.end.score != b.end.score ? a.end.score < b.end.score : a.trial > b.trial;
+    if (a.end.score != b.end.score) return (a.end.score > b.end.score) == maximize_;
+    return a.trial > b.trial;  // whichever was told first
   };
-  const ranked entry{trial, end};
   best_.insert(std::ranges::upper_bound(best_, entry, better), entry);
   if (best_.size() > tpe_model::most_good) best_.pop_back();
-  ++scored_;
 }
 
 std::optional<point> tpe_state::most_promising(generator random) const {
-  std::vector<std::size_t> good(tpe_model::good_count(scored_));
+  std::vector<std::size_t> good(tpe_model::good_count(scored_.size()));
   for (std::size_t i = 0; i != good.size(); ++i) good[i] = best_[i].trial;
   const tpe_model model(layout_, positions_, good);
 
