@@ -40,6 +40,7 @@
 #include <drover/prefetch/impl/rows.ipp>
 #include <drover/prefetch/impl/weighted.ipp>
 #include <drover/prefetch/impl/windows.ipp>
+#include <drover/sweep/detail/report/impl/value_names.ipp>
 #include <drover/sweep/detail/store/impl/json.ipp>
 #include <drover/sweep/detail/store/impl/plain_values.ipp>
 #include <drover/sweep/detail/trial/impl/trial_state.ipp>

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <drover/pool/process_pool.hpp>
+#include <drover/sweep/detail/report/value_names.hpp>
 #include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/store/fingerprint.hpp>
 #include <drover/sweep/options.hpp>
@@ -46,7 +47,8 @@ DROVER_RUNTIME task_options options_for(const trial_order& order, task_options t
 /// Runs this shard's trials, gives `collect` each trial's result, best first, and returns the
 /// summary.
 DROVER_RUNTIME std::string run_sweep(const sweep_options& options, identity sweep,
-                                     config_supply supply, pool_adapter pool,
+                                     const sweep_names& names, config_supply supply,
+                                     pool_adapter pool,
                                      const std::function<void(trial_result<json, json>&)>& collect);
 
 template <class Config, class Value>
@@ -88,7 +90,7 @@ struct typed_sweep {
                                      .value_type = type_text<Value>(),
                                      .arguments = {fingerprint(arguments)...},
                                      .seed = options.seed},
-                                    supply_from<Config>(search),
+                                    names_of_sweep<Config, Value>(), supply_from<Config>(search),
                                     {.workers = pool.options().workers,
                                      .threads = pool.options().threads_per_worker,
                                      .submit = submit,

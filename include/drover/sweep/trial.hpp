@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include <drover/arena/save.hpp>
@@ -56,6 +57,14 @@ class trial {
   /// Records a metric for the epoch in hand, in place of any earlier value. A new best value of
   /// the sweep's metric saves the best model, and throws `file_error` if that fails.
   void report(std::string metric, double value) { state_.report(std::move(metric), value); }
+
+  /// Records a metric at one step, for TensorBoard and the report; it ranks nothing. Steps count
+  /// from the start of the trial, and at most 1,000 of a metric's, evenly spread, are kept. Throws
+  /// `error` if a step is negative or less than the metric's last, and `file_error` if the curves
+  /// cannot be written.
+  void report_step(std::string_view metric, std::int64_t step, double value) {
+    state_.report_step(metric, step, value);
+  }
 
   /// Makes these variables the trial's checkpoint, and restores them if it has run before. Returns
   /// whether it has. Call it once, before the epochs; the variables must outlive every later use

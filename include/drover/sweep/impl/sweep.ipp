@@ -25,26 +25,26 @@ task_options options_for(const trial_order& order, task_options task) {
   return task;
 }
 
-std::string run_sweep(const sweep_options& options, identity sweep, config_supply supply,
-                      pool_adapter pool,
+std::string run_sweep(const sweep_options& options, identity sweep, const sweep_names& names,
+                      config_supply supply, pool_adapter pool,
                       const std::function<void(trial_result<json, json>&)>& collect) {
   trial_recorder recorder(options, std::move(sweep), supply, pool.threads);
   history& known = recorder.known();
   trial_queue queue(recorder.take_listed(), std::move(supply), recorder.part(), known);
 
-  tensorboard_writer curves(known, options.dir);
-  report_writer reports(known, options.dir);
+  tensorboard_writer curves(known, options.dir, names.config);
+  report_writer reports(known, options.dir, names, recorder.lock());
   std::optional<progress_display> display;
   std::vector<sweep_observer*> observers{&curves, &reports};
   if (!options.quiet)
-    observers.push_back(&display.emplace(known, queue, options.dir, recorder.part()));
+    observers.push_back(&display.emplace(known, queue, options.dir, recorder.part(), names.config));
   mistake_watch mistakes(known, options, recorder.this_run().sweep, [&](const std::string& line) {
     display ? display->say("drover: " + line) : notice(line);
   });
   observers.push_back(&mistakes);
 
   sweep_runner(options, recorder, queue, std::move(pool), observers).run();
-  std::string summary = summarise(known, options.dir);
+  std::string summary = summarise(known, options.dir, names.config);
   for (sweep_observer* each : observers) each->run_ended(summary);
   for (const std::size_t number : ranking(known)) {
     trial_result<json, json> result = result_of(known, number, options.dir);

@@ -14,6 +14,7 @@
 
 #include <drover/os/limits.hpp>
 #include <drover/pool/attempt.hpp>
+#include <drover/sweep/detail/report/summary.hpp>
 #include <drover/sweep/detail/report/terminal.hpp>
 #include <drover/sweep/detail/report/wording.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
@@ -27,8 +28,8 @@ namespace drover::detail::trials {
 class progress_display final : public sweep_observer {
  public:
   progress_display(const history& known, const trial_queue& queue, std::filesystem::path dir,
-                   checked_shard part)
-      : known_(&known), queue_(&queue), dir_(std::move(dir)), part_(part) {}
+                   checked_shard part, const value_names& names)
+      : known_(&known), queue_(&queue), names_(&names), dir_(std::move(dir)), part_(part) {}
   progress_display(const progress_display&) = delete;
   progress_display& operator=(const progress_display&) = delete;
   ~progress_display() override { out_.print(""); }
@@ -64,7 +65,7 @@ class progress_display final : public sweep_observer {
     last_line_.erase(number);
     const trial_history& trial = (*known_)[number];
     const trial_status status = known_->status(number);
-    std::string line = concat("trial ", number, ' ', to_string(status), " after ");
+    std::string line = concat("trial ", number, ' ', status_text(*known_, number), " after ");
     if (trial.epochs > 0) line += counted(static_cast<std::size_t>(trial.epochs), "epoch") + ", ";
     line += duration_text(trial.seconds());
     if (const auto score = known_->score(number)) {
@@ -114,7 +115,7 @@ class progress_display final : public sweep_observer {
   static constexpr std::size_t config_column = 1;
 
   [[nodiscard]] std::string config_of(std::size_t number) const {
-    return clipped(one_line(config_text((*known_)[number].definition->config)), 300);
+    return clipped(one_line(config_text((*known_)[number].definition->config, *names_)), 300);
   }
 
   [[nodiscard]] double done_share(std::size_t number) const {
@@ -169,6 +170,7 @@ class progress_display final : public sweep_observer {
 
   const history* known_;
   const trial_queue* queue_;
+  const value_names* names_;
   std::filesystem::path dir_;
   checked_shard part_;
   terminal out_;

@@ -2,24 +2,47 @@
 
 #include <fcntl.h>
 
+#include <cstddef>
 #include <filesystem>
+#include <memory>
+#include <optional>
 #include <string>
 #include <system_error>
+#include <utility>
+#include <vector>
 
-#include <drover/io/detail/atomic_file.hpp>
 #include <drover/os/descriptor.hpp>
-#include <drover/sweep/detail/report/page.hpp>
-#include <drover/sweep/detail/report/table.hpp>
+#include <drover/os/home_process.hpp>
+#include <drover/sweep/detail/report/live_reports.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
 #include <drover/sweep/detail/store/collect.hpp>
+#include <drover/sweep/detail/store/folder_lock.hpp>
 
 namespace drover::detail::trials {
 
-/// Adds each failure to its trial's log, and at the end writes the files that sum up all shards.
+/// Adds each failure to its trial's log, and keeps the files that sum up all shards.
 class report_writer final : public sweep_observer {
  public:
-  report_writer(const history& known, const std::filesystem::path& dir)
-      : known_(&known), dir_(std::filesystem::absolute(dir)) {}
+  /// All but `dir` must outlive it.
+  report_writer(const history& known, const std::filesystem::path& dir, const sweep_names& names,
+                const folder_lock& lock)
+      : known_(&known), names_(&names), lock_(&lock), dir_(std::filesystem::absolute(dir)) {}
+  report_writer(const report_writer&) = delete;
+  report_writer& operator=(const report_writer&) = delete;
+  ~report_writer() override {
+    // A forked child has no thread to end.
+    if (!home_.is_here()) [[maybe_unused]]
+      const live_reports* const left = live_.release();
+  }
+
+  void run_began() override {
+    std::vector<trial_record> waiting;
+    for (const std::size_t first : known_->configs()) {
+      const trial_history& trial = (*known_)[first];
+      if (trial.attempts.empty()) waiting.push_back(*trial.definition);
+    }
+    live_ = std::make_unique<live_reports>(dir_, *names_, std::move(waiting));
+  }
 
   /// The journal has the same text, so a failure to write loses nothing.
   void trial_ending(const end_record& end) override {
@@ -29,12 +52,11 @@ class report_writer final : public sweep_observer {
     if (file) write_all(file.get(), end.error + '\n');
   }
 
-  /// Throws `file_error`.
-  void run_ended(const std::string& summary) override {
-    const results_table table(*known_);
-    write_atomically(dir_ / "results.csv", results_csv(table));
-    const std::string title = (dir_ / "").lexically_normal().parent_path().filename();
-    write_atomically(dir_ / "report.html", report_html(*known_, table, title, summary));
+  /// The page goes on reloading while other shards run. Throws `file_error`.
+  void run_ended(const std::string& /*summary*/) override {
+    live_.reset();
+    const auto renewal = lock_->is_alone() ? std::nullopt : std::optional(shortest_renewal);
+    report_files(*known_, dir_, *names_, renewal).write(dir_);
     link_best_model();
   }
 
@@ -45,16 +67,21 @@ class report_writer final : public sweep_observer {
     if (std::filesystem::is_symlink(dir_ / best_file, ignored)) {
       std::filesystem::remove(dir_ / best_file, ignored);
     }
-    if (const auto best = leader(*known_)) {
-      const std::filesystem::path model = best_model_of(*known_, *best, dir_);
+    if (const auto first = leader(*known_)) {
+      const std::size_t best = best_repeat(*known_, *first);
+      const std::filesystem::path model = best_model_of(*known_, best, dir_);
       if (model.empty()) return;
-      std::filesystem::create_symlink(trial_folder("", *best) / model.filename(), dir_ / best_file,
+      std::filesystem::create_symlink(trial_folder("", best) / model.filename(), dir_ / best_file,
                                       ignored);
     }
   }
 
   const history* known_;
+  const sweep_names* names_;
+  const folder_lock* lock_;
   std::filesystem::path dir_;
+  std::unique_ptr<live_reports> live_;
+  home_process home_;
 };
 
 }  // namespace drover::detail::trials

@@ -4,11 +4,14 @@
 #include <cstddef>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <drover/sweep/detail/report/wording.hpp>
+#include <drover/sweep/detail/store/collect.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/ranking.hpp>
 
@@ -25,14 +28,85 @@ inline std::vector<std::string> metric_names(const history& known) {
   return ordered;
 }
 
-inline std::string describe_best(const history& known) {
+/// "completed", "pruned by patience".
+inline std::string status_text(const history& known, std::size_t number) {
+  const trial_status status = known.status(number);
+  const stop_reason reason = stopped_by(known, number);
+  const bool explained = status == trial_status::pruned && reason != stop_reason::none;
+  return concat(to_string(status), explained ? concat(" by ", to_string(reason)) : "");
+}
+
+/// "24 trials: 4 completed, 20 pruned (18 by asha, 2 by patience)."
+inline std::string describe_counts(const history& known) {
+  using enum trial_status;
+  std::map<trial_status, std::size_t> with;
+  std::map<stop_reason, std::size_t> reasons;
+  std::size_t trials = 0;
+  for (const std::size_t first : known.configs()) {
+    const config_standing overall = standing_of(known, first);
+    ++with[overall.status];
+    if (overall.status == pruned) ++reasons[overall.stopped_by];
+    trials += known.repeats_of(first).size();
+  }
+  reasons.erase(stop_reason::none);
+  std::string why;
+  for (const auto& [reason, count] : reasons) {
+    why += concat(why.empty() ? " (" : ", ", count, " by ", to_string(reason));
+  }
+  const std::size_t configs = known.configs().size();
+  std::string text = counted(trials, "trial");
+  if (trials != configs) text = concat(counted(configs, "config"), " in ", text);
+  const char* separator = ": ";
+  for (const trial_status status : {completed, pruned, diverged, failed, unfinished, waiting}) {
+    if (with[status] == 0) continue;
+    text += concat(std::exchange(separator, ", "), with[status], ' ', to_string(status));
+    if (status == pruned && !why.empty()) text += why + ')';
+  }
+  return text + ".\n";
+}
+
+/// The settings that changed on the way to one config of a population, if any did.
+inline std::string describe_schedule(const history& known, std::size_t first,
+                                     const value_names& names) {
+  const std::optional<std::size_t> parent = known[first].definition->parent;
+  if (!parent) return "";
+  std::string text = concat("It is a fork of trial ", *parent, ". Its schedule:\n");
+  flat_fields before;
+  for (const auto& [epochs, config] : schedule_of(known, first)) {
+    flat_fields changed = flatten(config, names);
+    std::erase_if(changed,
+                  [&](const auto& field) { return std::ranges::count(before, field) > 0; });
+    if (!changed.empty()) {
+      text += concat("  from epoch ", epochs + 1, ": ", one_line(fields_text(changed)), '\n');
+    }
+    before = flatten(config, names);
+  }
+  return text;
+}
+
+/// "0.25 at epoch 3", or the mean of the repeats with its spread.
+inline std::string describe_score(const history& known, std::size_t first) {
+  const config_standing overall = standing_of(known, first);
+  const std::string score = short_number(*overall.score);
+  if (!overall.spread) {
+    const int epoch = known.goal().best(known[first].points)->epoch;
+    return epoch > 0 ? concat(score, " at epoch ", epoch) : score;
+  }
+  std::string scores;
+  for (const std::size_t each : known.repeats_of(first)) {
+    scores += concat(scores.empty() ? "" : ", ", short_number(*known.score(each)));
+  }
+  return concat(score, " +/- ", short_number(*overall.spread, 2), ", the mean of ",
+                clipped(scores, 120));
+}
+
+inline std::string describe_best(const history& known, const value_names& config_names) {
   const objective& goal = known.goal();
   if (const auto best = leader(known)) {
-    const point& at = *goal.best(known[*best].points);
     return concat("Best: trial ", *best, " (",
-                  one_line(config_text(known[*best].definition->config)), ") with ",
-                  one_line(goal.metric), ' ', short_number(at.value),
-                  at.epoch > 0 ? concat(" at epoch ", at.epoch) : "", ".\n");
+                  one_line(config_text(known[*best].definition->config, config_names)), ") with ",
+                  one_line(goal.metric), ' ', describe_score(known, *best), ".\n",
+                  describe_schedule(known, *best, config_names));
   }
   if (goal.metric.empty()) return "Trials are not ranked: minimize and maximize are not set.\n";
   const std::vector<std::string> names = metric_names(known);
@@ -89,36 +163,44 @@ inline std::string describe_obstacles(const history& known) {
   return text;
 }
 
+/// The first failure and the first warning.
+inline std::string describe_trouble(const history& known, const std::filesystem::path& dir) {
+  std::string failure;
+  std::string warning;
+  std::size_t warnings = 0;
+  for (const auto& [number, trial] : known.trials()) {
+    if (!trial.definition) continue;
+    if (failure.empty() && known.status(number) == trial_status::failed) {
+      failure = concat("Trial ", number, " failed; see ", log_file(dir, number).native(), ": ",
+                       one_line(first_line(trial.end->error)), '\n');
+    }
+    if (!trial.warning.empty() && ++warnings == 1) {
+      warning = concat(" gave a warning. That of trial ", number, ": ", one_line(trial.warning));
+    }
+  }
+  return warnings == 0 ? failure : concat(failure, counted(warnings, "trial"), warning, ".\n");
+}
+
+inline std::string describe_work_left(const history& known) {
+  const auto finished = [&](std::size_t first) {
+    return standing_of(known, first).status >= trial_status::completed;
+  };
+  if (std::ranges::all_of(known.configs(), finished) && !known.lacks_trials()) return "";
+  const bool shared = std::ranges::any_of(known.runs(), [](auto& r) { return r.shards > 1; });
+  return concat(shared ? "Unless other shards are still at work, run" : "Run",
+                " the same command again to continue.\n");
+}
+
+enum class sweep_activity : bool { ended, running };
+
 /// Whole lines on how the sweep in `dir` stands.
-inline std::string summarise(const history& known, const std::filesystem::path& dir) {
-  using enum trial_status;
-  const std::vector<std::size_t> ranked = ranking(known);
-  std::map<trial_status, std::vector<std::size_t>> with;
-  for (const std::size_t number : ranked) with[known.status(number)].push_back(number);
-  std::string text = counted(ranked.size(), "trial");
-  const char* separator = ": ";
-  for (const trial_status status : {completed, pruned, diverged, failed, unfinished, waiting}) {
-    if (with[status].empty()) continue;
-    text += concat(std::exchange(separator, ", "), with[status].size(), ' ', to_string(status));
-  }
-  text += ".\n" + describe_best(known);
-  if (!with[failed].empty()) {
-    const std::size_t first = std::ranges::min(with[failed]);
-    text += concat("Trial ", first, " failed; see ", log_file(dir, first).native(), ": ",
-                   one_line(first_line(known[first].end->error)), '\n');
-  }
-  const auto warned = [&](std::size_t number) { return !known[number].warning.empty(); };
-  if (const auto first = std::ranges::find_if(ranked, warned); first != ranked.end()) {
-    text += concat(
-        counted(static_cast<std::size_t>(std::ranges::count_if(ranked, warned)), "trial"),
-        " gave a warning. That of trial ", *first, ": ", one_line(known[*first].warning), ".\n");
-  }
-  if (with[failed].size() + with[unfinished].size() + with[waiting].size() > 0) {
-    const bool shared = std::ranges::any_of(known.runs(), [](auto& r) { return r.shards > 1; });
-    text += shared ? "Unless other shards are still at work, run" : "Run";
-    text += " the same command again to continue.\n";
-  }
-  return text + describe_obstacles(known);
+inline std::string summarise(const history& known, const std::filesystem::path& dir,
+                             const value_names& config_names = {},
+                             sweep_activity activity = sweep_activity::ended) {
+  return describe_counts(known) + describe_best(known, config_names) +
+         describe_trouble(known, dir) +
+         (activity == sweep_activity::ended ? describe_work_left(known) : "") +
+         describe_obstacles(known);
 }
 
 }  // namespace drover::detail::trials

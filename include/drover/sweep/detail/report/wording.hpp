@@ -6,47 +6,31 @@
 #include <cstdint>
 #include <iomanip>
 #include <string>
-#include <utility>
-#include <vector>
 
 #include <drover/os/text.hpp>
+#include <drover/sweep/detail/report/fields.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
 
 // Configs, numbers and times as people read them.
 namespace drover::detail::trials {
 
-using flat_fields = std::vector<std::pair<std::string, json>>;
-
-/// The leaves of a struct, named "optimiser.lr" after `prefix`. Anything else is one leaf.
-inline flat_fields flatten(const json& value, const std::string& prefix = "") {
-  if (!value.is_object()) return {{prefix.empty() ? "config" : prefix, value}};
-  flat_fields leaves;
-  for (const auto& [key, field] : value.items()) {
-    const std::string name = prefix.empty() ? key : concat(prefix, '.', key);
-    if (key == "hex" && value.size() == 1 && field.is_string()) return {{prefix, value}};
-    for (auto& leaf : flatten(field, name)) leaves.push_back(std::move(leaf));
-  }
-  return leaves;
-}
-
-/// Numbers keep every digit.
-inline std::string leaf_text(const json& leaf) {
-  if (leaf.is_null()) return "";
-  if (leaf.is_object()) return as_utf8(decode<std::string>(leaf));
-  return leaf.is_string() ? leaf.get<std::string>() : leaf.dump();
-}
-
 inline std::string short_number(double value, int digits = 5) {
   return std::isnan(value) ? "nan" : concat(std::setprecision(digits), value);
 }
 
-/// "lr=0.01 hidden=64".
-inline std::string config_text(const json& config) {
+/// "lr=0.01 hidden=64", with reals to six digits.
+inline std::string fields_text(const flat_fields& fields) {
   std::string text;
-  for (const auto& [name, leaf] : flatten(config)) {
-    text += concat(text.empty() ? "" : " ", name, '=', leaf_text(leaf));
+  for (const auto& [name, leaf] : fields) {
+    const bool long_real = leaf.is_number_float() && leaf_text(leaf).size() > 8;
+    text += concat(text.empty() ? "" : " ", name, '=',
+                   long_real ? short_number(leaf.get<double>(), 6) : leaf_text(leaf));
   }
   return text;
+}
+
+inline std::string config_text(const json& config, const value_names& names) {
+  return fields_text(flatten(config, names));
 }
 
 /// "0.4s", "12m05s", "3h20m".

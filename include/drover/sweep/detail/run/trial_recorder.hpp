@@ -59,6 +59,7 @@ class trial_recorder {
 
   [[nodiscard]] history& known() noexcept { return known_; }
   [[nodiscard]] const checked_shard& part() const noexcept { return part_; }
+  [[nodiscard]] const folder_lock& lock() const noexcept { return lock_; }
   [[nodiscard]] const run_record& this_run() const noexcept { return run_; }
   /// The trials of a list of configs, numbered. They can be taken once.
   [[nodiscard]] std::vector<trial_record> take_listed() noexcept { return std::move(listed_); }

@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <drover/os/home_process.hpp>
@@ -15,6 +16,7 @@
 
 namespace drover::detail::trials {
 
+class step_log;
 class trial_archive;
 
 /// One attempt at a trial, inside its worker: where it is, when it saves and when it must end.
@@ -49,6 +51,8 @@ class trial_state {
   DROVER_RUNTIME void end_epochs(bool done) noexcept;
 
   DROVER_RUNTIME void report(std::string metric, double value);
+
+  DROVER_RUNTIME void report_step(std::string_view metric, std::int64_t step, double value);
 
   DROVER_RUNTIME void save(save_kind kind);
 
@@ -89,6 +93,7 @@ class trial_state {
   kept_variables kept_;
   kept_variables left_behind_;  // the weights that they had at `detach`, for a later report
   std::unique_ptr<trial_archive> archive_;
+  std::unique_ptr<step_log> steps_;
   trial_place at_;
   home_process home_;
   std::exception_ptr put_off_;

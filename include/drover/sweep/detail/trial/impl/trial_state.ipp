@@ -9,6 +9,7 @@
 #include <iterator>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,6 +18,7 @@
 #include <drover/pool/this_task.hpp>
 #include <drover/prefetch/detail/data_waits.hpp>
 #include <drover/sweep/detail/store/pruning.hpp>
+#include <drover/sweep/detail/trial/step_log.hpp>
 #include <drover/sweep/detail/trial/trial_archive.hpp>
 #include <drover/sweep/detail/trial/trial_state.hpp>
 
@@ -27,6 +29,7 @@ trial_state::trial_state(trial_order order, std::size_t attempt, news_line send)
       attempt_(attempt),
       send_(std::move(send)),
       archive_(std::make_unique<trial_archive>(order_)),
+      steps_(std::make_unique<step_log>(order_.folder)),
       waits_before_(process_wide<data_waits>().nanoseconds) {
   send_(news());
 }
@@ -50,6 +53,7 @@ bool trial_state::attach(kept_variables kept) {
   if (!found.warning.empty()) warn(found.warning);
   if (!found.place) return false;
   at_ = *found.place;
+  steps_->resume(at_);
   if (!found.points.empty()) last_reported_ = found.points.back().epoch;
   constexpr std::ptrdiff_t most_in_line = 10'000;
   auto next = found.points.begin();
@@ -129,6 +133,16 @@ void trial_state::report(std::string metric, double value) {
   if (fresh.metric == order_.goal.metric) archive_->tidy();  // only now that the sweep knows
 }
 
+void trial_state::report_step(std::string_view metric, std::int64_t step, double value) {
+  require_sound();
+  if (loops_ < at_.loop || (kept_.repeating && kept_.repeating())) return;
+  require_open("report");
+  const step_sample fresh{step, value, reporting_epoch(), wall_time()};
+  if (steps_->add(metric, fresh) || !in_epoch_) return;
+  warn(concat("the steps of \"", metric, "\" went back to ", step, " when the trial resumed, so ",
+              "its curve has lost its start. Keep the count of steps in the checkpoint"));
+}
+
 void trial_state::save(save_kind kind) {
   require_sound();
   if (!kept_.gather) fail("there is nothing to save: call keep(), or make a drover::checkpoint");
@@ -161,7 +175,10 @@ void trial_state::returned() {
   if (this_task::stop_requested() && !ran_out_) throw interruption{};
 }
 
-void trial_state::close() { archive_->close(); }
+void trial_state::close() {
+  steps_->write();
+  archive_->close();
+}
 
 progress_record trial_state::news(std::vector<point> points) const {
   const std::chrono::nanoseconds waited(process_wide<data_waits>().nanoseconds - waits_before_);
@@ -193,6 +210,7 @@ void trial_state::write_checkpoint(save_kind kind) {
   trial_place place = at_;
   if (in_epoch_) place.mid_epoch = kind == save_kind::mid_epoch;
   if (in_epoch_ && !place.mid_epoch) ++place.epochs;
+  steps_->write();
   archive_->save(place, kept_.gather(kind));
   closed_ = in_epoch_ && !place.mid_epoch;
   unsaved_ = false;
