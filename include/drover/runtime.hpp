@@ -41,9 +41,13 @@
 #include <drover/prefetch/impl/weighted.ipp>
 #include <drover/prefetch/impl/windows.ipp>
 #include <drover/sweep/detail/report/impl/value_names.ipp>
+#include <drover/sweep/detail/search/impl/layout.ipp>
+#include <drover/sweep/detail/search/impl/scale.ipp>
+#include <drover/sweep/detail/search/impl/tpe_state.ipp>
 #include <drover/sweep/detail/store/impl/json.ipp>
 #include <drover/sweep/detail/store/impl/plain_values.ipp>
 #include <drover/sweep/detail/trial/impl/trial_state.ipp>
 #include <drover/sweep/detail/trial/impl/trial_task.ipp>
+#include <drover/sweep/impl/read_sweep.ipp>
 #include <drover/sweep/impl/sweep.ipp>
 #include <drover/sweep/impl/trial.ipp>
