@@ -416,7 +416,7 @@ TEST_CASE("a journal that cannot grow is an error, and the sweep continues when 
   require_same(subject_results(dir.path()), unbroken_subject());
 }
 
-TEST_CASE("TensorBoard, and Python's CSV and HTML parsers, read the results as they were given") {
+TEST_CASE("TensorBoard and Python's CSV parser read the results as they were given") {
   const support::scratch dir;
   const std::vector<config> configs{{.level = -1, .quirk = "=1+1"},
                                     {.level = 1, .quirk = "</td><img src=x>,\"é\"\n&amp;"},

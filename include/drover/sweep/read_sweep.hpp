@@ -15,7 +15,9 @@ namespace detail::trials {
 /// An empty `value_type` suits any sweep.
 DROVER_RUNTIME sweep_account read_folder(const std::filesystem::path& dir,
                                          const std::string& config_type,
-                                         const std::string& value_type, const value_names& config_names, const result_sink& collect);
+                                         const std::string& value_type,
+                                         const value_names& config_names,
+                                         const result_sink& collect);
 
 }  // namespace detail::trials
 
@@ -29,8 +31,8 @@ template <class Config, class Value = void>
 [[nodiscard]] sweep_results<Config, Value> read_sweep(const std::filesystem::path& dir) {
   using namespace detail::trials;
   return result_list<Config, Value>::from([&](const result_sink& collect) {
-    return read_folder(dir, type_text<Config>(), std::is_void_v<Value> ? "" : type_text<Value>(), names_of<Config>(),
-                       collect);
+    return read_folder(dir, type_text<Config>(), std::is_void_v<Value> ? "" : type_text<Value>(),
+                       names_of<Config>(), collect);
   });
 }
 

@@ -22,8 +22,8 @@ DROVER_RUNTIME task_options options_for(const trial_order& order, task_options t
 
 /// Runs this shard's trials, and gives `collect` each config's result, best first.
 DROVER_RUNTIME sweep_account run_sweep(const sweep_options& options, identity sweep,
-                                       const sweep_names& names, config_supply supply, pool_adapter pool,
-                                       const result_sink& collect);
+                                       const sweep_names& names, config_supply supply,
+                                       pool_adapter pool, const result_sink& collect);
 
 /// A sweep of a function that returns `Value` and takes `Config` and `Parameters`.
 template <class Value, class Config, class... Parameters>
@@ -41,17 +41,17 @@ struct typed_sweep {
     };
     return result_list<Config, Value>::from([&](const result_sink& collect) {
       return run_sweep(options,
-                                    {.config_type = type_text<Config>(),
-                                     .value_type = type_text<Value>(),
-                                     .arguments = {fingerprint(arguments)...},
-                                     .seed = options.seed},
-                                    names_of_sweep<Config, Value>(),
- search_access::supply_from<Config>(search, options),
-                                    {.workers = pool.options().workers,
-                                     .threads = pool.options().threads_per_worker,
-                                     .submit = submit,
-                                     .stopping = [&] { return pool.stop_requested(); }},
-                                    collect);
+                       {.config_type = type_text<Config>(),
+                        .value_type = type_text<Value>(),
+                        .arguments = {fingerprint(arguments)...},
+                        .seed = options.seed},
+                       names_of_sweep<Config, Value>(),
+                       search_access::supply_from<Config>(search, options),
+                       {.workers = pool.options().workers,
+                        .threads = pool.options().threads_per_worker,
+                        .submit = submit,
+                        .stopping = [&] { return pool.stop_requested(); }},
+                       collect);
     });
   }
 };
@@ -63,8 +63,8 @@ typed_sweep<std::remove_cv_t<Value>, std::remove_cvref_t<Parameters>...> sweep_o
 }  // namespace detail::trials
 
 /// Runs `Function(trial, config, arguments...)` on `pool` for each config of `search`, which is a
-/// range, an `adaptive_search` or a `pbt`, and returns `sweep_results`. If `options.dir` holds this sweep
-/// already, finished trials are kept and the others continue.
+/// range, an `adaptive_search` or a `pbt`, and returns `sweep_results`. If `options.dir` holds this
+/// sweep already, finished trials are kept and the others continue.
 ///
 /// A trial that fails does so alone. If the pool is asked to stop, trials save and this returns.
 /// Throws `error` if the folder is in use or holds a different sweep, and `file_error` if it cannot

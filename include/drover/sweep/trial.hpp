@@ -108,7 +108,8 @@ class trial {
 };
 
 struct detail::trials::trial_access {
-  static trial make(trial_order order, std::size_t attempt, news_line send, question_line ask = {}) {
+  static trial make(trial_order order, std::size_t attempt, news_line send,
+                    question_line ask = {}) {
     return {std::move(order), attempt, std::move(send), std::move(ask)};
   }
   static trial_state& state_of(trial& running) noexcept { return running.state_; }

@@ -13,7 +13,8 @@
 namespace drover::detail::trials {
 
 sweep_account read_folder(const std::filesystem::path& dir, const std::string& config_type,
-                          const std::string& value_type, const value_names& config_names, const result_sink& collect) {
+                          const std::string& value_type, const value_names& config_names,
+                          const result_sink& collect) {
   if (std::error_code problem; !std::filesystem::exists(journal_folder(dir), problem) && !problem) {
     fail(dir, " holds no sweep. Give the folder that was the sweep's sweep_options::dir");
   }

@@ -23,8 +23,8 @@ task_options options_for(const trial_order& order, task_options task) {
   return task;
 }
 
-sweep_account run_sweep(const sweep_options& options, identity sweep, const sweep_names& names, config_supply supply,
-                        pool_adapter pool, const result_sink& collect) {
+sweep_account run_sweep(const sweep_options& options, identity sweep, const sweep_names& names,
+                        config_supply supply, pool_adapter pool, const result_sink& collect) {
   trial_recorder recorder(options, std::move(sweep), supply, pool.threads);
   history& known = recorder.known();
   std::optional<evolution> population = supply.evolution;

@@ -14,12 +14,14 @@
 #include <vector>
 
 #include <drover/io/detail/atomic_file.hpp>
+#include <drover/os/on_release.hpp>
 #include <drover/os/signals.hpp>
 #include <drover/sweep/detail/report/csv.hpp>
 #include <drover/sweep/detail/report/page.hpp>
+#include <drover/sweep/detail/store/folder_lock.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/journal_reader.hpp>
-#include <drover/sweep/detail/store/spare_turn.hpp>
+#include <drover/sweep/detail/store/lock_file.hpp>
 
 namespace drover::detail::trials {
 
@@ -50,7 +52,10 @@ class live_reports {
  public:
   /// `waiting` are the configs that the journals may not have yet.
   live_reports(std::filesystem::path dir, sweep_names names, std::vector<trial_record> waiting)
-      : dir_(std::move(dir)), names_(std::move(names)), waiting_(std::move(waiting)) {
+      : dir_(std::move(dir)),
+        names_(std::move(names)),
+        waiting_(std::move(waiting)),
+        lock_(dir_ / "lock") {
     const blocked_signals for_other_threads;
     thread_ = std::thread([this] { serve(); });
   }
@@ -103,12 +108,16 @@ class live_reports {
     }
     reader_->read_news();
     const report_files files(known_, dir_, names_, period_);
-    if (const spare_turn turn(dir_); turn.taken()) files.write(dir_);
+    lock_.require_in_place();
+    if (!lock_.try_lock(folder_lock::turn)) return;
+    const auto end_turn = on_release([&] { lock_.unlock(folder_lock::turn, 1); });
+    files.write(dir_);
   }
 
   std::filesystem::path dir_;
   sweep_names names_;
   std::vector<trial_record> waiting_;
+  lock_file lock_;  // its own, so that it also takes turns with this shard's loop
   history known_;
   std::optional<journal_reader> reader_;
   seconds period_ = shortest_renewal;

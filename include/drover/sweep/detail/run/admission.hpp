@@ -85,8 +85,8 @@ inline std::filesystem::path move_sweep_aside(const std::filesystem::path& dir) 
     aside = dir / concat("replaced-", n);
   }
   make_folder(aside);
-  for (const char* name :
-       {"trials", "snapshots", "logs", "tensorboard", "results.csv", "report.html", best_file, "journal"}) {
+  for (const char* name : {"trials", "snapshots", "logs", "tensorboard", "results.csv",
+                           "report.html", best_file, "journal"}) {
     if (std::rename((dir / name).c_str(), (aside / name).c_str()) != 0 && errno != ENOENT) {
       fail_file("move", dir / name, errno);
     }
@@ -133,7 +133,8 @@ inline void require_same_sweep(const std::filesystem::path& dir, const history& 
 /// them each has seen recorded. Throws `different_sweep` if a recorded trial is not in the list.
 inline std::vector<trial_record> number_configs(const std::filesystem::path& dir,
                                                 const history& known,
-                                                const std::vector<json>& configs, std::size_t repeats) {
+                                                const std::vector<json>& configs,
+                                                std::size_t repeats) {
   std::map<std::pair<std::string, std::size_t>, std::size_t> recorded;
   for (const std::size_t first : known.configs()) {
     const trial_record& was = *known[first].definition;
@@ -160,7 +161,8 @@ inline std::vector<trial_record> number_configs(const std::filesystem::path& dir
 }
 
 /// The same for a config wherever it is in the list and whichever shard runs it.
-inline std::uint64_t trial_seed(std::uint64_t sweep_seed, const trial_record& trial, std::size_t repeat) {
+inline std::uint64_t trial_seed(std::uint64_t sweep_seed, const trial_record& trial,
+                                std::size_t repeat) {
   digest hash = digest().add(concat(sweep_seed, ' ', trial.copy, ' ', trial.config.dump()));
   if (repeat > 0) hash.add(concat(" repeat ", repeat));
   return hash.value();

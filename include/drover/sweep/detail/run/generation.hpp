@@ -77,9 +77,9 @@ inline std::optional<generation_record> next_generation(const history& known, co
   std::int64_t reached = 0;
   for (const member& each : ranked) reached = std::max<std::int64_t>(reached, each.epochs);
   if (reached == 0) return std::nullopt;
-  generation_record generation{.next = static_cast<int>(std::min<std::int64_t>(
-                                   ((reached / how.interval) + 1) * how.interval,
-                                   std::numeric_limits<int>::max()))};
+  generation_record generation{
+      .next = static_cast<int>(std::min<std::int64_t>(((reached / how.interval) + 1) * how.interval,
+                                                      std::numeric_limits<int>::max()))};
 
   const auto share = std::max<std::size_t>(
       static_cast<std::size_t>(how.replace * static_cast<double>(ranked.size())), 1);

@@ -26,7 +26,8 @@ namespace drover::detail::trials {
 /// to the recorder, the policy and the observers.
 class sweep_runner {
  public:
-  /// The recorder, the queue and the observers must outlive it. Observers are called in their order.
+  /// The recorder, the queue and the observers must outlive it. Observers are called in their
+  /// order.
   sweep_runner(const sweep_options& options, std::optional<evolution> population,
                trial_recorder& recorder, trial_queue& queue, pool_adapter pool,
                std::vector<sweep_observer*> observers)

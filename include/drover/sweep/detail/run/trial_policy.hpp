@@ -128,7 +128,8 @@ class trial_policy {
     }
     verdict.value /= static_cast<double>(repeats.size());
     recorder_->read_other_shards();
-    stop_reason reason = known_->survives(verdict, *halving_) ? stop_reason::none : stop_reason::asha;
+    stop_reason reason =
+        known_->survives(verdict, *halving_) ? stop_reason::none : stop_reason::asha;
     if (!std::isfinite(verdict.value)) reason = stop_reason::divergence;
     return record(verdict, reason).what == stop ? ruling{.what = stop} : to_next;
   }

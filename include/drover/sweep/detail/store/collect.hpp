@@ -48,7 +48,7 @@ inline std::map<int, json> schedule_of(const history& known, std::size_t number)
 
 /// One trial's result, with its config and value still as JSON.
 inline trial_result<json, json> result_of_trial(const history& known, std::size_t number,
-                                          const std::filesystem::path& dir) {
+                                                const std::filesystem::path& dir) {
   const trial_history& trial = known[number];
   trial_result<json, json> result{.number = number,
                                   .config = trial.definition->config,

@@ -17,6 +17,8 @@ namespace drover::detail::trials {
 /// range of `n` belongs to a run that divides the trials differently. Byte 0 is the turn.
 class folder_lock {
  public:
+  static constexpr std::size_t turn = 0;
+
   /// Throws `error` if a live run would run some of the same trials. It starts with the turn.
   folder_lock(const std::filesystem::path& dir, const checked_shard& part)
       : file_(std::filesystem::absolute(dir) / "lock") {
@@ -35,8 +37,8 @@ class folder_lock {
 
   /// Waits until no other shard is entering the folder, deciding for all or writing the reports,
   /// and keeps them from those until `end_turn`.
-  void take_turn() const { file_.lock(0); }
-  void end_turn() const noexcept { file_.unlock(0, 1); }
+  void take_turn() const { file_.lock(turn); }
+  void end_turn() const noexcept { file_.unlock(turn, 1); }
 
   /// Whether no other shard is running.
   [[nodiscard]] bool is_alone() const { return file_.is_free(1, lock_file::no_end); }

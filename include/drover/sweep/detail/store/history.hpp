@@ -67,8 +67,7 @@ class history {
   [[nodiscard]] bool lacks_trials() const {
     if (!plan_) return false;
     const auto defined = [](const auto& entry) { return entry.second.definition.has_value(); };
-    return !plan_->trials ||
-           std::cmp_less(std::ranges::count_if(trials_, defined), *plan_->trials);
+    return !plan_->trials || std::cmp_less(std::ranges::count_if(trials_, defined), *plan_->trials);
   }
   [[nodiscard]] std::optional<std::size_t> planned() const noexcept {
     return plan_ ? plan_->trials : std::nullopt;

@@ -127,8 +127,8 @@ struct progress_record {
   int epochs = 0;
   int planned = 0;
   std::vector<point> points{};
-  double seconds = 0;            ///< of this attempt so far
-  double waited = 0;             ///< the part of them spent waiting for batches
+  double seconds = 0;  ///< of this attempt so far
+  double waited = 0;   ///< the part of them spent waiting for batches
   /// Earlier releases entered a rung by these two, and not by a `verdict_record`.
   std::optional<double> rung{};
   int at_rung = 0;  ///< zero means the rung of `epochs`

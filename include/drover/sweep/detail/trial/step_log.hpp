@@ -46,7 +46,6 @@ class step_log {
     for (step_curve& curve : curves_) {
       if (std::erase_if(curve.samples, undone) > 0) unwritten_ = true;
     }
-    begun_.clear();
   }
 
   /// Returns false if `fresh` displaced the samples of an earlier epoch, which only a resumed trial

@@ -95,8 +95,8 @@ struct trial_place {
   bool pruned = false;
 };
 
-/// Unwinds a trial that has been asked to stop or pause. It is no `std::exception`, so that a training
-/// function's own handlers let it pass.
+/// Unwinds a trial that has been asked to stop or pause. It is no `std::exception`, so that a
+/// training function's own handlers let it pass.
 struct DROVER_VISIBLE interruption {};
 
 }  // namespace drover::detail::trials

@@ -147,6 +147,8 @@ void trial_state::report(std::string metric, double value) {
 void trial_state::report_step(std::string_view metric, std::int64_t step, double value) {
   require_sound();
   if (loops_ < at_.loop || (kept_.repeating && kept_.repeating())) return;
+  // Before its checkpoint is restored, a resumed trial only repeats itself.
+  if (attempt_ > 1 && !attached_ && loops_ == 0 && exists(order_.folder / latest_file)) return;
   require_open("report");
   const step_sample fresh{step, value, reporting_epoch(), wall_time()};
   if (steps_->add(metric, fresh) || !in_epoch_) return;
