@@ -9,6 +9,8 @@ import tempfile
 # The page's timers fire only when a test says so.
 HELD_TIMERS = "window.timers = []; window.setTimeout = action => timers.push(action);"
 
+NO_BUS = {"DBUS_SESSION_BUS_ADDRESS": "disabled:", "DBUS_SYSTEM_BUS_ADDRESS": "disabled:"}
+
 
 class Browser:
     def __init__(self, program):
@@ -19,12 +21,14 @@ class Browser:
         ends = [fcntl.fcntl(end, fcntl.F_DUPFD, 10) for end in (its_input, its_output)]
         options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"]
         options += ["--disable-background-networking", "--no-first-run", "--remote-debugging-pipe"]
+        options += ["--host-resolver-rules=MAP * ~NOTFOUND"]
         self.process = subprocess.Popen(
             [
                 *["bash", "-c", f'exec "$@" 3<&{ends[0]} 4>&{ends[1]}', "-", program, *options],
                 *["--log-level=3", f"--user-data-dir={self.profile.name}"],
             ],
             pass_fds=ends,
+            env=os.environ | NO_BUS,
         )
         for end in (its_input, its_output, *ends):
             os.close(end)

@@ -32,7 +32,8 @@ def assert_shows(rows):
     assert rows_in("#parallel") == wanted
     assert rows_in("#curves figure:nth-child(2)") == wanted
     assert rows_in("#parameters figure:first-child") == scored
-    assert rows_in("#progress") == scored
+    failed = {int(row["rank"]) - 1 for row in rows if row["status"] == "failed"}
+    assert rows_in("#progress") == sorted(set(scored) - failed)
 
 
 def brush_rates(high, low):
@@ -86,13 +87,17 @@ def check_text_stays_text():
     assert page.each("img") == []
 
 
+def table_top():
+    return page.each("#scroll", "e.getBoundingClientRect().y")[0]
+
+
 def check_reload():
     rows = visit("running")
     assert page.each("#activity")[0].startswith("Running")
     brush_rates("0.01", "0.001")
     page.click("th", "rank")
     page.click("th", "rank")
-    before, scrolled = column("trial"), page.evaluate("scrollY")
+    before, top = column("trial"), table_top()
     assert 0 < len(before) < len(rows)
 
     page.mouse("Pressed", 5, 500, buttons=1)
@@ -104,7 +109,7 @@ def check_reload():
     page.loading(lambda: page.evaluate("timers.pop()()"))
     assert page.each("#activity")[0].startswith("Written")
     assert column("trial") == before
-    assert page.evaluate("scrollY") == scrolled > 0
+    assert page.evaluate("scrollY") > 0 and abs(table_top() - top) < 1
     assert page.evaluate("timers.length") == 0
 
 

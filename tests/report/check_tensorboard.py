@@ -18,7 +18,10 @@ client = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def ask(route, body=None):
     data = body and json.dumps(body).encode()
-    with client.open(f"{address}data/plugin/{route}", data) as answer:
+    request = urllib.request.Request(
+        f"{address}data/plugin/{route}", data, {"Content-Type": "text/plain"}
+    )
+    with client.open(request) as answer:
         return json.load(answer)
 
 

@@ -1,6 +1,7 @@
 // What real sweeps show while they run, and when they end.
 
 #include <chrono>
+#include <cstdlib>
 #include <filesystem>
 #include <future>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include <catch2/catch_session.hpp>
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 
 #include "made_up.hpp"
 #include "sweep/small_sweep.hpp"
@@ -49,6 +51,8 @@ void watch_own_outputs(drover::trial& trial, int level, std::string folder) {
 
 TEST_CASE("the page, the table and TensorBoard's files show a trial while it runs") {
   const support::scratch dir;
+  if (GENERATE(false, true)) ::setenv("DROVER_INLINE", "1", 1);
+  const auto restore = drover::detail::on_release([] { ::unsetenv("DROVER_INLINE"); });
   const auto results =
       run_on<watch_own_outputs>(by_loss(dir.path()), {0, 1, 2, 3, 4}, dir.path().string());
   CHECK(results.finished());

@@ -53,7 +53,7 @@ const jitter = row => (row * 0.618034 + 0.5) % 1 - 0.5;
 
 function scatterChart(dimension, rows, y, selection, width) {
   const present = rows.filter(row => dimension.cells[row] !== null);
-  const chart = new Chart({width, height: 220, title: dimension.name, across: '',
+  const chart = new Chart({width, height: 210, title: dimension.name, across: '',
                            x: scaleOf(dimension), y, count: present.length / 8});
   const few = dimension.distinct.length <= 16 && present.length > 2 * dimension.distinct.length;
   const scatter = !few ? 0 : dimension.names ? 0.5 * chart.width / dimension.names.length : 14;

@@ -25,7 +25,7 @@ const pathThrough = points =>
   `M${points.map(([x, y]) => `${x.toFixed(1)} ${y.toFixed(1)}`).join('L')}`;
 
 /** The more marks a chart has, the fainter are those that have no colour. */
-const faintness = count => `--faint: ${clamp(3.5 / Math.sqrt(count), 0.12, 0.6)}`;
+const faintness = count => `--faint: ${clamp(3.5 / Math.sqrt(count), 0.08, 0.6)}`;
 
 function sampleNote(shown, all, what) {
   return shown < all ? [note(`An even sample of ${shown} of the ${counted(all, what)}.`)] : [];
@@ -53,8 +53,9 @@ function logTicks(low, high) {
   return ticks.filter(tick => tick >= low && tick <= high);
 }
 
-function tickText(value) {
-  const size = Math.abs(value);
+/** In the unit that suits numbers of `size`. */
+function tickText(value, size) {
+  if (value === 0) return '0';
   if (size >= 1e9) return Number(value.toPrecision(4)).toExponential();
   if (size >= 1e6) return `${numberText(value / 1e6, 7)}M`;
   return size >= 1e4 ? `${numberText(value / 1e3, 7)}k` : numberText(value, 7);
@@ -70,7 +71,7 @@ function numberScale(low, high, {log = false, whole = false, margin = 0.04} = {}
   return {
     place: value => (forth(value) - start) / (end - start),
     valueAt: place => back(start + place * (end - start)),
-    ticks: ticks.map(tick => [tick, tickText(tick)]),
+    ticks: ticks.map(tick => [tick, tickText(tick, log ? tick : Math.max(-low, high))]),
   };
 }
 
@@ -117,7 +118,7 @@ class Chart {
   constructor({width, height = 250, title, across, x, y, count = 1}) {
     const [left, top] = [54, 6];
     this.width = width - left - 14;
-    this.height = height - top - 38;
+    this.height = height - top - (across ? 38 : 22);
     this.x = value => x.place(value) * this.width;
     this.y = value => (1 - y.place(value)) * this.height;
     this.marks = svg('svg', {x: left, y: top, width: this.width, height: this.height,
@@ -128,7 +129,9 @@ class Chart {
                    svg('text', {class: 'y', x: -6, y: this.y(value)}, clipped(label, 8)));
     }
     const room = Math.max(Math.floor(this.width / x.ticks.length / 6.5), 3);
-    for (const [value, label] of x.ticks) {
+    const crowded = x.ticks.some(([value, label]) => isNumber(value) && label.length >= room);
+    for (const [i, [value, label]] of x.ticks.entries()) {
+      if (crowded && i % 2 === 1) continue;
       const text = isNumber(value) ? label : clipped(label, room);
       frame.append(svg('path', {class: 'grid', d: `M${this.x(value)} 0v${this.height}`}),
                    svg('text', {class: 'x', x: this.x(value), y: this.height + 15}, text));
@@ -164,7 +167,7 @@ function drawGrid(id, items, leastWidth, draw) {
   const [gap, whole] = [24, byId('summary').clientWidth];
   const most = Math.max(Math.floor((whole + gap) / (leastWidth + gap)), 1);
   const even = Math.ceil(items.length / Math.ceil(items.length / most)) || 1;
-  const columns = Math.min(Math.max(even, most - 1), most);
+  const columns = Math.max(even, most - 2);
   const width = Math.floor((whole + gap) / columns - gap);
   byId(id).style.gridTemplateColumns = `repeat(${columns}, ${width}px)`;
   byId(id).replaceChildren(...items.map(item => draw(item, width)));

@@ -115,7 +115,7 @@ class Forest {
   }
 }
 
-/** `{explained, shares}`, or the reason why there are none. Filters do not change it. */
+/** `{explained, rough, shares}`, or the reason why there are none. Filters do not change it. */
 function measureImportance() {
   const rows = sampled(allRows.filter(row => scores[row] !== null), 1000);
   if (rows.length < 12) return 'It takes at least 12 scores to tell.';
@@ -128,7 +128,7 @@ function measureImportance() {
   const total = losses.reduce((sum, loss) => sum + Math.max(loss, 0), 0);
   if (!(explained >= 0.1 && total > 0)) return 'The parameters do not predict these scores.';
   const shares = used.map(({name}, i) => ({name, share: Math.max(losses[i], 0) / total}));
-  return {explained, shares: shares.sort((a, b) => b.share - a.share)};
+  return {explained, rough: rows.length < 100, shares: shares.sort((a, b) => b.share - a.share)};
 }
 
 function drawImportance() {
@@ -144,7 +144,8 @@ function drawImportance() {
   byId('importance').replaceChildren(
     html('div', {class: 'bars'}, bars),
     note('Each parameter\'s share in predicting a trial\'s rank, over the whole sweep. Together ' +
-         `they explain ${percent(found.explained)} of the variance, on trials held out.`));
+         `they explain ${percent(found.explained)} of the variance, on trials held out. `,
+         found.rough ? 'With so few trials, the smaller shares may be chance.' : ''));
 }
 )js";
 

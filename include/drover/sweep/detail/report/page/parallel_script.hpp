@@ -106,6 +106,10 @@ function drawParallel(selection) {
     pathThrough(parallelAxes.map((axis, i) => [xOf(i), heightOf(axis, axis.cells[row])]));
   const shown = sampled(selection.rows).reverse();
   const excluded = sampled(allRows.filter(row => !selection.has(row)), 300);
+  const bestTenth = selection.rows.slice(5, selection.rows.length / 10)
+                                  .filter(row => scores[row] !== null);
+  const lastGood = bestTenth.at(-1) ?? -1;
+  const styleOf = row => `${selection.styleOf(row)} ${row <= lastGood ? 'good' : ''}`;
   const crowded = parallelAxes.some(axis => axis.title.length * 8 > spacing);
   const size = {
     width: Math.floor(xOf(parallelAxes.length - 1) + right),
@@ -114,10 +118,10 @@ function drawParallel(selection) {
   byId('parallel').replaceChildren(
     svg('svg', {...size, role: 'img', style: faintness(shown.length)},
       excluded.map(row => svg('path', {class: 'excluded', d: lineOf(row)})),
-      shown.map(row =>
-        svg('path', {'data-row': row, class: `mark ${selection.styleOf(row)}`, d: lineOf(row)})),
+      shown.map(row => svg('path', {'data-row': row, class: `mark ${styleOf(row)}`, d: lineOf(row)})),
       parallelAxes.map((axis, i) => drawAxis(axis, xOf(i), spacing, crowded && i % 2 === 1))),
-    note('Drag along an axis, or click a name, to filter the page. Click an axis to undo that.'),
+    note('Drag along an axis, or click a name, to filter the page. Click an axis to undo that. ',
+         lastGood < 0 ? '' : 'The best tenth is violet.'),
     ...sampleNote(shown.length, selection.rows.length, 'line'));
 }
 )js";

@@ -91,6 +91,7 @@ button[aria-pressed=false] { opacity: .5; background: none; text-decoration: lin
 .c3 { --c: #cc79a7 }
 .c4 { --c: #56b4e9 }
 .rest { --c: #8a94a3 }
+.rest.good { --c: #7e62b8 }
 .completed { --c: #2f8f6b }
 .pruned { --c: #a9b4c2 }
 .diverged { --c: #9a62c7 }
@@ -154,8 +155,9 @@ path.mark { fill: none; stroke: var(--c); stroke-width: 1.2; stroke-linejoin: ro
 path.mark.top { stroke-width: 2.2 }
 circle.mark, rect.mark { fill: var(--c) }
 .mark.rest { opacity: var(--faint) }
+.mark.rest.good { opacity: calc(2 * var(--faint)) }
 path.record { fill: none; stroke: var(--accent); stroke-width: 2; pointer-events: none }
-svg .mark.on { --c: var(--ink); opacity: 1; stroke-width: 3; pointer-events: none }
+:is(#parallel, svg) .mark.on { --c: var(--ink); opacity: 1; stroke-width: 3; pointer-events: none }
 
 /* Parallel coordinates */
 #parallel { overflow-x: auto }

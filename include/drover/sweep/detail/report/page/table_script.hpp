@@ -36,7 +36,8 @@ function sortedRows(rows) {
 function headCell(column, selection) {
   const sign = view.sort?.name === column.name ? view.sort.sign : 0;
   const order = ['descending', 'none', 'ascending'][sign + 1];
-  const cell = html('th', {class: column.style, 'aria-sort': order}, column.name);
+  const breakable = column.name.split(/(?<=\.)/).flatMap(part => [part, html('wbr')]).slice(0, -1);
+  const cell = html('th', {class: column.style, 'aria-sort': order}, breakable);
   cell.onclick = () => {
     view.sort = {name: column.name, sign: sign > 0 ? -1 : 1};
     saveView();

@@ -30,7 +30,7 @@ function runningTime(moment) {
 }
 
 function durationText(seconds) {
-  if (seconds < 120) return `${numberText(seconds, 2)} s`;
+  if (seconds < 120) return `${numberText(seconds, 3)} s`;
   return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${numberText(seconds / 3600, 2)} h`;
 }
 
@@ -60,7 +60,7 @@ function recordSteps(rows, timeOf, end) {
 const scoreTimes = sweep.scoreTimes.map(runningTime);
 
 function drawProgress(selection) {
-  const rows = selection.rows.filter(row => scores[row] !== null);
+  const rows = selection.rows.filter(row => scores[row] !== null && statuses[row] !== 'failed');
   const box = byId('progress');
   if (rows.length === 0 || attempts.length === 0) return box.replaceChildren();
   box.replaceChildren(note());  // so that it takes its width
