@@ -185,7 +185,7 @@ inline std::string describe_work_left(const history& known) {
   const auto finished = [&](std::size_t first) {
     return standing_of(known, first).status >= trial_status::completed;
   };
-  if (std::ranges::all_of(known.configs(), finished) && !known.lacks_trials()) return "";
+  if (std::ranges::all_of(known.configs(), finished) && !known.plans_more()) return "";
   const bool shared = std::ranges::any_of(known.runs(), [](auto& r) { return r.shards > 1; });
   return concat(shared ? "Unless other shards are still at work, run" : "Run",
                 " the same command again to continue.\n");

@@ -88,6 +88,7 @@ struct run_record {
 struct plan_record {
   using format = extensible;
   std::optional<std::size_t> trials{};  ///< empty while a search has not said
+  bool choosing = false;                ///< which are to train for longer is yet to be decided
   double time = 0;
 };
 
