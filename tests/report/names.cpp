@@ -16,6 +16,7 @@
 #include "made_up.hpp"
 
 namespace naming {
+namespace {
 
 using namespace made_up;
 
@@ -93,4 +94,5 @@ TEST_CASE("a record that does not match its type is shown as it is") {
         "opt=[9,{}] act=x new=[0]");
 }
 
+}  // namespace
 }  // namespace naming

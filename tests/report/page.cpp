@@ -19,6 +19,7 @@
 #include "support/scratch.hpp"
 
 namespace pages {
+namespace {
 
 using namespace made_up;
 namespace fs = std::filesystem;
@@ -127,9 +128,11 @@ TEST_CASE("the page's controls and charts work in Chromium") {
   if (chromium == nullptr || *chromium == '\0') SKIP("DROVER_TEST_CHROMIUM is not set");
   const support::scratch dir;
   write_pages(dir.path());
-  support::run_python({"-B", REPORT_SCRIPTS "/check_page.py", chromium, dir.path(), markup});
+  const fs::path script = fs::path(REPORT_SCRIPTS) / "check_page.py";
+  support::run_python({"-B", script, chromium, dir.path(), markup});
 }
 
 TEST_CASE("write the same pages to ./pages, to look at", "[.pages]") { write_pages("pages"); }
 
+}  // namespace
 }  // namespace pages

@@ -15,6 +15,7 @@
 #include "sweep/small_sweep.hpp"
 
 namespace runs {
+namespace {
 
 using namespace made_up;
 using namespace small_sweep;
@@ -108,6 +109,7 @@ TEST_CASE("the terminal gives names and reasons, and the link goes to the best r
   CHECK(model_in(dir / "best.safetensors") == 2);
 }
 
+}  // namespace
 }  // namespace runs
 
 int main(int argc, char** argv) {

@@ -20,6 +20,7 @@
 #include "sweep/small_sweep.hpp"
 
 namespace steps {
+namespace {
 
 using namespace made_up;
 using namespace small_sweep;
@@ -148,4 +149,5 @@ TEST_CASE("TensorBoard serves each config's hyperparameters, epochs and steps") 
   support::run_python({REPORT_SCRIPTS "/check_tensorboard.py", dir / "tensorboard"});
 }
 
+}  // namespace
 }  // namespace steps

@@ -11,6 +11,7 @@
 #include "made_up.hpp"
 
 namespace tables {
+namespace {
 
 using namespace made_up;
 using Catch::Matchers::ContainsSubstring;
@@ -83,4 +84,5 @@ TEST_CASE("a fork shows its parent, and the best one the settings that changed o
                                "  from epoch 2: opt.momentum=0.8\n"));
 }
 
+}  // namespace
 }  // namespace tables
