@@ -40,6 +40,7 @@
 #include <drover/prefetch/impl/rows.ipp>
 #include <drover/prefetch/impl/weighted.ipp>
 #include <drover/prefetch/impl/windows.ipp>
+#include <drover/sweep/detail/report/impl/value_names.ipp>
 #include <drover/sweep/detail/search/impl/layout.ipp>
 #include <drover/sweep/detail/search/impl/scale.ipp>
 #include <drover/sweep/detail/search/impl/tpe_state.ipp>

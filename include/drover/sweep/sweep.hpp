@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <drover/pool/process_pool.hpp>
+#include <drover/sweep/detail/report/value_names.hpp>
 #include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/run/search_adapter.hpp>
 #include <drover/sweep/detail/store/fingerprint.hpp>
@@ -21,8 +22,8 @@ DROVER_RUNTIME task_options options_for(const trial_order& order, task_options t
 
 /// Runs this shard's trials, and gives `collect` each config's result, best first.
 DROVER_RUNTIME sweep_account run_sweep(const sweep_options& options, identity sweep,
-                                       config_supply supply, pool_adapter pool,
-                                       const result_sink& collect);
+                                       const sweep_names& names, config_supply supply,
+                                       pool_adapter pool, const result_sink& collect);
 
 /// A sweep of a function that returns `Value` and takes `Config` and `Parameters`.
 template <class Value, class Config, class... Parameters>
@@ -44,6 +45,7 @@ struct typed_sweep {
                         .value_type = type_text<Value>(),
                         .arguments = {fingerprint(arguments)...},
                         .seed = options.seed},
+                       names_of_sweep<Config, Value>(),
                        search_access::supply_from<Config>(search, options),
                        {.workers = pool.options().workers,
                         .threads = pool.options().threads_per_worker,

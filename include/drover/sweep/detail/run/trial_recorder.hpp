@@ -62,6 +62,7 @@ class trial_recorder {
 
   [[nodiscard]] history& known() noexcept { return known_; }
   [[nodiscard]] const checked_shard& part() const noexcept { return part_; }
+  [[nodiscard]] const folder_lock& lock() const noexcept { return lock_; }
   [[nodiscard]] std::size_t repeats() const noexcept { return repeats_; }
   /// Shard `i` of `n` has the configs whose positions leave `i` over.
   [[nodiscard]] bool is_ours(std::size_t number) const noexcept {

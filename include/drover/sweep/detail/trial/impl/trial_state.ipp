@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,6 +18,7 @@
 #include <drover/os/this_process.hpp>
 #include <drover/pool/this_task.hpp>
 #include <drover/prefetch/detail/data_waits.hpp>
+#include <drover/sweep/detail/trial/step_log.hpp>
 #include <drover/sweep/detail/trial/trial_archive.hpp>
 #include <drover/sweep/detail/trial/trial_state.hpp>
 
@@ -28,6 +30,7 @@ trial_state::trial_state(trial_order order, std::size_t attempt, news_line send,
       send_(std::move(send)),
       ask_(std::move(ask)),
       archive_(std::make_unique<trial_archive>(order_)),
+      steps_(std::make_unique<step_log>(order_.folder)),
       waits_before_(process_wide<data_waits>().nanoseconds) {
   send_(news());
 }
@@ -51,6 +54,7 @@ bool trial_state::attach(kept_variables kept) {
   if (!found.warning.empty()) warn(found.warning);
   if (!found.place) return false;
   at_ = *found.place;
+  steps_->resume(at_);
   if (!at_.mid_epoch && !found.from_snapshot) saved_epochs_ = at_.epochs;
   if (order_.planned_now > 0) at_.pruned = false;
   if (!found.points.empty()) last_reported_ = found.points.back().epoch;
@@ -140,6 +144,18 @@ void trial_state::report(std::string metric, double value) {
   if (fresh.metric == order_.goal.metric) archive_->tidy();  // only now that the sweep knows
 }
 
+void trial_state::report_step(std::string_view metric, std::int64_t step, double value) {
+  require_sound();
+  if (loops_ < at_.loop || (kept_.repeating && kept_.repeating())) return;
+  // Before its checkpoint is restored, a resumed trial only repeats itself.
+  if (attempt_ > 1 && !attached_ && loops_ == 0 && exists(order_.folder / latest_file)) return;
+  require_open("report");
+  const step_sample fresh{step, value, reporting_epoch(), wall_time()};
+  if (steps_->add(metric, fresh) || !in_epoch_) return;
+  warn(concat("the steps of \"", metric, "\" went back to ", step, " when the trial resumed, so ",
+              "its curve has lost its start. Keep the count of steps in the checkpoint"));
+}
+
 void trial_state::save(save_kind kind) {
   require_sound();
   if (!kept_.gather) fail("there is nothing to save: call keep(), or make a drover::checkpoint");
@@ -172,7 +188,10 @@ void trial_state::returned() {
   if (this_task::stop_requested() && !ran_out_) throw interruption{};
 }
 
-void trial_state::close() { archive_->close(); }
+void trial_state::close() {
+  steps_->write();
+  archive_->close();
+}
 
 progress_record trial_state::news(std::vector<point> points) const {
   const std::chrono::nanoseconds waited(process_wide<data_waits>().nanoseconds - waits_before_);
@@ -205,6 +224,7 @@ void trial_state::write_checkpoint(save_kind kind) {
   trial_place place = at_;
   if (in_epoch_) place.mid_epoch = kind == save_kind::mid_epoch;
   if (in_epoch_ && !place.mid_epoch) ++place.epochs;
+  steps_->write();
   archive_->save(place, kept_.gather(kind));
   closed_ = in_epoch_ && !place.mid_epoch;
   unsaved_ = false;
