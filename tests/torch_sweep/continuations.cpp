@@ -108,7 +108,7 @@ TEST_CASE("a fork has its parent's weights and optimiser, and its own rate, deca
                          .log_uniform(&setting::lr, 1e-3, 0.1)
                          .uniform(&setting::weight_decay, 0.1, 1)
                          .uniform(&setting::dropout, 0.1, 0.5);
-  const auto got = run(drover::pbt{space, {.members = 4, .replace = 0.5}}, dir.path(), 4);
+  const auto got = run(drover::pbt{space, {.members = 4, .replaced_share = 0.5}}, dir.path(), 4);
   INFO(got.summary());
   REQUIRE((got.finished() && got.size() == 10));
   CHECK(got.summary().find("warning") == std::string::npos);
@@ -120,7 +120,7 @@ TEST_CASE("a fork has its parent's weights and optimiser, and its own rate, deca
 TEST_CASE("a fork of another shape fails, and says why") {
   const support::scratch dir;
   const auto space = drover::search_space<setting>{}.integer(&setting::width, 4, 100);
-  const auto got = run(drover::pbt{space, {.members = 2, .redraw = 0}}, dir.path(), 2);
+  const auto got = run(drover::pbt{space, {.members = 2, .redraw_chance = 0}}, dir.path(), 2);
   CHECK_THAT(got[2].error, Catch::Matchers::ContainsSubstring("out of the population's search"));
 }
 

@@ -35,6 +35,17 @@ const results& unbroken_population() {
   return all;
 }
 
+/// A trial finishes once, and once more if it is then chosen to train longer.
+void require_each_end_once(const fs::path& dir) {
+  std::string journals;
+  for (const auto& each : fs::directory_iterator(dir / "journal")) {
+    journals += drover::detail::read_text(each.path());
+  }
+  const std::size_t ends = support::occurrences(journals, R"("outcome":"completed")") +
+                           support::occurrences(journals, R"("outcome":"pruned")");
+  REQUIRE(ends == (drover::read_sweep<config>(dir).size() + 2) * 2);
+}
+
 /// It does not depend on the order in which trials ended.
 void require_sound(const fs::path& dir) {
   const results got = drover::read_sweep<config, model>(dir);
@@ -44,6 +55,7 @@ void require_sound(const fs::path& dir) {
     require_true_weights(trial);
     require_no_saved_epoch_lost(dir, number);
   }
+  require_each_end_once(dir);
   std::set<double> configs;
   for (const result& each : got) {
     configs.insert(each.config.lr);

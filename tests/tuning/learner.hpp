@@ -34,6 +34,7 @@ struct config {
   double lr = 0;
   /// If there are any, the losses of each repeat by epoch; the last lasts. -1 throws.
   std::vector<std::vector<double>> script{};
+  bool reports_early = false;
 
   friend bool operator==(const config&, const config&) = default;
 };
@@ -62,6 +63,7 @@ using result = results::value_type;
 inline model train(drover::trial& trial, const config& c, int epochs) {
   model net{.seed = trial.seed()};
   double lr = c.lr;
+  if (c.reports_early) trial.report("early", 1);
   trial.keep(net, lr);
   for (const int epoch : trial.epochs(epochs)) {
     std::ofstream(trial.dir() / "steps", std::ios::app) << concat('+', epoch, '\n');

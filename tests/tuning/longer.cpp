@@ -1,3 +1,5 @@
+#include <cmath>
+#include <cstdlib>
 #include <vector>
 
 #include "tuning/learner.hpp"
@@ -26,7 +28,11 @@ std::vector<int> epochs_of(const results& all) {
 int warm_up_and_train(drover::trial& trial, bool with_checkpoint) {
   int steps = 0;
   if (with_checkpoint) trial.keep(steps);
-  for ([[maybe_unused]] const int epoch : trial.epochs(2)) steps += 1;
+  for ([[maybe_unused]] const int epoch : trial.epochs(2)) {
+    steps += 1;
+    trial.report("loss", static_cast<double>(trial.number()));
+  }
+  if (trial.pruned()) return steps;
   for ([[maybe_unused]] const int epoch : trial.epochs(3)) steps += 100;
   return steps;
 }
@@ -85,6 +91,24 @@ TEST_CASE("only the last loop gets longer, with or without a checkpoint") {
   const auto got = drover::sweep<warm_up_and_train>(pool, std::vector{true, false},
                                                     longer(dir.path(), {.epochs = 6}));
   CHECK((got[0].value == 402 && got[1].value == 402));
+
+  drover::sweep_options options = longer(dir / "pruned", {.epochs = 6, .best = 2});
+  options.asha = drover::asha{};
+  const auto revived = drover::sweep<warm_up_and_train>(pool, std::vector{true, true}, options);
+  CHECK((revived[1].attempts == 2 && revived[1].value == 402));
+}
+
+TEST_CASE("a wish to train longer can be lowered or withdrawn, and raised again") {
+  const support::scratch dir;
+  const std::vector<config> configs{{.lr = 1, .script = {{9, 8, 7, 6, -1}}}};
+  const drover::sweep_options nine = longer(dir.path(), {.epochs = 9, .best = 1});
+  CHECK(run(configs, nine, 2)[0].status == trial_status::failed);
+  SECTION("lowered") { CHECK(run(configs, longer(dir.path(), {.epochs = 4}), 2).finished()); }
+  SECTION("withdrawn") { CHECK(run(configs, in(dir.path()), 2).best().value->epochs == 4); }
+  ::setenv("MENDED", "1", 1);
+  const results mended = run(configs, nine, 2);
+  ::unsetenv("MENDED");
+  CHECK(mended.best().value->epochs == 9);
 }
 
 TEST_CASE("the last shard to end trains the best for longer, whichever shard had them") {

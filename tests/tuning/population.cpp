@@ -10,7 +10,7 @@ namespace learner {
 namespace {
 
 drover::pbt<config> six_members() {
-  return drover::pbt{rates(), {.members = 6, .interval = 2, .replace = 0.34, .seed = 5}};
+  return drover::pbt{rates(), {.members = 6, .interval = 2, .replaced_share = 0.34, .seed = 5}};
 }
 
 struct decaying {
@@ -112,19 +112,21 @@ TEST_CASE("a fork scales a rate that its parent had lowered, and warns of a sett
 
 TEST_CASE("a fork starts again from its snapshot, and never from nothing") {
   const support::scratch dir;
-  const results whole = run(six_members(), in(dir.path()), 3);
-  const std::string journal = drover::detail::read_text(dir / "journal/shard-0.log");
-  const auto back_to_the_fork = [&] {
-    dir.write("journal/shard-0.log",
-              journal.substr(0, journal.find('\n', journal.find("{\"generation\"")) + 1));
-    fs::remove_all(dir / "trials/6");
+  const std::vector<config> members{{.lr = 0.1, .script = {{1, -1}}}, {.lr = 0.1, .script = {{5}}}};
+  const auto fork = [&] {
+    return trials_of(run(drover::pbt{rates(), {}, members}, in(dir.path()), 2)).at(2);
   };
-  back_to_the_fork();
-  require_same(run(six_members(), in(dir.path()), 3), whole);
-  back_to_the_fork();
-  fs::remove_all(dir / "snapshots");
-  CHECK_THAT(trials_of(run(six_members(), in(dir.path()), 3)).at(6).error,
-             ContainsSubstring("the snapshot is missing or damaged"));
+  REQUIRE_THAT(fork().error, ContainsSubstring("bad luck"));
+  fs::remove_all(dir / "trials/2");
+  fs::rename(dir / "snapshots", dir / "elsewhere");
+  CHECK_THAT(fork().error, ContainsSubstring("the snapshot is missing or damaged"));
+
+  fs::rename(dir / "elsewhere", dir / "snapshots");
+  ::setenv("MENDED", "1", 1);
+  const result mended = fork();
+  ::unsetenv("MENDED");
+  require_true_weights(mended);
+  CHECK(fs::is_empty(dir / "snapshots"));
 }
 
 TEST_CASE("a population that makes no sense is explained") {
@@ -133,9 +135,9 @@ TEST_CASE("a population that makes no sense is explained") {
   };
   refusal({.members = 1}, "from 2 to");
   refusal({.interval = 0}, "interval");
-  refusal({.replace = 0.6}, "at most 0.5");
+  refusal({.replaced_share = 0.6}, "at most 0.5");
   refusal({.factor = 0.8}, "above 1");
-  refusal({.redraw = 2}, "probability");
+  refusal({.redraw_chance = 2}, "probability");
   const support::scratch dir;
   CHECK_THROWS_WITH(run(six_members(), {.dir = dir.path(), .minimize = "loss", .patience = 1}, 2),
                     ContainsSubstring("neither asha nor patience"));

@@ -102,6 +102,14 @@ TEST_CASE("successive halving keeps or ends all of a config's repeats, by their 
   CHECK(support::occurrences(support::journal_of(dir.path()), R"("epoch":1,)") == trials.size());
 }
 
+TEST_CASE("a report from before the checkpoint does not cost a paused trial its curve") {
+  const support::scratch dir;
+  drover::sweep_options options = repeated(dir.path(), 2);
+  options.asha = drover::asha{};
+  const results got = run({{.lr = 0.1, .reports_early = true}}, options, 4);
+  for (const result& repeat : got[0].repeats) require_true_weights(repeat);
+}
+
 TEST_CASE("patience goes by the mean curve, however many workers there are") {
   const std::size_t workers = GENERATE(1U, 3U);
   const support::scratch dir;
@@ -167,9 +175,20 @@ TEST_CASE("tpe is continued, extended and shared among shards with no config twi
     options.shard = {.index = index, .count = 2};
     got = run(drover::tpe{few, {.trials = 8}}, options, 1);
   }
+  options.shard = {.index = 1, .count = 2};  // all its own positions are taken
+  got = run(drover::tpe{few, {.trials = 8}}, options, 1);
   std::set<double> seen;
   for (const result& each : *got) seen.insert(each.config.lr);
   CHECK((got->size() == 5 && seen.size() == 5 && got->finished()));
+}
+
+TEST_CASE("a sweep is finished though one shard's search ran out before another's") {
+  const support::scratch dir;
+  drover::sweep_options options = in(dir.path());
+  options.shard = {.index = 0, .count = 2};
+  CHECK_FALSE(run(listener{{{.lr = 0.1}, {.lr = 0.2}}}, options, 1).finished());
+  options.shard->index = 1;
+  CHECK(run(listener{{{.lr = 0.1}, {.lr = 0.2}, {.lr = 0.3}, {.lr = 0.4}}}, options, 1).finished());
 }
 
 TEST_CASE("tpe follows the sweep's direction") {
@@ -181,6 +200,7 @@ TEST_CASE("tpe follows the sweep's direction") {
     }
     return sum;
   };
+  CHECK_THROWS_WITH(late_distance({.dir = dir / "none"}), ContainsSubstring("tpe learns from"));
   drover::sweep_options highest = in(dir / "highest");
   std::swap(highest.minimize, highest.maximize);
   CHECK(2 * late_distance(in(dir / "lowest")) < late_distance(highest));

@@ -24,11 +24,11 @@ struct pbt_options {
   int interval = 1;
   /// This share of them, the worst, is then replaced by forks of as many of the best. It is above 0
   /// and at most a half, and at least one member is replaced.
-  double replace = 0.25;
+  double replaced_share = 0.25;
   /// A fork multiplies or divides each number of its parent's config by about this,
   double factor = 1.2;
   /// or, with this probability, draws it afresh.
-  double redraw = 0.25;
+  double redraw_chance = 0.25;
   /// Decides the first members, and every change.
   std::uint64_t seed = 0;
 };
@@ -66,14 +66,16 @@ class pbt {
       fail("a population needs from 2 to ", most_members, " members, not ", members);
     }
     if (options_.interval < 1) fail("a population's interval must be 1 epoch or more");
-    if (!(options_.replace > 0 && options_.replace <= 0.5)) {
-      fail("pbt_options::replace must be above 0 and at most 0.5, not ", options_.replace);
+    if (!(options_.replaced_share > 0 && options_.replaced_share <= 0.5)) {
+      fail("pbt_options::replaced_share must be above 0 and at most 0.5, not ",
+           options_.replaced_share);
     }
     if (!(options_.factor > 1 && std::isfinite(options_.factor))) {
       fail("pbt_options::factor must be above 1, not ", options_.factor);
     }
-    if (!(options_.redraw >= 0 && options_.redraw <= 1)) {
-      fail("pbt_options::redraw is a probability, from 0 to 1, not ", options_.redraw);
+    if (!(options_.redraw_chance >= 0 && options_.redraw_chance <= 1)) {
+      fail("pbt_options::redraw_chance is a probability, from 0 to 1, not ",
+           options_.redraw_chance);
     }
   }
 

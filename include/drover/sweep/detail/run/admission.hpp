@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <drover/os/error.hpp>
+#include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/records.hpp>
 #include <drover/sweep/options.hpp>
@@ -20,7 +21,7 @@
 namespace drover::detail::trials {
 
 /// Throws `error` if the options make no sense.
-inline objective checked_objective(const sweep_options& options, bool population) {
+inline objective checked_objective(const sweep_options& options, const config_supply& supply) {
   if (options.dir.empty()) fail("a sweep needs a folder: set sweep_options::dir");
   if (!options.minimize.empty() && !options.maximize.empty()) {
     fail("a sweep ranks by one metric: set minimize or maximize, not both");
@@ -48,9 +49,12 @@ inline objective checked_objective(const sweep_options& options, bool population
   if (goal.metric.empty() && options.train_longer && options.train_longer->best > 0) {
     fail("choosing the best to train longer needs a metric: set minimize or maximize");
   }
-  if (population && (goal.metric.empty() || options.asha || options.patience > 0)) {
+  if (supply.evolution && (goal.metric.empty() || options.asha || options.patience > 0)) {
     fail("population-based training ranks its members by a metric, and replaces the poor ones ",
          "itself: set minimize or maximize, and neither asha nor patience");
+  }
+  if (supply.adopt && goal.metric.empty()) {
+    fail("tpe learns from the trials' scores: set sweep_options::minimize or maximize");
   }
   return goal;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <optional>
+#include <vector>
 
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/ranking.hpp>
@@ -17,26 +18,45 @@ inline bool all_have_ended(const history& known) {
   });
 }
 
-/// The trials that are to train for longer, if there are any. The best are chosen once, since
-/// training on changes the ranking.
-inline std::optional<extension_record> choose_extension(const history& known,
-                                                        const train_longer& wish) {
-  if (wish.best > 0 && known.has_chosen(wish)) return std::nullopt;
-  extension_record choice{.epochs = wish.epochs, .best = wish.best};
-  std::size_t configs = 0;
+/// The first trials of the configs that a wish is about. The best are chosen once, since training
+/// on changes the ranking.
+inline std::vector<std::size_t> configs_to_extend(const history& known, const train_longer& wish) {
+  std::vector<std::size_t> chosen;
   for (const std::size_t first : ranking(known)) {
     const config_standing overall = standing_of(known, first);
-    const bool among_best = configs < wish.best && overall.score &&
-                            overall.status != trial_status::failed &&
-                            overall.stopped_by != stop_reason::replacement;
-    if (wish.best > 0 ? !among_best : overall.status != trial_status::completed) continue;
-    ++configs;
+    bool wanted = overall.status == trial_status::completed;
+    if (wish.best > 0) {
+      const std::optional<extension>& earlier = known[first].extension;
+      wanted = chosen.size() < wish.best && overall.score &&
+               overall.status != trial_status::failed &&
+               overall.stopped_by != stop_reason::replacement &&
+               (!known.has_chosen(wish) || (earlier && earlier->epochs == wish.epochs));
+    }
+    if (wanted) chosen.push_back(first);
+  }
+  return chosen;
+}
+
+/// The trials that are to train for longer, if there are any.
+inline std::optional<extension_record> choose_extension(const history& known,
+                                                        const train_longer& wish) {
+  // A pruned trial may have returned before its last loop.
+  int last_loop = 0;
+  for (const auto& [number, trial] : known.trials()) {
+    if (known.status(number) == trial_status::completed)
+      last_loop = std::max(last_loop, trial.loop);
+  }
+  extension_record choice{.epochs = wish.epochs, .best = wish.best};
+  for (const std::size_t first : configs_to_extend(known, wish)) {
     for (const std::size_t each : known.repeats_of(first)) {
       const trial_history& trial = known[each];
-      const std::optional<extension>& earlier = trial.extension;
-      if (trial.planned == 0 || (earlier ? earlier->epochs : trial.epochs) >= wish.epochs) continue;
+      if (trial.planned == 0 || (trial.extension ? trial.planned : trial.epochs) >= wish.epochs) {
+        continue;
+      }
+      const bool pruned = known.status(each) == trial_status::pruned;
       choice.trials.push_back({.trial = each,
                                .after_attempt = trial.last_attempt(),
+                               .loop = std::max(trial.loop, pruned ? last_loop : 0),
                                .planned = trial.planned_by_function()});
     }
   }

@@ -8,6 +8,7 @@
 #include <limits>
 #include <optional>
 #include <set>
+#include <system_error>
 #include <vector>
 
 #include <drover/prefetch/generator.hpp>
@@ -82,7 +83,7 @@ inline std::optional<generation_record> next_generation(const history& known, co
                                                       std::numeric_limits<int>::max()))};
 
   const auto share = std::max<std::size_t>(
-      static_cast<std::size_t>(how.replace * static_cast<double>(ranked.size())), 1);
+      static_cast<std::size_t>(how.replaced_share * static_cast<double>(ranked.size())), 1);
   const std::vector<member> parents = possible_parents(known, ranked, share, dir);
   std::size_t free = known.trials().rbegin()->first + 1;
   std::set<std::size_t> copied;
@@ -107,6 +108,20 @@ inline std::optional<generation_record> next_generation(const history& known, co
     }
   }
   return generation;
+}
+
+/// Deletes the snapshots that no unfinished fork can go back to.
+inline void delete_spent_snapshots(const history& known, const std::filesystem::path& dir) {
+  std::set<std::filesystem::path> needed;
+  for (const auto& [number, trial] : known.trials()) {
+    const std::optional<trial_record>& fork = trial.definition;
+    if (!fork || !fork->parent || known.finished(number)) continue;
+    needed.insert(snapshot_folder(dir, *fork->parent + (number - fork->trial), fork->from_epoch));
+  }
+  std::error_code ignored;  // one that stays only takes room
+  for (const auto& entry : std::filesystem::directory_iterator(snapshots_folder(dir), ignored)) {
+    if (!needed.contains(entry.path())) std::filesystem::remove_all(entry.path(), ignored);
+  }
 }
 
 }  // namespace drover::detail::trials

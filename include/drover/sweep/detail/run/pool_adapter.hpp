@@ -26,7 +26,7 @@ struct pool_adapter {
 /// How a listed population changes as it trains.
 struct evolution {
   int interval = 1;
-  double replace = 0;
+  double replaced_share = 0;
   std::uint64_t seed = 0;
   std::function<json(const json&, generator)> perturb{};
 };

@@ -33,11 +33,11 @@ struct search_access {
       for (const Config& config : search.members_) supply.listed.push_back(encode(config));
       const auto& how = search.options_;
       supply.evolution = {.interval = how.interval,
-                          .replace = how.replace,
+                          .replaced_share = how.replaced_share,
                           .seed = how.seed,
                           .perturb = [&](const json& from, generator random) {
                             return encode(search.space_.perturb(decode<Config>(from), random,
-                                                                how.factor, how.redraw));
+                                                                how.factor, how.redraw_chance));
                           }};
     } else if constexpr (std::same_as<Search, tpe<Config>>) {
       search.aim(!options.maximize.empty());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <limits>
 #include <map>
@@ -26,7 +27,13 @@ class search_driver {
 
   /// How many trials it plans, if it says.
   [[nodiscard]] std::optional<std::size_t> planned() const {
-    return supply_.adopt ? std::optional(supply_.planned * recorder_->repeats()) : std::nullopt;
+    if (!supply_.adopt) return std::nullopt;
+    const std::size_t trials = supply_.planned * recorder_->repeats();
+    for (std::size_t at = position_; at < supply_.planned; at += recorder_->part().count) {
+      if (!known_->defines(at * recorder_->repeats())) return trials;
+    }
+    // This shard will not ask, and another may have found that the space has fewer.
+    return std::min(trials, known_->planned().value_or(trials));
   }
 
   /// This shard's next config, which may be a recorded one. Nothing if there is none for now.
@@ -42,7 +49,8 @@ class search_driver {
 
   /// It has no config, and no trial is running. Records how many there were, if that is news.
   void ran_out() {
-    const std::size_t configs = supply_.adopt ? known_->configs().size() : position_;
+    recorder_->read_other_shards();
+    const std::size_t configs = known_->configs().size() + (supply_.adopt ? 0 : awaited());
     const std::size_t trials = configs * recorder_->repeats();
     if ((supply_.adopt && position_ >= supply_.planned) || known_->planned() == trials) return;
     recorder_->plan(trials, known_->plan().choosing);
@@ -50,6 +58,21 @@ class search_driver {
 
  private:
   [[nodiscard]] std::size_t first_in_hand() const { return position_ * recorder_->repeats(); }
+
+  /// How many of the positions so far are left for shards that have yet to begin. One that has
+  /// begun may have run out sooner than this one.
+  [[nodiscard]] std::size_t awaited() const {
+    const std::size_t shards = recorder_->part().count;
+    std::set<std::size_t> begun;
+    for (const run_record& run : known_->runs()) {
+      if (run.shards == shards) begun.insert(run.shard);
+    }
+    std::size_t count = 0;
+    for (std::size_t at = 0; at != position_; ++at) {
+      if (!begun.contains(at % shards) && !known_->defines(at * recorder_->repeats())) ++count;
+    }
+    return count;
+  }
 
   /// Asks for every position, and lets a recorded config take the place of the answer.
   std::optional<std::size_t> replay() {

@@ -100,28 +100,32 @@ class sweep_runner {
     if (launcher_.stopping()) return false;
     queue_->ran_out();
     recorder_->release_claims();
-    const history& known = recorder_->known();
-    const auto add = [&](const auto& decision) {
-      if (decision) recorder_->add(*decision);
-    };
-    if (population_ || longer_) {
-      recorder_->in_turn([&] {
-        if (population_) add(next_generation(known, *population_, dir_));
-        if (!longer_ || !all_have_ended(known)) return;
-        add(choose_extension(known, *longer_));
-        if (known.plan().choosing) recorder_->plan(known.planned(), false);
-      });
-    }
+    if (population_ || longer_) recorder_->in_turn([this] { decide_for_all(); });
     queue_->refill([&](std::size_t number) { return policy_.keeps_waiting(number); });
     if (queue_->due().empty()) return false;
     launch();
     return !launcher_.idle() || population_;
   }
 
+  void decide_for_all() {
+    const history& known = recorder_->known();
+    const auto add = [&](const auto& decision) {
+      if (decision) recorder_->add(*decision);
+    };
+    if (population_) add(next_generation(known, *population_, dir_));
+    if (longer_ && all_have_ended(known)) {
+      add(choose_extension(known, *std::exchange(longer_, std::nullopt)));
+      if (known.plan().choosing) recorder_->plan(known.planned(), false);
+    }
+    recorder_->sync();  // before the files that these decisions rest on change
+    if (population_) delete_spent_snapshots(known, dir_);
+  }
+
   /// Queues a paused trial if what it waited for has come.
   void wake(std::size_t number) {
-    const bool paused = recorder_->known()[number].paused() && !launcher_.has(number);
-    if (paused && !policy_.keeps_waiting(number)) queue_->put_back(number);
+    if (!recorder_->known()[number].paused() || launcher_.has(number) || queue_->has(number))
+      return;
+    if (!policy_.keeps_waiting(number)) queue_->put_back(number);
   }
 
   void wake_repeats_of(std::size_t number) {
@@ -183,7 +187,7 @@ class sweep_runner {
   }
 
   std::filesystem::path dir_;
-  std::optional<train_longer> longer_;
+  std::optional<train_longer> longer_;  // until the trials are chosen
   std::optional<evolution> population_;
   trial_recorder* recorder_;
   trial_queue* queue_;

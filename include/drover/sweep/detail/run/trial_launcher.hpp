@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -36,6 +37,7 @@ class trial_launcher {
       : pool_(std::move(pool)),
         dir_(std::filesystem::absolute(options.dir)),
         seed_(options.seed),
+        longest_(options.train_longer ? options.train_longer->epochs : 0),
         sweep_hash_(digest().add(encode(run.sweep).dump()).value()),
         common_(std::move(common)) {
     make_folder(dir_ / "logs");
@@ -116,9 +118,9 @@ class trial_launcher {
     const trial_record* root = &definition;
     while (root->parent && known.defines(*root->parent)) root = &*known[*root->parent].definition;
     order.seed = trial_seed(seed_, *root, repeat);
-    if (trial.extension) {
-      order.planned_before = trial.extension->planned;
-      order.planned_now = trial.extension->epochs;
+    order.longer = trial.extension;
+    if (order.longer) {  // this run may wish for less than the one that chose the trial
+      order.longer->epochs = std::min(order.longer->epochs, std::max(longest_, trial.epochs));
     }
     return order;
   }
@@ -127,6 +129,7 @@ class trial_launcher {
   pool_adapter pool_;
   std::filesystem::path dir_;
   std::uint64_t seed_;
+  int longest_;
   std::uint64_t sweep_hash_;
   trial_order common_;
   event_waiter events_;

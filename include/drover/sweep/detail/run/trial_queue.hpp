@@ -54,16 +54,17 @@ class trial_queue {
     }));
   }
   [[nodiscard]] const std::deque<std::size_t>& due() const noexcept { return due_; }
+  [[nodiscard]] bool has(std::size_t number) const { return queued_.contains(number); }
 
   /// A shared trial is this shard's from here until the recorder releases its claims.
   [[nodiscard]] std::optional<std::size_t> next() {
     while (!due_.empty() || ask()) {
       const std::size_t number = due_.front();
       due_.pop_front();
-      const std::size_t attempts = queued_.extract(number).mapped();
+      const state queued_as = queued_.extract(number).mapped();
       if (!is_shared(number)) return number;
       const bool claimed = recorder_->claim(known_->first_of(number));
-      if (claimed && (*known_)[number].last_attempt() == attempts) return number;
+      if (claimed && state_of(number) == queued_as) return number;
     }
     return std::nullopt;
   }
@@ -93,6 +94,13 @@ class trial_queue {
   }
 
  private:
+  /// It changes if another shard runs the trial.
+  using state = std::pair<std::size_t, trial_status>;
+
+  [[nodiscard]] state state_of(std::size_t number) const {
+    return {(*known_)[number].last_attempt(), known_->status(number)};
+  }
+
   [[nodiscard]] bool is_shared(std::size_t number) const {
     return all_shared_ || (*known_)[number].extension || (*known_)[number].definition->parent;
   }
@@ -100,7 +108,7 @@ class trial_queue {
   /// False if it is queued already.
   bool enter(std::size_t number) {
     seen_.insert(number);
-    return queued_.emplace(number, (*known_)[number].last_attempt()).second;
+    return queued_.emplace(number, state_of(number)).second;
   }
 
   void add_config(std::size_t first) {
@@ -126,7 +134,7 @@ class trial_queue {
   std::optional<search_driver> search_;
   std::optional<std::size_t> planned_;
   std::deque<std::size_t> due_;
-  std::map<std::size_t, std::size_t> queued_;  // the same, each with its attempts when it came in
+  std::map<std::size_t, state> queued_;  // the same, each as it was when it came in
   std::set<std::size_t> seen_;
 };
 

@@ -35,7 +35,7 @@ class trial_recorder {
   /// Throws `error` if the folder is in use or holds another sweep's results. Records nothing yet.
   trial_recorder(const sweep_options& options, identity sweep, const config_supply& supply,
                  std::size_t threads)
-      : known_(checked_objective(options, supply.evolution.has_value())),
+      : known_(checked_objective(options, supply)),
         repeats_(static_cast<std::size_t>(options.repeats)),
         part_(choose_shard(options.shard)),
         lock_(options.dir, part_),

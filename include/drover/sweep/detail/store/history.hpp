@@ -169,6 +169,7 @@ class history {
     for (const point& each : news.points) trial.adder.add(trial.points, each);
     trial.epochs = news.epochs;
     trial.planned = news.planned;
+    trial.loop = news.loop;
   }
 
   void take(const end_record& next) {
@@ -203,8 +204,11 @@ class history {
     extensions_.emplace(next.epochs, next.best);
     for (const extension_record::chosen& each : next.trials) {
       std::optional<extension>& known = trials_[each.trial].extension;
-      if (known && known->epochs >= next.epochs) continue;
-      known = {.epochs = next.epochs, .planned = each.planned, .after_attempt = each.after_attempt};
+      if (known && known->after_attempt >= each.after_attempt) continue;
+      known = {.epochs = next.epochs,
+               .loop = each.loop,
+               .planned = each.planned,
+               .after_attempt = each.after_attempt};
     }
   }
 

@@ -127,6 +127,7 @@ struct progress_record {
   std::size_t attempt = 0;
   int epochs = 0;
   int planned = 0;
+  int loop = 0;  ///< which of the function's loops over epochs, from 1
   std::vector<point> points{};
   double seconds = 0;  ///< of this attempt so far
   double waited = 0;   ///< the part of them spent waiting for batches
@@ -173,6 +174,7 @@ struct extension_record {
     using format = extensible;
     std::size_t trial = 0;
     std::size_t after_attempt = 0;
+    int loop = 0;
     int planned = 0;  ///< the epochs that its function asks for
   };
 
@@ -200,10 +202,14 @@ inline std::filesystem::path trial_folder(const std::filesystem::path& dir, std:
   return dir / "trials" / std::to_string(trial);
 }
 
+inline std::filesystem::path snapshots_folder(const std::filesystem::path& dir) {
+  return dir / "snapshots";
+}
+
 /// Holds a trial's files as they were when forks were made of it.
 inline std::filesystem::path snapshot_folder(const std::filesystem::path& dir, std::size_t trial,
                                              int epochs) {
-  return dir / "snapshots" / concat(trial, '-', epochs);
+  return snapshots_folder(dir) / concat(trial, '-', epochs);
 }
 
 inline std::filesystem::path log_file(const std::filesystem::path& dir, std::size_t trial) {

@@ -28,7 +28,9 @@ struct attempt_history {
 /// The epochs that a trial was given after it had finished.
 struct extension {
   int epochs = 0;
-  int planned = 0;  ///< in place of these
+  /// They are for this one of its function's loops over epochs, which asks for `planned` or more.
+  int loop = 0;
+  int planned = 0;
   std::size_t after_attempt = 0;
 };
 
@@ -41,11 +43,12 @@ struct stop_order {
 struct trial_history {
   std::optional<trial_record> definition{};  ///< the same for all repeats of a config
   std::map<std::size_t, attempt_history> attempts{};
-  /// The attempt that the next three come from: the last that got anywhere.
+  /// The attempt that the next four come from: the last that got anywhere.
   std::size_t furthest = 0;
   std::vector<point> points{};
   int epochs = 0;
   int planned = 0;
+  int loop = 0;
   std::optional<end_record> end{};
   std::string warning{};  ///< its last
   point_adder adder{};

@@ -15,6 +15,7 @@
 #include <drover/os/error.hpp>
 #include <drover/sweep/detail/store/objective.hpp>
 #include <drover/sweep/detail/store/records.hpp>
+#include <drover/sweep/detail/store/trial_history.hpp>
 
 // What passes between a trial, the sweep that runs it and whatever writes its checkpoints.
 namespace drover::detail::trials {
@@ -34,9 +35,7 @@ struct trial_order {
   bool may_fork = false;  ///< whether other trials may start from its checkpoints
   /// Where a fork starts from; empty for any other trial.
   std::filesystem::path snapshot{};
-  /// If it is to train for longer: a loop that asks for `planned_before` epochs gets `planned_now`.
-  int planned_before = 0;
-  int planned_now = 0;
+  std::optional<extension> longer{};
   /// Whether the function returns something that a `return` may move out of a kept variable.
   bool returns_object = false;
 };

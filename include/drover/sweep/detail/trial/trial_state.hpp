@@ -109,6 +109,8 @@ class trial_state {
   int ask_from_ = 0;
   int saved_epochs_ = -1;  // of the latest checkpoint
   bool paused_ = false;
+  bool has_reported_ = false;
+  bool extended_ = false;  // the latest loop has more epochs than it asked for
   bool attached_ = false;
   bool in_epoch_ = false;
   bool closed_ = false;   // the epoch in hand is saved as done

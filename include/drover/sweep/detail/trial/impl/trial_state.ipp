@@ -56,9 +56,9 @@ bool trial_state::attach(kept_variables kept) {
   at_ = *found.place;
   steps_->resume(at_);
   if (!at_.mid_epoch && !found.from_snapshot) saved_epochs_ = at_.epochs;
-  if (order_.planned_now > 0) at_.pruned = false;
+  if (order_.longer) at_.pruned = false;
   if (!found.points.empty()) last_reported_ = found.points.back().epoch;
-  if (attempt_ == order_.earlier_attempts + 1 && order_.reports_known > 0 &&
+  if (attempt_ == order_.earlier_attempts + 1 && !has_reported_ && order_.reports_known > 0 &&
       order_.reports_known == found.points.size()) {
     progress_record update = news();
     update.continues = true;
@@ -96,8 +96,9 @@ void trial_state::begin_epochs(int planned) {
   if (++loops_ == at_.loop && kept_.loop_resumes) kept_.loop_resumes();
   if (loops_ < at_.loop || (loops_ == at_.loop && at_.left_early)) return;
   at_.loop = loops_;
-  const bool longer = order_.planned_now > 0 && planned >= order_.planned_before;
-  at_.planned = longer ? order_.planned_now : planned;
+  const std::optional<extension>& longer = order_.longer;
+  extended_ = longer && loops_ >= longer->loop && planned >= longer->planned;
+  at_.planned = extended_ ? longer->epochs : planned;
   at_.left_early = false;
   enter_epoch();
 }
@@ -140,6 +141,7 @@ void trial_state::report(std::string metric, double value) {
   const kept_variables& source = kept_.gather ? kept_ : left_behind_;
   archive_->add_report(fresh, source.gather ? &source : nullptr);
   last_reported_ = fresh.epoch;
+  has_reported_ = true;
   send_(news({fresh}));
   if (fresh.metric == order_.goal.metric) archive_->tidy();  // only now that the sweep knows
 }
@@ -186,6 +188,11 @@ void trial_state::returned() {
   kept_ = {};
   require_sound();
   if (this_task::stop_requested() && !ran_out_) throw interruption{};
+  if (order_.longer && !extended_ && !at_.pruned && !at_.left_early) {
+    warn(
+        "this trial could not train for longer, since it has not the last loop over epochs that "
+        "it or the other trials had");
+  }
 }
 
 void trial_state::close() {
@@ -199,6 +206,7 @@ progress_record trial_state::news(std::vector<point> points) const {
           .attempt = attempt_,
           .epochs = at_.epochs,
           .planned = at_.planned,
+          .loop = at_.loop,
           .points = std::move(points),
           .seconds = seconds(std::chrono::steady_clock::now() - start_).count(),
           .waited = seconds(waited).count()};
