@@ -1,7 +1,7 @@
 // The arena alone: fill a tensor, freeze it, take views, save it and load it again.
 //
 //   arena          works on a small table that it makes
-//   arena FILE     lists what a .npy or safetensors file holds
+//   arena FILE     lists what a .npy, .npz or safetensors file holds
 
 #include <cstdint>
 #include <exception>

@@ -14,16 +14,6 @@ using namespace std::string_literals;
 
 namespace {
 
-/// The message for a file. The cap turns any allocation into an `out_of_memory`, which escapes.
-std::string complaint(const std::filesystem::path& path) {
-  try {
-    static_cast<void>(drover::arena({.max_bytes = 0}).load_all(path));
-  } catch (const drover::file_error& e) {
-    return e.what();
-  }
-  return "loaded";
-}
-
 std::string sound_file(bool npy) {
   if (npy) return npy_file("'<f4'", "(2, 3)", std::string(24, 'x'));
   return safetensors_file(

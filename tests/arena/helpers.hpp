@@ -1,7 +1,11 @@
 #pragma once
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <numeric>
 #include <string>
 #include <string_view>
@@ -46,6 +50,34 @@ inline std::string bytes_of(const drover::tensor_ref& tensor) {
   drover::detail::copy_dense(tensor, reinterpret_cast<std::byte*>(bytes.data()));
   return bytes;
 }
+
+/// The message for a file. The cap turns any allocation into an `out_of_memory`, which escapes.
+inline std::string complaint(const std::filesystem::path& path) {
+  try {
+    static_cast<void>(drover::arena({.max_bytes = 0}).load_all(path));
+  } catch (const drover::file_error& e) {
+    return e.what();
+  }
+  return "loaded";
+}
+
+/// While it lives, it takes all that is written to standard error.
+class standard_error {
+ public:
+  standard_error() { ::dup2(file_.get(), STDERR_FILENO); }
+  standard_error(const standard_error&) = delete;
+  standard_error& operator=(const standard_error&) = delete;
+  ~standard_error() { ::dup2(original_.get(), STDERR_FILENO); }
+
+  std::string text() const {
+    ::lseek(file_.get(), 0, SEEK_SET);
+    return drover::detail::read_all(file_.get());
+  }
+
+ private:
+  drover::detail::unique_fd original_{::dup(STDERR_FILENO)};
+  drover::detail::unique_fd file_{::memfd_create("errors", MFD_CLOEXEC)};
+};
 
 // Files made by hand, with no padding.
 

@@ -8,6 +8,7 @@
 #include <drover/os/limits.hpp>
 
 #include "helpers.hpp"
+#include "support/zip_file.hpp"
 
 using namespace arena_tests;
 using namespace std::string_literals;
@@ -42,7 +43,7 @@ TEST_CASE("a .npy header is read however its writer spelled it") {
   CHECK(elements(tensor) == ints{5, 6});
 }
 
-TEST_CASE("unaligned data is loaded aligned, and refused by map") {
+TEST_CASE("unaligned data is loaded aligned, and copied by map, which says so") {
   std::string json = concat(" {", entry("wide", "F64", "[1]", "[3,11]"), ',',
                             entry("bytes", "U8", "[3]", "[0,3]"), '}');
   json.resize(GENERATE(256U, 257U), ' ');
@@ -53,16 +54,29 @@ TEST_CASE("unaligned data is loaded aligned, and refused by map") {
   const auto wide = arena.load(path, "wide");
   CHECK(reinterpret_cast<std::uintptr_t>(wide.data()) % 256 == 0);
   CHECK(wide.item<double>() == 2.5);
-  CHECK(bytes_of(arena.map(path, "bytes")) == "abc");
-  CHECK_THROWS_WITH(arena.map(path, "wide"),
-                    ContainsSubstring("not aligned") && ContainsSubstring("load()"));
+
+  const drover::arena no_room({.max_bytes = 0});
+  CHECK(bytes_of(no_room.map(path, "bytes")) == "abc");
+  CHECK_THROWS_AS(no_room.map(path, "wide"), drover::out_of_memory);
+  CHECK_THROWS_WITH(no_room.map_all(path), ContainsSubstring("not aligned, so map() has to copy"));
+
+  const drover::arena copies;
+  standard_error said;
+  const auto all = copies.map_all(path).tensors;
+  CHECK(said.text() == concat(R"(drover: "wide" in ")", path.native(),
+                              "\" is not aligned, so map() copied it into memory (8 B). Use "
+                              "load(), or load and save it once\n"));
+  CHECK(all.at("wide").item<double>() == 2.5);
+  CHECK(copies.used_bytes() == drover::detail::page_size());
 }
 
 TEST_CASE("any byte but zero loads as true") {
   const support::scratch dir;
   const auto path = dir.write("x", npy_file("'|b1'", "(4,)", "\0\1\2\xff"s));
   CHECK(bytes_of(drover::arena().load(path)) == "\0\1\1\1"s);
-  CHECK_THROWS_WITH(drover::arena().map(path), ContainsSubstring("neither 0 nor 1"));
+  standard_error said;
+  CHECK(bytes_of(drover::arena().map(path)) == "\0\1\1\1"s);
+  CHECK_THAT(said.text(), ContainsSubstring("neither 0 nor 1"));
 }
 
 TEST_CASE("what drover does not know in a safetensors file leaves the rest readable") {
@@ -87,6 +101,7 @@ TEST_CASE("a pipe is loaded like a file") {
   };
   const std::string file = npy_file("'<i4'", "(500,)", bytes_of(counting({500})));
   CHECK(elements(through_pipe(file)) == elements(counting({500})));
+  CHECK(through_pipe(support::zip_file({{.name = "x.npy", .contents = file}})).numel() == 500);
   CHECK_THROWS_WITH(through_pipe(file.substr(0, 1500)), ContainsSubstring("ends early"));
   CHECK_THROWS_WITH(through_pipe(std::string(2000, '1')), ContainsSubstring("CSV"));
 }

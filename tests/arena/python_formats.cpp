@@ -33,13 +33,29 @@ void exchange_arrays(const support::scratch& dir) {
     const auto tensor = arena.load(path);
     CHECK(tensor.is_contiguous());
     check_tensor(tensor, dir / "expected" / name);
-    if (name.ends_with("big") && size_of(tensor.dtype()) > 1 && tensor.numel() > 0) {
-      CHECK_THROWS_WITH(arena.map(path), ContainsSubstring("big-endian"));
-    } else {
-      check_tensor(arena.map(path), dir / "expected" / name);
-    }
+    const standard_error said;
+    check_tensor(arena.map(path), dir / "expected" / name);
+    const bool swapped = name.ends_with("big") && size_of(tensor.dtype()) > 1 && tensor.numel() > 0;
+    CHECK(said.text().empty() == !swapped);
     if (name.ends_with("c-little")) drover::save_npy(dir / "back" / path.filename(), tensor);
   }
+}
+
+void read_archives(const support::scratch& dir) {
+  const drover::arena arena;
+  const standard_error notices_of_copies;
+  for (const fs::path& path : fs::directory_iterator(dir / "npz")) {
+    for (const auto& bundle : {arena.load_all(path), arena.map_all(path)}) {
+      CHECK(std::ssize(bundle.tensors) > 30);
+      for (const auto& [name, tensor] : bundle.tensors) {
+        CAPTURE(path, name);
+        check_tensor(tensor, dir / "expected" / name);
+      }
+    }
+  }
+  CHECK(elements(arena.load(dir / "mixed.npz", "arr_0")) == ints{0, 1, 2});
+  CHECK(elements(arena.load(dir / "mixed.npz", "größe")) == ints{7});
+  CHECK_THAT(complaint(dir / "mixed.npz"), ContainsSubstring(R"(member "labels", its dtype)"));
 }
 
 void exchange_bundle(const support::scratch& dir) {
@@ -73,6 +89,8 @@ TEST_CASE("drover reads what NumPy and safetensors write, and they read what it 
   REQUIRE(support::entries_in(dir / "npy") > 100);
   REQUIRE(support::entries_in(dir / "refused") > 10);
   exchange_arrays(dir);
+  REQUIRE(support::entries_in(dir / "npz") == 5);
+  read_archives(dir);
   exchange_bundle(dir);
   refuse_others(dir);
   support::run_python({PYTHON_FORMATS_SCRIPT, "check", dir.path()});

@@ -12,6 +12,7 @@ import sys
 import tarfile
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -86,8 +87,7 @@ def refused_files():
     a = np.arange(6.0)
     t = torch.ones(2)
     return {
-        ".npz archive+Unzip": written(lambda f: np.savez(f, a=a)),
-        ".npz archive+save_file": written(lambda f: np.savez_compressed(f, a=a)),
+        "savez wrote to it more than once": written(lambda f: (np.savez(f, a), np.savez(f, a))),
         "ZIP archive": written(write_zip),
         "tar archive": written(write_tar),
         "torch.save+save_file": written(lambda f: torch.save({"t": t}, f)),
@@ -108,16 +108,58 @@ def refused_files():
     }
 
 
+class Unseekable(io.BytesIO):
+    """Makes zipfile put each member's sizes after its data."""
+
+    def seek(self, *_):
+        raise io.UnsupportedOperation
+
+
+def compressible():
+    """Arrays whose deflate streams have repeats and short codes, and end in every way."""
+    random = np.random.default_rng(0)
+    for size in [*range(1, 40), 70_000, 1_000_000]:
+        yield f"zeros-{size}", np.zeros(size, "uint8")
+        yield f"skewed-{size}", random.geometric(0.7, size).astype("uint8")
+
+
+def write_archives(folder, members):
+    easy = dict(compressible())
+    for name, array in easy.items():
+        (folder / "expected" / name).write_bytes(describe_array(array))
+    np.savez(folder / "npz/stored", **members)
+    np.savez_compressed(folder / "npz/deflated", **members, **easy)
+    small = {name: array for name, array in easy.items() if array.size < 100}
+    with mock.patch.multiple(zipfile, ZIP64_LIMIT=100, ZIP_FILECOUNT_LIMIT=1):
+        np.savez_compressed(folder / "npz/zip64", **small)
+    stream = Unseekable()
+    np.savez_compressed(stream, **small)
+    (folder / "npz/streamed.npz").write_bytes(stream.getvalue())
+    np.savez(folder / "npz/commented", **small)
+    with zipfile.ZipFile(folder / "npz/commented.npz", "a") as archive:
+        archive.comment = b"x" * 65535
+    np.savez_compressed(
+        folder / "mixed",
+        np.arange(3, dtype="int32"),
+        labels=["cat", "dog"],
+        settings={"rate": 0.1},
+        records=np.zeros(2, dtype=[("a", "f4")]),
+        größe=np.int32(7),
+    )
+
+
 def write(folder):
-    for name in ("npy", "expected", "refused", "back"):
+    for name in ("npy", "npz", "expected", "refused", "back"):
         (folder / name).mkdir()
     versions = itertools.cycle([(1, 0), (2, 0), (3, 0)])
+    members = {}
     for (stem, array), order, endian in itertools.product(arrays(), "CF", ["little", "big"]):
         name = f"{stem}-{order.lower()}-{endian}"
-        stored = array.astype(array.dtype.newbyteorder(endian), order=order)
+        stored = members[name] = array.astype(array.dtype.newbyteorder(endian), order=order)
         with (folder / "npy" / f"{name}.npy").open("wb") as file:
             np.lib.format.write_array(file, stored, next(versions))
         (folder / "expected" / name).write_bytes(describe_array(array))
+    write_archives(folder, members)
     safetensors.torch.save_file(tensors(), folder / "all.safetensors", METADATA)
     for name, tensor in tensors().items():
         (folder / "expected" / name).write_bytes(describe_tensor(tensor))

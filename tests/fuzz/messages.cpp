@@ -163,7 +163,9 @@ std::vector<std::string> seeds() {
       stream_of<from_server>({listening{}, spawned{1, 2}, not_spawned{1, "why"}, exited{1, 9}}),
       stream_of<to_worker>({configure{.device = drover::gpu{"GPU-1", "card", 1}},
                             run{.function = {"library", 1, 2}, .arguments = contents},
-                            open_segment{1, 4096}, close_segment{1}, reply{.contents = contents}}),
+                            open_segment{1, 4096},
+                            open_segment{2, 80, file_location{"/x.npy", 1, 2}}, close_segment{1},
+                            reply{.contents = contents}}),
       stream_of<from_worker>(
           {finished{.failure = thrown{"type", "what"}, .result = contents, .returned = {1, 2}},
            give_back{1}, request{.timeout_seconds = 1, .contents = contents}}),

@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include <drover/io/detail/header.hpp>
+#include <drover/io/detail/npz.hpp>
 #include <drover/io/detail/read_elements.hpp>
 #include <drover/io/detail/tensor_file.hpp>
 
@@ -64,6 +65,7 @@ inline void check_refusal(std::string_view message) {
 
 /// The index of a file, if it loads.
 inline std::optional<file_index> check_file(std::string_view bytes) {
+  if (npz::matches(bytes)) return std::nullopt;  // archives have a target of their own
   std::optional<file_index> index;
   try {
     index = parse_header(bytes, bytes.size());  // here ASan sees a read past the end

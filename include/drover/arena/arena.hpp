@@ -4,8 +4,10 @@
 #include <filesystem>
 #include <limits>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <drover/arena/shared_tensor.hpp>
 #include <drover/arena/tensor_bundle.hpp>
@@ -48,8 +50,8 @@ class arena {
   /// A contiguous, frozen copy of any tensor, vector or span.
   [[nodiscard]] DROVER_RUNTIME shared_tensor copy(const tensor_ref& source) const;
 
-  // Loading copies a .npy or safetensors file into frozen, contiguous tensors. Any other file, or
-  // a damaged one, throws `file_error` before its tensors are allocated.
+  // Loading copies a .npy, .npz or safetensors file into frozen, contiguous tensors. Any other
+  // file, or a damaged one, throws `file_error`. Sizes are checked before anything is allocated.
 
   /// The one tensor that the file holds.
   [[nodiscard]] DROVER_RUNTIME shared_tensor load(const std::filesystem::path& path) const;
@@ -60,9 +62,13 @@ class arena {
   [[nodiscard]] DROVER_RUNTIME tensor_bundle load_all(const std::filesystem::path& path) const;
 
   // Mapping views a file where it lies, so it may be larger than RAM and counts against no cap.
-  // Each call holds a descriptor while its tensors live. The file may then be deleted, or replaced
-  // as drover's saves do it, but not rewritten in place. Throws `file_error` for data that is
-  // big-endian or not aligned; Fortran order gives a strided view.
+  // Fortran order gives a strided view. Data that is compressed, big-endian or not aligned is
+  // loaded instead, with a notice on standard error, or throws `out_of_memory` if it does not fit.
+  // Throws `file_error` as loading does.
+  //
+  // A mapped file must not be rewritten in place. It may be deleted, or replaced as drover's saves
+  // do it; but once a process has mapped an eighth of `ulimit -n` files, workers open the rest by
+  // path, and a task fails if one of those is gone.
 
   [[nodiscard]] DROVER_RUNTIME shared_tensor map(const std::filesystem::path& path) const;
 
@@ -82,8 +88,9 @@ class arena {
   [[nodiscard]] DROVER_RUNTIME shared_tensor read(const detail::tensor_file& file,
                                                   const detail::stored_tensor& stored) const;
 
-  template <class Get>
-  static tensor_bundle bundle(const detail::tensor_file& file, Get get);
+  /// Maps those of `wanted` that can be mapped, and reads the others.
+  [[nodiscard]] DROVER_RUNTIME std::vector<shared_tensor> map_or_read(
+      const detail::tensor_file& file, std::span<const detail::stored_tensor> wanted) const;
 
   [[nodiscard]] DROVER_RUNTIME std::shared_ptr<detail::block> grant(std::size_t bytes) const;
 

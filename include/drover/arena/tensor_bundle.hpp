@@ -8,7 +8,8 @@
 
 namespace drover {
 
-/// Everything in one file. The array of a .npy file is named after the file, less its extension.
+/// Everything in one file. The array of a .npy file, alone or in a .npz archive, is named after
+/// that file, less its extension.
 struct tensor_bundle {
   std::map<std::string, shared_tensor> tensors;
   drover::metadata metadata;

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -14,40 +18,75 @@
 #include <drover/io/detail/file_index.hpp>
 #include <drover/io/detail/tensor_file.hpp>
 #include <drover/io/file_error.hpp>
+#include <drover/os/file_location.hpp>
+#include <drover/os/mapping.hpp>
+#include <drover/os/on_release.hpp>
+#include <drover/os/this_process.hpp>
 
 namespace drover::detail {
 
-/// Views the tensors of a file where they lie. They share one segment, so one descriptor.
-class mapped_file {
+/// Lets mapped files hold an eighth of the descriptors that this process may have. Linux counts
+/// those on their way to all the workers against the same limit. Thread-safe.
+class DROVER_VISIBLE descriptor_allowance {
  public:
-  /// `file` must outlive this object, though not the views.
-  explicit mapped_file(const tensor_file& file)
-      : file_(&file), home_(std::make_shared<segment>(file.duplicate(), file.size())) {}
-
-  /// Throws `file_error` if the stored bytes are not usable as they are.
-  [[nodiscard]] shared_tensor view(const stored_tensor& tensor) const {
-    return about_file("map", file_->path(), [&] {
-      std::shared_ptr<block> storage;
-      if (tensor.bytes > 0) {
-        storage = std::make_shared<block>(home_, tensor.offset, tensor.bytes, nullptr);
-        storage->freeze();
-        require_viewable(tensor, {storage->data(), tensor.bytes});
-      }
-      return tensor_access::make<shared_tensor>(std::move(storage), layout_of(tensor));
-    });
+  /// A token for one descriptor, or null if the allowance is used up.
+  std::shared_ptr<void> take() {
+    rlimit limit{};
+    ::getrlimit(RLIMIT_NOFILE, &limit);
+    auto token = on_release([this] { --held_; });
+    return ++held_ <= limit.rlim_cur / 8 ? token : nullptr;
   }
 
  private:
-  static void require_viewable(const stored_tensor& tensor, std::span<const std::byte> bytes) {
-    const auto refuse = [&](std::string_view trouble) {
-      fail(excerpt(tensor.name), ' ', trouble,
-           ", so it cannot be viewed in place. Use load(), or load and save it once");
-    };
-    if (tensor.big_endian) refuse("is big-endian");
-    if (tensor.offset % size_of(tensor.type) != 0) refuse("is not aligned in the file");
-    if (tensor.type == dtype::boolean && std::ranges::max(bytes) > std::byte{1}) {
-      refuse("has bools that are neither 0 nor 1");
+  std::atomic<std::size_t> held_{0};
+};
+
+/// Views the tensors of a file where they lie. They share one segment. Failures throw `file_error`.
+class mapped_file {
+ public:
+  /// `file` must outlive this object, though not the views.
+  explicit mapped_file(const tensor_file& file) noexcept : file_(&file) {}
+
+  /// Why the stored bytes are not usable as they are, such as "is big-endian"; or else empty.
+  [[nodiscard]] std::string_view obstacle(const stored_tensor& tensor) {
+    if (tensor.bytes == 0) return {};
+    if (tensor.member && tensor.member->method != zip_member::stored) return "is compressed";
+    if (tensor.big_endian) return "is big-endian";
+    if (tensor.offset % size_of(tensor.type) != 0) return "is not aligned";
+    if (tensor.type == dtype::boolean &&
+        std::ranges::max(std::span(home()->data() + tensor.offset, tensor.bytes)) > std::byte{1}) {
+      return "has bools that are neither 0 nor 1";
     }
+    return {};
+  }
+
+  /// `tensor` has no obstacle.
+  [[nodiscard]] shared_tensor view(const stored_tensor& tensor) {
+    std::shared_ptr<block> storage;
+    if (tensor.bytes > 0) {
+      if (tensor.member) file_->check_crc(tensor);
+      storage = std::make_shared<block>(home(), tensor.offset, tensor.bytes, nullptr);
+      storage->freeze();
+    }
+    return tensor_access::make<shared_tensor>(std::move(storage), layout_of(tensor));
+  }
+
+ private:
+  /// A descriptor reaches workers whatever becomes of the file's name, so it is held if the
+  /// allowance permits, or if the file has no name.
+  const std::shared_ptr<segment>& home() {
+    if (home_) return home_;
+    unique_fd copy = file_->duplicate();
+    mapping whole = about_file("map", file_->path(), [&] {
+      return mapping(copy.get(), 0, file_->size(), access::read_only);
+    });
+    auto token = process_wide<descriptor_allowance>().take();
+    if (auto where = token ? std::nullopt : locate(copy.get(), file_->path())) {
+      home_ = std::make_shared<segment>(std::move(*where), file_->size(), std::move(whole));
+    } else {
+      home_ = std::make_shared<segment>(std::move(copy), std::move(whole), std::move(token));
+    }
+    return home_;
   }
 
   static layout layout_of(const stored_tensor& tensor) {

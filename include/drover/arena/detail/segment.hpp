@@ -5,15 +5,18 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 
+#include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
+#include <drover/os/file_location.hpp>
 #include <drover/os/mapping.hpp>
 
 namespace drover::detail {
 
 /// A file, in memory or on disk, that holds tensors. However many it holds, it costs a process
-/// one descriptor and one read-only mapping. Thread-safe.
+/// at most one descriptor, and one read-only mapping. Thread-safe.
 class segment {
  public:
   /// A segment made for one tensor is sealed when that tensor is frozen.
@@ -21,20 +24,33 @@ class segment {
 
   segment(unique_fd file, std::size_t size, usage use = usage::many_tensors) noexcept
       : file_(std::move(file)), size_(size), use_(use) {}
+  /// A file on disk that is mapped already. `token` is held for as long as its descriptor.
+  segment(unique_fd file, mapping whole, std::shared_ptr<void> token) noexcept
+      : token_(std::move(token)),
+        file_(std::move(file)),
+        size_(whole.size()),
+        view_(std::move(whole)) {}
+  /// A file on disk with no descriptor. Unless it is mapped already, it is opened on first use.
+  segment(file_location where, std::size_t size, mapping whole = {}) noexcept
+      : location_(std::move(where)), size_(size), view_(std::move(whole)) {}
   segment(const segment&) = delete;
   segment& operator=(const segment&) = delete;
   ~segment() {
     for (const auto& [key, observer] : observers_) observer();
   }
 
+  /// A segment has either a descriptor or a location.
   [[nodiscard]] int fd() const noexcept { return file_.get(); }
+  [[nodiscard]] const std::optional<file_location>& location() const noexcept { return location_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] usage use() const noexcept { return use_; }
 
   /// The whole file, read-only, mapped on first use.
   [[nodiscard]] const std::byte* data() {
     const std::scoped_lock lock(mutex_);
-    if (view_.data() == nullptr) view_ = mapping(fd(), 0, size_, access::read_only);
+    if (view_.data() == nullptr) {
+      view_ = mapping(location_ ? open_again().get() : fd(), 0, size_, access::read_only);
+    }
     return view_.data();
   }
 
@@ -47,9 +63,19 @@ class segment {
   }
 
  private:
+  [[nodiscard]] unique_fd open_again() const {
+    if (unique_fd file = reopen(*location_)) return file;
+    throw file_error("map", location_->path,
+                     "it was moved, deleted or replaced after the parent mapped it, which had too "
+                     "many files mapped to hold this one open. Leave it in place while tasks use "
+                     "it, or raise `ulimit -n` to eight times the number of files");
+  }
+
+  std::shared_ptr<void> token_;
   unique_fd file_;
+  std::optional<file_location> location_;
   std::size_t size_;
-  usage use_;
+  usage use_ = usage::many_tensors;
   std::mutex mutex_;
   mapping view_;
   std::map<std::weak_ptr<void>, std::function<void()>, std::owner_less<>> observers_;

@@ -4,8 +4,11 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <span>
+#include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <drover/arena/arena.hpp>
 #include <drover/arena/detail/block.hpp>
@@ -21,6 +24,7 @@
 #include <drover/io/detail/tensor_file.hpp>
 #include <drover/io/dtype.hpp>
 #include <drover/io/shape.hpp>
+#include <drover/os/descriptor.hpp>
 #include <drover/os/forked_children.hpp>
 
 namespace drover {
@@ -32,13 +36,6 @@ struct arena::account {
   std::shared_ptr<detail::block_source> source =
       detail::process_wide<detail::block_sources>().current();
 };
-
-template <class Get>
-tensor_bundle arena::bundle(const detail::tensor_file& file, Get get) {
-  tensor_bundle result{.tensors = {}, .metadata = file.metadata()};
-  for (const auto& stored : file.all()) result.tensors.emplace(stored.name, get(stored));
-  return result;
-}
 
 std::size_t arena::used_bytes() const noexcept {
   detail::process_wide<detail::forked_children>().release_unread();
@@ -81,27 +78,63 @@ shared_tensor arena::load(const std::filesystem::path& path, std::string_view na
 
 tensor_bundle arena::load_all(const std::filesystem::path& path) const {
   const detail::tensor_file file(path);
-  return bundle(file, [&](const detail::stored_tensor& stored) { return read(file, stored); });
+  tensor_bundle all{.tensors = {}, .metadata = file.metadata()};
+  for (const auto& stored : file.all()) all.tensors.emplace(stored.name, read(file, stored));
+  return all;
 }
 
-// NOLINTBEGIN(readability-convert-member-functions-to-static): each stands in for a `load`
 shared_tensor arena::map(const std::filesystem::path& path) const {
   const detail::tensor_file file(path);
-  return detail::mapped_file(file).view(file.only());
+  return map_or_read(file, {&file.only(), 1}).front();
 }
 
 shared_tensor arena::map(const std::filesystem::path& path, std::string_view name) const {
   const detail::tensor_file file(path);
-  return detail::mapped_file(file).view(file.named(name));
+  return map_or_read(file, {&file.named(name), 1}).front();
 }
 
 tensor_bundle arena::map_all(const std::filesystem::path& path) const {
   const detail::tensor_file file(path);
-  const detail::mapped_file mapped(file);
-  return bundle(file, [&](const detail::stored_tensor& stored) { return mapped.view(stored); });
+  const std::span stored = file.all();
+  const std::vector<shared_tensor> tensors = map_or_read(file, stored);
+  tensor_bundle all{.tensors = {}, .metadata = file.metadata()};
+  for (std::size_t i = 0; i != stored.size(); ++i) all.tensors.emplace(stored[i].name, tensors[i]);
+  return all;
 }
 
-// NOLINTEND(readability-convert-member-functions-to-static)
+std::vector<shared_tensor> arena::map_or_read(const detail::tensor_file& file,
+                                              std::span<const detail::stored_tensor> wanted) const {
+  detail::mapped_file mapped(file);
+  std::vector<shared_tensor> tensors;
+  std::string cause;
+  std::size_t copies = 0;
+  std::size_t copied_bytes = 0;
+  for (const detail::stored_tensor& stored : wanted) {
+    const std::string_view obstacle = mapped.obstacle(stored);
+    if (obstacle.empty()) {
+      tensors.push_back(mapped.view(stored));
+      continue;
+    }
+    cause = detail::concat(detail::excerpt(stored.name), " in \"", file.path().native(), "\" ",
+                           obstacle);
+    try {
+      tensors.push_back(read(file, stored));
+    } catch (const out_of_memory& e) {
+      throw out_of_memory(
+          e.needed(), e.available(),
+          detail::concat(cause, ", so map() has to copy it. Allow more memory, or load it where ",
+                         "there is more and save it with drover, whose files can be mapped."));
+    }
+    ++copies;
+    copied_bytes += stored.bytes;
+  }
+  if (copies > 0) {
+    detail::notice(cause, ", so map() copied it",
+                   copies > 1 ? detail::concat(" and ", copies - 1, " more") : "", " into memory (",
+                   detail::human_bytes(copied_bytes), "). Use load(), or load and save it once");
+  }
+  return tensors;
+}
 
 shared_tensor arena::read(const detail::tensor_file& file,
                           const detail::stored_tensor& stored) const {

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,7 +22,21 @@ static_assert(std::endian::native == std::endian::little,
 /// The most dimensions that a file may give a tensor. NumPy has the same limit.
 inline constexpr std::size_t max_stored_rank = 64;
 
-/// One tensor of a file. A parser has checked that `[offset, offset + bytes)` lies in the file.
+/// One file within a ZIP archive.
+struct zip_member {
+  static constexpr std::uint64_t stored = 0;
+  static constexpr std::uint64_t deflated = 8;
+
+  std::size_t offset = 0;
+  std::size_t packed_bytes = 0;
+  std::size_t bytes = 0;
+  std::uint64_t method = stored;
+  std::uint64_t crc = 0;
+  bool encrypted = false;
+};
+
+/// One tensor of a file. Unless it is compressed, a parser has checked that
+/// `[offset, offset + bytes)` lies in the file.
 struct stored_tensor {
   std::string name;
   dtype type = dtype::uint8;
@@ -31,6 +46,8 @@ struct stored_tensor {
   std::size_t bytes = 0;
   bool fortran_order = false;
   bool big_endian = false;
+  std::optional<zip_member> member;  ///< of an archive, which ends with this tensor's bytes
+  std::string refusal;               ///< why that member cannot be read, or else empty
 };
 
 struct file_index {

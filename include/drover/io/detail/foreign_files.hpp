@@ -38,9 +38,6 @@ inline constexpr auto foreign_formats = [] {
       "Convert it with numpy.save('x.npy', idx2numpy.convert_from_file(path))"sv;
   constexpr auto download = "Download the file itself, not the page that links to it"sv;
   return std::to_array<foreign_format>({
-      {0, zip, ".npy", "a NumPy .npz archive",
-       "Unzip it and load the .npy files inside, or convert it with "
-       "safetensors.numpy.save_file(dict(numpy.load(path)), 'x.safetensors')"},
       {0, zip, "data.pkl", checkpoint, from_torch},
       {0, zip, "/data/0", checkpoint, from_torch},
       {0, zip, "[Content_Types].xml", "an Excel or other Office file", from_excel},
@@ -100,7 +97,7 @@ inline bool looks_like_text(std::string_view start) {
 inline std::string describe_foreign_file(std::string_view start) {
   if (start.empty()) return "it is empty. Copy or save it again";
   const auto verdict = [](std::string_view kind, std::string_view remedy) {
-    return concat("it is ", kind, "; drover reads .npy and safetensors. ", remedy);
+    return concat("it is ", kind, "; drover reads .npy, .npz and safetensors. ", remedy);
   };
   for (const foreign_format& format : foreign_formats) {
     if (start.size() > format.at && start.substr(format.at).starts_with(format.magic) &&

@@ -9,7 +9,8 @@
 #include <drover/io/detail/safetensors.hpp>
 #include <drover/os/error.hpp>
 
-// Picks the format by the contents, never the name. These take bytes, and throw only `error`.
+// The formats that start with their header, told apart by the contents, never the name. These take
+// bytes, and throw only `error`.
 namespace drover::detail {
 
 /// How much of a file is enough to tell what it is and how long its header is.

@@ -20,6 +20,7 @@
 namespace drover::detail::npy {
 
 inline constexpr std::string_view magic = "\x93NUMPY";
+inline constexpr std::size_t longest_preamble = 12;
 inline constexpr std::size_t max_header_bytes = std::size_t{1} << 20U;
 
 /// NumPy's code for each dtype; empty where it has none.
@@ -166,7 +167,7 @@ inline std::size_t preamble_size(std::string_view start) {
   return size;
 }
 
-/// The bytes before the data, going by the file's first twelve. Throws `error`.
+/// The bytes before the data, going by the file's `longest_preamble`. Throws `error`.
 inline std::size_t header_size(std::string_view start, std::size_t file_size) {
   const std::size_t preamble = preamble_size(start);
   const std::size_t length = read_little_endian(start.substr(0, preamble).substr(magic.size() + 2));

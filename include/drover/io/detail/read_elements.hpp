@@ -74,6 +74,21 @@ void read_column_major(const tensor_file& file, std::size_t offset,
   }
 }
 
+/// Transposes a member of an archive, which can be read only from first byte to last.
+template <std::size_t Width>
+void unpack_column_major(const tensor_file::unpacker& next, std::span<const std::int64_t> sizes,
+                         std::span<std::byte> out) {
+  column_major_cursor cursor(sizes);
+  std::vector<std::byte> piece(std::min(out.size(), std::size_t{1} << 18U));
+  for (std::size_t left = out.size(); left > 0; left -= piece.size()) {
+    piece.resize(std::min(piece.size(), left));
+    next(piece);
+    for (std::size_t at = 0; at != piece.size(); at += Width) {
+      std::memcpy(&out[cursor.next() * Width], &piece[at], Width);
+    }
+  }
+}
+
 template <std::size_t Width>
 void swap_byte_order(std::span<std::byte> bytes) noexcept {
   for (std::size_t at = 0; at != bytes.size(); at += Width) {
@@ -98,7 +113,12 @@ inline void read_elements(const tensor_file& file, const stored_tensor& tensor, 
   const std::size_t width = size_of(tensor.type);
   shape sizes = tensor.sizes;
   std::erase(sizes, 1);
-  if (tensor.fortran_order && sizes.size() > 1) {
+  const bool column_major = tensor.fortran_order && sizes.size() > 1;
+  if (tensor.member && column_major) {
+    visit_width(width, [&](auto w) { unpack_column_major<w()>(file.unpack(tensor), sizes, out); });
+  } else if (tensor.member) {
+    file.unpack(tensor)(out);
+  } else if (column_major) {
     visit_width(width, [&](auto w) { read_column_major<w()>(file, tensor.offset, sizes, out); });
   } else {
     file.read(tensor.offset, out);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,7 +14,7 @@
 
 namespace drover::detail {
 
-/// An open .npy or safetensors file whose header has been checked. Failures throw `file_error`.
+/// An open .npy, .npz or safetensors file with checked headers. Failures throw `file_error`.
 class tensor_file {
  public:
   DROVER_RUNTIME explicit tensor_file(std::filesystem::path path);
@@ -22,7 +23,7 @@ class tensor_file {
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] const drover::metadata& metadata() const noexcept { return index_.metadata; }
 
-  // These three refuse a tensor of a type that drover lacks.
+  // These three refuse a tensor that cannot be read, such as one of a type that drover lacks.
 
   [[nodiscard]] DROVER_RUNTIME std::span<const stored_tensor> all() const;
 
@@ -32,6 +33,16 @@ class tensor_file {
 
   /// Fills `bytes` from the file, starting at `offset`.
   DROVER_RUNTIME void read(std::size_t offset, std::span<std::byte> bytes) const;
+
+  /// Fills each span that it is given with the next of a tensor's bytes.
+  using unpacker = std::function<void(std::span<std::byte>)>;
+
+  /// For a tensor in an archive, whose CRC is checked as its last byte is read. This object must
+  /// stay where it is while the result is used.
+  [[nodiscard]] DROVER_RUNTIME unpacker unpack(const stored_tensor& tensor) const;
+
+  /// Reads through a tensor in an archive, and keeps nothing.
+  DROVER_RUNTIME void check_crc(const stored_tensor& tensor) const;
 
   /// A descriptor of the caller's own.
   [[nodiscard]] DROVER_RUNTIME unique_fd duplicate() const;

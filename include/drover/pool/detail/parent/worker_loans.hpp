@@ -100,8 +100,13 @@ class worker_loans {
   std::uint64_t open(const std::shared_ptr<segment>& home) {
     const auto [known, added] = segments_.try_emplace(home, last_segment_ + 1);
     if (added) {
-      worker_->queue(protocol::open_segment{.segment = ++last_segment_, .size = home->size()},
-                     {home->fd()}, home);
+      const protocol::open_segment message{
+          .segment = ++last_segment_, .size = home->size(), .location = home->location()};
+      if (message.location) {
+        worker_->queue(message);
+      } else {
+        worker_->queue(message, {home->fd()}, home);
+      }
       watch_(*home);
     }
     return known->second;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <drover/device/gpu.hpp>
+#include <drover/os/file_location.hpp>
 #include <drover/pool/detail/wire/framework.hpp>
 #include <drover/pool/detail/wire/function_id.hpp>
 #include <drover/pool/detail/wire/ids.hpp>
@@ -80,10 +81,11 @@ struct configure {
   std::uint64_t threads = 1;
   std::optional<gpu> device;
 };
-/// Comes with the segment's descriptor.
+/// Comes with the segment's descriptor, unless it has a location.
 struct open_segment {
   std::uint64_t segment = 0;
   std::uint64_t size = 0;
+  std::optional<file_location> location{};
 };
 struct close_segment {
   std::uint64_t segment = 0;

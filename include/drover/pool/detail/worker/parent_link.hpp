@@ -244,7 +244,8 @@ class parent_link final : public block_source {
   void accept(protocol::to_worker message) {
     if (const auto* opened = std::get_if<protocol::open_segment>(&message)) {
       segments_[opened->segment] =
-          std::make_shared<segment>(reader_.take_descriptor(), opened->size);
+          opened->location ? std::make_shared<segment>(*opened->location, opened->size)
+                           : std::make_shared<segment>(reader_.take_descriptor(), opened->size);
     } else if (const auto* closed = std::get_if<protocol::close_segment>(&message)) {
       segments_.erase(closed->segment);
     } else if (auto* reply = std::get_if<protocol::reply>(&message)) {
