@@ -325,3 +325,10 @@ TEST_CASE("consecutive folds of five billion samples list none of them") {
   });
   CHECK(seen == "4000000000 999999999 2000000000 1000000000");
 }
+
+TEST_CASE("rows that are all empty are still padded to a fixed length") {
+  const auto empty =
+      drover::ragged_tensor::from_rows(drover::arena(), std::vector<std::vector<int>>(2));
+  const auto batch = whole(drover::rows(drover::padded(empty, {.value = 7, .length = 2})));
+  CHECK(elements<int>(batch[0]) == std::vector{7, 7, 7, 7});
+}

@@ -44,7 +44,7 @@ class row_gather {
 
   [[nodiscard]] std::int64_t rows() const noexcept { return rows_; }
   [[nodiscard]] const field& row() const noexcept { return row_; }
-  [[nodiscard]] std::size_t row_bytes() const noexcept { return runs_.size() * run_bytes_; }
+  [[nodiscard]] std::size_t row_bytes() const noexcept { return row_bytes_; }
 
   DROVER_RUNTIME void copy(std::span<const std::int64_t> rows, std::byte* out) const noexcept;
 
@@ -60,6 +60,7 @@ class row_gather {
   std::shared_ptr<const void> owner_;
   field row_;
   std::int64_t rows_ = 0;
+  std::size_t row_bytes_ = 0;
   const std::byte* first_ = nullptr;
   std::int64_t step_ = 0;             // bytes from one row to the next
   std::vector<std::ptrdiff_t> runs_;  // where a row's contiguous pieces start

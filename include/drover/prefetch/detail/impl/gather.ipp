@@ -10,6 +10,7 @@
 #include <utility>
 
 #include <drover/arena/tensor_ref.hpp>
+#include <drover/io/shape.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/detail/copiers.hpp>
 #include <drover/prefetch/detail/gather.hpp>
@@ -78,6 +79,7 @@ row_gather::row_gather(held_tensor tensor) : owner_(std::move(tensor.owner)) {
   row_ = {.type = all.dtype(), .sample_shape = {all.shape().begin() + 1, all.shape().end()}};
   first_ = all.data();
   step_ = all.strides()[0] * static_cast<std::int64_t>(size_of(all.dtype()));
+  row_bytes_ = dense_bytes(row_.type, row_.sample_shape);
   if (rows_ == 0) return;
   for_each_run(all[0], [&](const std::byte* run, std::size_t bytes) {
     runs_.push_back(run - first_);
