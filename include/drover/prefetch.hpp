@@ -7,7 +7,9 @@
 #include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/batch_range.hpp>
 #include <drover/prefetch/batch_tensor.hpp>
+#include <drover/prefetch/block_shuffled.hpp>
 #include <drover/prefetch/cast.hpp>
+#include <drover/prefetch/concatenated.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/gaussian_noise.hpp>
 #include <drover/prefetch/generator.hpp>

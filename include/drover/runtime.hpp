@@ -28,6 +28,7 @@
 #include <drover/pool/impl/launch.ipp>
 #include <drover/pool/impl/task_error.ipp>
 #include <drover/prefetch/detail/impl/cell_cache.ipp>
+#include <drover/prefetch/detail/impl/concatenation.ipp>
 #include <drover/prefetch/detail/impl/cursor.ipp>
 #include <drover/prefetch/detail/impl/feed_client.ipp>
 #include <drover/prefetch/detail/impl/gather.ipp>

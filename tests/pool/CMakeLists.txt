@@ -2,8 +2,8 @@ add_library(pool_library SHARED library.cpp)
 target_link_libraries(pool_library PRIVATE drover::drover drover_warnings)
 set_target_properties(pool_library PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
-drover_add_suite(pool main.cpp failures.cpp forks.cpp isolation.cpp programs.cpp sharing.cpp
-  submitting.cpp surroundings.cpp values.cpp  LIBRARIES pool_library)
+drover_add_suite(pool main.cpp failures.cpp forks.cpp isolation.cpp many_files.cpp programs.cpp
+  sharing.cpp submitting.cpp surroundings.cpp values.cpp  LIBRARIES pool_library)
 target_compile_options(pool_tests PRIVATE -g1) # a test looks for a line in a stack trace
 
 add_library(pointer_argument OBJECT EXCLUDE_FROM_ALL pointer_argument.cpp)

@@ -42,8 +42,6 @@ class padded {
 
   DROVER_RUNTIME void copy(std::span<const std::int64_t> samples, field_refs out) const;
 
-  DROVER_RUNTIME void pad(std::span<std::byte> gap) const noexcept;
-
   ragged_tensor rows_;
   detail::row_gather steps_;
   padding_options options_;

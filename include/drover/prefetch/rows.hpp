@@ -47,6 +47,7 @@ class column_set {
 
   [[nodiscard]] std::int64_t rows() const noexcept { return rows_; }
   DROVER_RUNTIME void describe(std::span<field> fields) const;
+  [[nodiscard]] DROVER_RUNTIME std::vector<std::byte> padding(std::size_t field) const;
   DROVER_RUNTIME void copy(std::span<const std::int64_t> samples, field_refs out) const;
 
  private:
@@ -70,6 +71,9 @@ class row_source {
     return all;
   }
   [[nodiscard]] std::int64_t overlap() const noexcept { return overlap_; }
+  [[nodiscard]] std::vector<std::byte> padding(detail::padding_key key) const {
+    return columns_.padding(key.field);
+  }
 
   /// Every index is in [0, size()).
   void fill_batch(std::span<const std::int64_t> samples, field_refs out,

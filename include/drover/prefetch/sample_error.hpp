@@ -24,7 +24,8 @@ class DROVER_VISIBLE sample_error : public error, public std::nested_exception {
         samples_(std::make_shared<std::vector<std::int64_t>>(samples.begin(), samples.end())) {}
 
   /// The sample at fault, or the whole batch if the source fills batches. Behind a subset these
-  /// are indices into the source that threw.
+  /// are indices into the source that threw. A `concatenated` gives its own, of the neighbouring
+  /// samples that the part was asked for, and nests the part's error.
   [[nodiscard]] std::span<const std::int64_t> samples() const noexcept { return *samples_; }
 
  private:

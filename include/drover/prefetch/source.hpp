@@ -10,6 +10,7 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <drover/os/error.hpp>
 #include <drover/prefetch/field.hpp>
@@ -45,6 +46,13 @@ auto make_thread_state(const Source& source) {
 
 template <class Source>
 using thread_state_of = decltype(make_thread_state(std::declval<const Source&>()));
+
+/// Lets a thread's state be of a type that cannot move.
+template <class Source>
+struct held_state {
+  explicit held_state(const Source& source) : state(make_thread_state(source)) {}
+  thread_state_of<Source> state;
+};
 
 template <class Source, class... State>
 concept fills_samples =
@@ -98,6 +106,22 @@ std::uint64_t selection_of(const Source& source) {
     return source.selection(selection_key{});
   } else {
     return static_cast<std::uint64_t>(size_of_source(source));
+  }
+}
+
+/// Keeps `padding` for drover's own sources too.
+struct padding_key {
+  std::size_t field = 0;
+};
+
+/// The element with which a field's rows are padded to the longest in their batch. Empty for a
+/// field whose shape does not vary so.
+template <class Source>
+std::vector<std::byte> padding_of(const Source& source, std::size_t field) {
+  if constexpr (requires { source.padding(padding_key{}); }) {
+    return source.padding(padding_key{field});
+  } else {
+    return {};
   }
 }
 

@@ -86,6 +86,9 @@ class subset {
     }
     return digest();
   }
+  [[nodiscard]] std::vector<std::byte> padding(detail::padding_key key) const {
+    return detail::padding_of(source_, key.field);
+  }
   [[nodiscard]] auto thread_state() const { return detail::make_thread_state(source_); }
 
   void fill_batch(std::span<const std::int64_t> samples, field_refs out, generator& random,

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -47,5 +48,14 @@ class stream_copier {
 #else
 using stream_copier = plain_copier;
 #endif
+
+/// Fills `gap`, a whole number of elements, with copies of one.
+inline void fill_with(std::span<const std::byte> element, std::span<std::byte> gap) noexcept {
+  if (gap.empty()) return;
+  std::memcpy(gap.data(), element.data(), element.size());
+  for (std::size_t done = element.size(); done < gap.size(); done *= 2) {
+    std::memcpy(gap.data() + done, gap.data(), std::min(done, gap.size() - done));
+  }
+}
 
 }  // namespace drover::detail

@@ -63,11 +63,7 @@ class recipe {
   recipe(Source source, const queue_options& options)
       : recipe(options, size_of_source(source), selection_of(source), source.fields()) {
     open_ = [shared = std::make_shared<const Source>(std::move(source))]() -> reader {
-      struct holder {  // lets the state be of a type that cannot move
-        explicit holder(const Source& from) : state(make_thread_state(from)) {}
-        thread_state_of<Source> state;
-      };
-      return [shared, own = std::make_shared<holder>(*shared)](
+      return [shared, own = std::make_shared<held_state<Source>>(*shared)](
                  std::span<const std::int64_t> samples, field_refs out, generator& random) {
         fill_from(*shared, samples, out, random, own->state);
       };

@@ -4,7 +4,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -13,6 +12,7 @@
 #include <drover/io/dtype.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/detail/convert.hpp>
+#include <drover/prefetch/detail/copiers.hpp>
 #include <drover/prefetch/detail/gather.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/padded.hpp>
@@ -63,17 +63,10 @@ void padded::copy(std::span<const std::int64_t> samples, field_refs out) const {
   for (std::size_t i = 0; i != samples.size(); ++i, to += width) {
     const std::int64_t begin = offsets[static_cast<std::size_t>(samples[i])];
     steps_.copy(begin, begin + lengths[i], to);
-    pad(std::span(to, width).subspan(static_cast<std::size_t>(lengths[i]) * steps_.row_bytes()));
+    detail::fill_with(filler_, std::span(to, width).subspan(static_cast<std::size_t>(lengths[i]) *
+                                                            steps_.row_bytes()));
   }
   out[0] = {out[0].data(), out[0].dtype(), std::move(sizes)};
-}
-
-void padded::pad(std::span<std::byte> gap) const noexcept {
-  if (gap.empty()) return;
-  std::memcpy(gap.data(), filler_.data(), filler_.size());
-  for (std::size_t done = filler_.size(); done < gap.size(); done *= 2) {
-    std::memcpy(gap.data() + done, gap.data(), std::min(done, gap.size() - done));
-  }
 }
 
 }  // namespace drover

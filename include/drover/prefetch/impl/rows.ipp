@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -36,6 +37,16 @@ void column_set::describe(std::span<field> fields) const {
       fields = fields.subspan(1);
     }
   }
+}
+
+std::vector<std::byte> column_set::padding(std::size_t field) const {
+  std::size_t next = 0;
+  for (const column& each : *columns_) {
+    const auto* const ragged = std::get_if<padded>(&each);
+    if (next == field && ragged != nullptr && !ragged->options_.length) return ragged->filler_;
+    next += ragged != nullptr ? 2 : 1;
+  }
+  return {};
 }
 
 void column_set::copy(std::span<const std::int64_t> samples, field_refs out) const {

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <drover/os/error.hpp>
+#include <drover/prefetch/detail/concatenation.hpp>
+#include <drover/prefetch/field.hpp>
+#include <drover/prefetch/generator.hpp>
+#include <drover/prefetch/rows.hpp>
+#include <drover/prefetch/source.hpp>
+#include <drover/prefetch/subset.hpp>
+
+namespace drover {
+
+/// Sources of one type, end to end: the first one's samples, then the second's, and so on. Each
+/// sample comes from one part alone, so no window spans two. Copies share the parts.
+template <sample_source Source>
+class concatenated {
+  static constexpr std::size_t field_count = detail::field_count<Source>;
+  using part_states = std::vector<std::unique_ptr<detail::held_state<Source>>>;
+
+ public:
+  /// Throws `error` if there is no part, or if their fields differ in type or shape. Only the
+  /// longest row of ragged tensors may differ. An empty part may have any fields.
+  explicit concatenated(std::vector<Source> parts) {
+    if (parts.empty()) detail::fail("there is nothing to concatenate: give at least one source");
+    auto all = std::make_shared<contents>();
+    for (const Source& part : parts) {
+      const auto layouts = part.fields();
+      std::array<detail::concatenation::column, field_count> columns;
+      for (std::size_t f = 0; f != field_count; ++f) {
+        columns[f] = {.layout = layouts[f], .padding = detail::padding_of(part, f)};
+      }
+      all->whole.append(detail::size_of_source(part), columns);
+      overlap_ = std::max(overlap_, detail::overlap_of(part));
+    }
+    all->parts = std::move(parts);
+    all_ = std::move(all);
+  }
+
+  [[nodiscard]] std::int64_t size() const noexcept { return all_->whole.size(); }
+  [[nodiscard]] std::array<field, field_count> fields() const {
+    std::array<field, field_count> layouts;
+    std::ranges::transform(all_->whole.columns(), layouts.begin(),
+                           &detail::concatenation::column::layout);
+    return layouts;
+  }
+  /// The largest of the parts' overlaps.
+  [[nodiscard]] std::int64_t overlap() const noexcept { return overlap_; }
+  /// A digest of which samples these are, by which a shared feed tells sources apart.
+  [[nodiscard]] std::uint64_t selection(detail::selection_key /*key*/) const {
+    generator digest(all_->parts.size());
+    for (const Source& part : all_->parts) {
+      digest = digest.fork(static_cast<std::int64_t>(detail::selection_of(part)));
+    }
+    return digest();
+  }
+  [[nodiscard]] std::vector<std::byte> padding(detail::padding_key key) const {
+    return all_->whole.columns()[key.field].padding;
+  }
+  /// A thread makes a part's own state when it first reads from that part, and keeps it.
+  [[nodiscard]] part_states thread_state() const { return part_states(all_->parts.size()); }
+
+  /// Every index is in [0, size()). A part's `sample_error` is nested in one that names the part.
+  void fill_batch(std::span<const std::int64_t> samples, field_refs out, generator& random,
+                  part_states& states) const {
+    all_->whole.fill(samples, out, random,
+                     [&](std::size_t number, std::span<const std::int64_t> own, field_refs rows,
+                         generator& forked) {
+                       const Source& part = all_->parts[number];
+                       auto& held = states[number];
+                       if (!held) held = std::make_unique<detail::held_state<Source>>(part);
+                       detail::fill_from(part, own, rows, forked, held->state);
+                     });
+  }
+
+ private:
+  struct contents {
+    std::vector<Source> parts;
+    detail::concatenation whole;
+  };
+
+  std::shared_ptr<const contents> all_;
+  std::int64_t overlap_ = 0;
+};
+
+static_assert(sample_source<concatenated<row_source<2>>>);
+
+}  // namespace drover
