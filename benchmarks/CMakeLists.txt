@@ -7,6 +7,7 @@ endfunction()
 
 drover_add_benchmark(bench_plain drover::drover
   all_reduce.cpp scaling.cpp shared_feed.cpp tasks.cpp)
+target_sources(bench_plain PRIVATE mapped_data.cpp)
 
 if(TARGET drover::torch)
   drover_add_benchmark(bench_gpu drover::torch torch/gpu.cpp torch/gpu_sweep.cpp)

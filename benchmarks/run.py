@@ -64,7 +64,7 @@ def main() -> int:
         options.cases,
     )
     if options.targets:
-        programs = {Path(case.drover[0][0]) for case in cases if not case.skipped}
+        programs = {Path(word) for case in cases if not case.skipped for word in case.drover[0]}
         print(*(each.name for each in programs if each.parent == options.programs))
         return 0
 

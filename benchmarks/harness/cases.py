@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
+from harness import memory_limit
 from harness.serve import cpus
 from harness.side import Sample
 
@@ -210,6 +211,26 @@ def cooperation_cases(plain: str) -> list[Case]:
     ]
 
 
+def mapped_cases(plain: str, output: Path) -> list[Case]:
+    def limited(side: str) -> Settings:
+        return [script("harness/memory_limit.py", 256 << 20, plain, side, output)]
+
+    def reading(name: str, side: str, peers: dict[str, Settings]) -> Case:
+        return Case(
+            [Metric(name, "s"), Metric(f"{name}_read", "MB", read=lambda s: s.figures[1])],
+            limited(side),
+            peers,
+            group="mapped_data",
+            rounds=3,
+            skipped="" if memory_limit.is_possible() else "it needs systemd, or root and cgroups 1",
+        )
+
+    return [
+        reading("mapped_epoch", "mapped_by_blocks", {"in order": limited("mapped_in_order")}),
+        reading("mapped_shuffled_128th", "mapped_shuffled", {}),
+    ]
+
+
 def scaling_cases(plain: str) -> list[Case]:
     return [
         Case(
@@ -338,6 +359,7 @@ def all_cases(
         *layer_cases(torch, output),
         *training_cases(torch, output),
         *cooperation_cases(plain),
+        *mapped_cases(plain, output),
         *scaling_cases(plain),
         *build_cases(earlier),
         asha_case(torch, fashion_mnist),
