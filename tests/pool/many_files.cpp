@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <drover/io/detail/npy.hpp>
+#include <drover/pool/detail/parent/peer.hpp>
 #include <drover/prefetch.hpp>
 
 #include "helpers.hpp"
@@ -71,6 +72,32 @@ TEST_CASE("with 256 descriptors, the parent and its workers read 1,000 mapped fi
   // Each file has two windows, whose targets are 100 * i + 8 and 100 * i + 9.
   const std::string sum = std::to_string((200 * 999 * 1000 / 2) + (17 * 1000)) + '\n';
   CHECK(program(thousand_files).finish() == sum + sum + sum + sum + sum + "exited with code 0");
+}
+
+const std::string crowd = add_scenario("send more descriptors than the limit", [] {
+  using namespace drover::detail;
+  support::lower_limit(RLIMIT_NOFILE, 32);
+  if (::geteuid() == 0 && ::setuid(65534) != 0) say("still root, whom Linux does not limit");
+  boost::asio::io_context io;
+  socket_ends ends = make_socket_pair();
+  std::string problem;
+  peer<int, int> link(io, std::move(ends.near), {},
+                      [&](const link_end& why) { problem = why.problem; });
+  for (int i = 0; i != 100; ++i) link.queue(i, {STDOUT_FILENO});
+  link.flush();
+
+  frame_reader<int> reader;
+  int received = 0;
+  while (received != 100 && problem.empty()) {
+    if (reader.fill(ends.far.get(), blocking::no) == stream_state::would_block) io.run_one();
+    while (reader.pop() == received && reader.take_descriptor()) ++received;
+  }
+  say(received, " received", problem);
+  return 0;
+});
+
+TEST_CASE("descriptors wait their turn while too many are on their way to workers") {
+  CHECK_THAT(program(crowd).finish(), ContainsSubstring("100 received\nexited with code 0"));
 }
 
 int first_step(const shared_tensor& series) { return series[0].item<int>(); }

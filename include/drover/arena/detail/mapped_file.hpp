@@ -25,8 +25,7 @@
 
 namespace drover::detail {
 
-/// Lets mapped files hold an eighth of the descriptors that this process may have. Linux counts
-/// those on their way to all the workers against the same limit. Thread-safe.
+/// Lets mapped files hold an eighth of the descriptors that this process may have. Thread-safe.
 class DROVER_VISIBLE descriptor_allowance {
  public:
   /// A token for one descriptor, or null if the allowance is used up.

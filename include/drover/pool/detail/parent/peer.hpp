@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <cerrno>
 #include <chrono>
 #include <cstdint>
 #include <exception>
@@ -73,6 +74,7 @@ class peer {
   peer(boost::asio::io_context& io, unique_fd socket, std::function<void(Incoming)> on_message,
        std::function<void(link_end)> on_end)
       : socket_(io, std::move(socket)),
+        retry_(std::make_shared<timer>(io)),
         on_message_(std::move(on_message)),
         on_end_(std::move(on_end)) {
     listen();
@@ -94,15 +96,14 @@ class peer {
   void flush() {
     if (congested_) return;
     try {
-      congested_ = writer_.flush(fd(), blocking::no) == stream_state::would_block;
+      const stream_state state = writer_.flush(fd(), blocking::no);
+      if (state == stream_state::crowded) return flush_later();
+      crowded_tries_ = 0;
+      congested_ = state == stream_state::would_block;
     } catch (const error& e) {
       end({.problem = e.what()});
     }
-    if (!congested_) return;
-    socket_.when_writable([this] {
-      congested_ = false;
-      flush();
-    });
+    if (congested_) socket_.when_writable([this] { resume(); });
   }
 
   /// The child reads what was sent and then sees the end of the stream.
@@ -115,6 +116,25 @@ class peer {
   }
 
  private:
+  void resume() {
+    congested_ = false;
+    flush();
+  }
+
+  /// Nothing announces that children have taken their descriptors, so this tries again for a while.
+  void flush_later() {
+    constexpr std::chrono::milliseconds pause{2};
+    constexpr std::chrono::seconds patience{10};
+    if (++crowded_tries_ > patience / pause) {
+      fail("cannot send to another process: ", describe_errno(EMFILE));
+    }
+    congested_ = true;
+    retry_->expires_after(pause);
+    retry_->async_wait([this, alive = std::weak_ptr(retry_)](const boost::system::error_code&) {
+      if (!alive.expired()) resume();
+    });
+  }
+
   void listen() {
     socket_.when_readable([this] {
       read_once();
@@ -144,11 +164,13 @@ class peer {
   }
 
   watched_fd socket_;
+  std::shared_ptr<timer> retry_;
   std::function<void(Incoming)> on_message_;
   std::function<void(link_end)> on_end_;
   frame_reader<Incoming> reader_;
   frame_writer<Outgoing> writer_;
   std::uint64_t reads_ = 0;
+  int crowded_tries_ = 0;
   bool congested_ = false;
   bool ended_ = false;
 };

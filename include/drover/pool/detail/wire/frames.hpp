@@ -23,7 +23,9 @@ namespace drover::detail {
 /// How much one system call moves, unless a message is larger.
 inline constexpr std::size_t usual_transfer = std::size_t{16} << 10U;
 
-enum class stream_state : std::uint8_t { progressed, would_block, closed };
+/// Linux lets a user have only as many descriptors on their way, in all sockets together, as a
+/// process may have open. A stream is `crowded` while there are more.
+enum class stream_state : std::uint8_t { progressed, would_block, crowded, closed };
 
 /// The largest parcel, with ample room for its handles and the rest of a message.
 inline constexpr std::size_t max_frame_bytes = max_parcel_bytes + (std::size_t{1} << 30U);
@@ -63,7 +65,7 @@ class frame_writer {
           send_some(socket, std::string_view(next.bytes).substr(sent_), next.fds, wait);
       if (n < 0) {
         if (errno == EAGAIN) return stream_state::would_block;
-        if (errno == ETOOMANYREFS) errno = EMFILE;
+        if (errno == ETOOMANYREFS) return stream_state::crowded;
         if (errno != EPIPE && errno != ECONNRESET) fail_errno("send to another process");
         queue_.clear();
         sent_ = 0;
