@@ -69,7 +69,8 @@ void run_epochs(bench::arguments given) {
       for (std::int64_t row = 0; const std::int64_t sample : batch.samples()) {
         bench::check(rows(row++, 0) == static_cast<float>(sample), "the rows of the batch");
       }
-      if ((seen += batch.size()) == all_rows / Share) break;
+      seen += batch.size();
+      if (seen == all_rows / Share) break;
     }
     const double seconds = watch.seconds();
     const double read = bytes_read_from_disk() - read_before;
