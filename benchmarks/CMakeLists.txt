@@ -6,7 +6,7 @@ function(drover_add_benchmark name library)
 endfunction()
 
 drover_add_benchmark(bench_plain drover::drover
-  all_reduce.cpp scaling.cpp shared_feed.cpp tasks.cpp)
+  all_reduce.cpp mapped_data.cpp scaling.cpp shared_feed.cpp tasks.cpp)
 drover_add_benchmark(bench_search drover::drover search.cpp)
 
 if(TARGET drover::torch)
