@@ -104,32 +104,34 @@ int first_step(const shared_tensor& series) { return series[0].item<int>(); }
 
 const std::string changed_files = add_scenario("change mapped files", [] {
   const support::scratch folder;
-  const auto paths = write_series(folder, 11);
+  const auto paths = write_series(folder, 35);
   support::lower_limit(RLIMIT_NOFILE, 64);
   std::filesystem::current_path(folder.path());
   std::vector<shared_tensor> files = map_each({paths.begin(), paths.end() - 1});
-  files.push_back(drover::arena().map("10"));
+  files.push_back(drover::arena().map("34"));
   std::filesystem::current_path("/");
-  std::filesystem::remove(paths[7]);
-  std::filesystem::remove(paths[8]);
-  drover::save_npy(paths[9], std::vector<int>(10));
+  std::filesystem::remove(paths[31]);
+  std::filesystem::remove(paths[32]);
+  drover::save_npy(paths[33], std::vector<int>(10));
 
   process_pool pool{{.workers = 1}};
-  say("held open: ", pool.submit<first_step>(files[7]).get());
-  say("deleted: ", error_of(pool.submit<first_step>(files[8])).message());
-  say("replaced: ", error_of(pool.submit<first_step>(files[9])).message());
-  say("relative: ", pool.submit<first_step>(files[10]).get());
-  say("in the parent: ", first_step(files[8]), ' ', first_step(files[9]));
+  say("held open: ", pool.submit<first_step>(files[31]).get());
+  say("deleted: ", error_of(pool.submit<first_step>(files[32])).message());
+  say("replaced: ", error_of(pool.submit<first_step>(files[33])).message());
+  say("relative: ", pool.submit<first_step>(files[34]).get());
+  say("in the parent: ", first_step(files[32]), ' ', first_step(files[33]));
   return 0;
 });
 
 TEST_CASE("a worker never takes another file for one that the parent mapped") {
   program run(changed_files);
-  CHECK(run.expect("held open: ") == "700");
-  CHECK_THAT(run.expect("deleted: "), ContainsSubstring("/8\": it was moved, deleted or replaced"));
-  CHECK_THAT(run.expect("replaced: "), ContainsSubstring("/9\"") && ContainsSubstring("ulimit -n"));
-  CHECK(run.expect("relative: ") == "1000");
-  CHECK(run.expect("in the parent: ") == "800 900");
+  CHECK(run.expect("held open: ") == "3100");
+  CHECK_THAT(run.expect("deleted: "),
+             ContainsSubstring("/32\": it was moved, deleted or replaced"));
+  CHECK_THAT(run.expect("replaced: "),
+             ContainsSubstring("/33\"") && ContainsSubstring("ulimit -n"));
+  CHECK(run.expect("relative: ") == "3400");
+  CHECK(run.expect("in the parent: ") == "3200 3300");
   CHECK_THAT(run.finish(), ContainsSubstring("exited with code 0"));
 }
 

@@ -25,7 +25,7 @@
 
 namespace drover::detail {
 
-/// Lets mapped files hold an eighth of the descriptors that this process may have. Thread-safe.
+/// Lets mapped files hold half of the descriptors that this process may have. Thread-safe.
 class DROVER_VISIBLE descriptor_allowance {
  public:
   /// A token for one descriptor, or null if the allowance is used up.
@@ -33,7 +33,7 @@ class DROVER_VISIBLE descriptor_allowance {
     rlimit limit{};
     ::getrlimit(RLIMIT_NOFILE, &limit);
     auto token = on_release([this] { --held_; });
-    return ++held_ <= limit.rlim_cur / 8 ? token : nullptr;
+    return ++held_ <= limit.rlim_cur / 2 ? token : nullptr;
   }
 
  private:

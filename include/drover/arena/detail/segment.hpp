@@ -68,7 +68,7 @@ class segment {
     throw file_error("map", location_->path,
                      "it was moved, deleted or replaced after the parent mapped it, which had too "
                      "many files mapped to hold this one open. Leave it in place while tasks use "
-                     "it, or raise `ulimit -n` to eight times the number of files");
+                     "it, or raise `ulimit -n` to twice the number of files");
   }
 
   std::shared_ptr<void> token_;
