@@ -18,6 +18,7 @@
 #include "harness/side.hpp"
 
 namespace search_speed {
+namespace {
 
 // The same space and loss as in search.py.
 struct config {
@@ -36,12 +37,12 @@ struct config {
 constexpr std::size_t history = 1000;
 constexpr std::size_t choices = 20;
 
-static double loss(const config& c) {
+double loss(const config& c) {
   return std::abs(std::log10(c.lr) + 3) + c.dropout + std::abs(c.layers - 3) +
          (c.activation == "gelu" ? 0 : 1);
 }
 
-static double milliseconds_for_a_choice(const drover::search_space<config>& space) {
+double milliseconds_for_a_choice(const drover::search_space<config>& space) {
   drover::tpe search{space, {.trials = history + choices, .seed = 1}};
   for (const config& each : drover::random_search(space, history)) search.tell(each, loss(each));
 
@@ -72,9 +73,11 @@ const bench::side speed("search_speed", [](bench::arguments) {
   bench::serve("tpe", [&](bench::round) { return milliseconds_for_a_choice(space); });
 });
 
+}  // namespace
 }  // namespace search_speed
 
 namespace search_quality {
+namespace {
 
 enum class category : int {};
 
@@ -88,20 +91,20 @@ using config = std::array<slot, 16>;
 using space = drover::search_space<config>;
 
 template <class Field>
-static auto field(std::size_t index, Field slot::* member) {
+auto field(std::size_t index, Field slot::* member) {
   return [=](config& slots) -> Field& { return slots.at(index).*member; };
 }
 
 template <class Field>
-static std::vector<Field> converted(const std::vector<int>& numbers) {
+std::vector<Field> converted(const std::vector<int>& numbers) {
   std::vector<Field> values;
   values.reserve(numbers.size());
   for (const int number : numbers) values.push_back(static_cast<Field>(number));
   return values;
 }
 
-static space with(const space& so_far, std::size_t index, const std::string& kind, double low,
-                  double high) {
+space with(const space& so_far, std::size_t index, const std::string& kind, double low,
+           double high) {
   if (kind == "real") return so_far.uniform(field(index, &slot::real), low, high);
   if (kind == "integer") {
     return so_far.integer(field(index, &slot::integer), static_cast<int>(low),
@@ -113,7 +116,7 @@ static space with(const space& so_far, std::size_t index, const std::string& kin
 }
 
 /// Each parameter is "KIND LOW HIGH", and then "PARENT VALUE..." if it has a condition.
-static space space_of(bench::arguments parameters) {
+space space_of(bench::arguments parameters) {
   space whole;
   for (std::size_t index = 0; index != parameters.size(); ++index) {
     std::istringstream words(parameters[index]);
@@ -135,7 +138,7 @@ static space space_of(bench::arguments parameters) {
 }
 
 /// Prints a config, and reads its loss.
-static double evaluate(const config& slots) {
+double evaluate(const config& slots) {
   for (const slot& each : slots) {
     std::cout << each.real + each.integer + static_cast<int>(each.choice) << ' ';
   }
@@ -159,4 +162,5 @@ const bench::side searcher("searcher", [](bench::arguments words) {
   while (const std::optional<config> next = search.ask()) search.tell(*next, evaluate(*next));
 });
 
+}  // namespace
 }  // namespace search_quality

@@ -175,6 +175,13 @@ TEST_CASE("tpe repeats nothing while no trial has ended, or all have failed") {
   CHECK(distinct(run(tpe{hundred, {.trials = 1000}}, [](int) { return no_score; })) == 100);
 }
 
+TEST_CASE("a long search remembers its oldest good trials") {
+  tpe search{unit_line(), {.trials = 2000}};
+  for (const double x : along_the_line()) search.tell(0.9 + x / 10, 0);
+  for (const double x : drover::random_search(unit_line(), 1500)) search.tell(x, 1 + x);
+  CHECK(search.ask().value() > 0.8);
+}
+
 TEST_CASE("tpe keeps away from trials that are running or have failed") {
   const auto two_valleys = [](tpe<double>& search) {
     for (const double x : along_the_line()) search.tell(x, std::abs(std::abs(x - 0.5) - 0.25));
@@ -241,12 +248,11 @@ TEST_CASE("a search that is told an earlier run's trials goes on as that run wou
   const tpe fresh{everything(), {.trials = 30, .seed = 3}};
   const std::vector<model> whole = run(fresh, loss);
   for (const std::ptrdiff_t done : {4, 21}) {
-    const std::vector before(whole.begin(), whole.begin() + done);
+    std::vector before(whole.begin(), whole.begin() + done);
     tpe resumed = fresh;
     for (const model& each : before) adopt(resumed, recorded(each));
-    for (auto each = before.rbegin(); each != before.rend(); ++each) {
-      resumed.tell(recorded(*each), loss(*each));
-    }
+    std::ranges::reverse(before);
+    for (const model& each : before) resumed.tell(recorded(each), loss(each));
     CHECK(texts(run(resumed, loss)) == texts(std::vector(whole.begin() + done, whole.end())));
   }
 }

@@ -34,26 +34,26 @@ class random_search {
     }
   }
 
-  template <std::floating_point Field>
-  [[nodiscard]] random_search uniform(Field Config::* field, double low, double high) const {
+  template <std::floating_point Field, std::same_as<Config> Struct>
+  [[nodiscard]] random_search uniform(Field Struct::* field, double low, double high) const {
     return draw(field, detail::search::real_domain<Field>(low, high, spacing::linear));
   }
 
   /// Each factor of ten is as likely as any other.
-  template <std::floating_point Field>
-  [[nodiscard]] random_search log_uniform(Field Config::* field, double low, double high) const {
+  template <std::floating_point Field, std::same_as<Config> Struct>
+  [[nodiscard]] random_search log_uniform(Field Struct::* field, double low, double high) const {
     return draw(field, detail::search::real_domain<Field>(low, high, spacing::logarithmic));
   }
 
   /// Both bounds are included.
-  template <std::integral Field>
-  [[nodiscard]] random_search integer(Field Config::* field, std::type_identity_t<Field> low,
+  template <std::integral Field, std::same_as<Config> Struct>
+  [[nodiscard]] random_search integer(Field Struct::* field, std::type_identity_t<Field> low,
                                       std::type_identity_t<Field> high) const {
     return draw(field, detail::search::integer_domain<Field>(low, high, Field{1}));
   }
 
-  template <class Field>
-  [[nodiscard]] random_search choice(Field Config::* field,
+  template <class Field, std::same_as<Config> Struct>
+  [[nodiscard]] random_search choice(Field Struct::* field,
                                      const std::type_identity_t<std::vector<Field>>& values) const {
     return draw(field, detail::search::choice_domain<Field>(values));
   }
@@ -65,8 +65,8 @@ class random_search {
  private:
   using spacing = detail::search::spacing;
 
-  template <class Field, class Domain>
-  [[nodiscard]] random_search draw(Field Config::* field, const Domain& domain) const {
+  template <class Member, class Domain>
+  [[nodiscard]] random_search draw(Member field, const Domain& domain) const {
     const detail::search::scale values = domain.values();
     random_search next = *this;
     const generator stream = random_.fork(next.fields_++);
