@@ -39,12 +39,8 @@ def assert_shows(rows):
 def brush_rates(high, low):
     """Drags from one label of the axis to another."""
     x, _ = page.centre('[data-axis="lr"] .track')
-    heights = dict(
-        page.each(
-            '[data-axis="lr"] text.y',
-            "[e.textContent, e.getAttribute('y') - 0 + e.ownerSVGElement.getBoundingClientRect().y]",
-        )
-    )
+    height = "e.y.baseVal[0].value + e.ownerSVGElement.getBoundingClientRect().y"
+    heights = dict(page.each('[data-axis="lr"] text.y', f"[e.textContent, {height}]"))
     page.drag((x, heights[high]), (x, heights[low]))
 
 
@@ -138,7 +134,7 @@ def check_large_sweep():
 
 def check_other_sweeps():
     visit("0")
-    assert column("trial") == []
+    assert page.each("#count") == ["0 of 0 trials shown"]
 
     rows = visit("repeats")
     assert column("trial") == [row["trial"] for row in rows] and len(rows) == 8
@@ -149,6 +145,7 @@ def check_other_sweeps():
     visit("population")
     assert column("forked from") == ["2", "1", "0", ""]
     assert page.each("#schedule figcaption") == ["lr"]
+    assert "none for a population" in page.each("#importance")[0]
     assert page.each("#schedule circle", "+e.dataset.row") == [3, 2, 1, 0]
 
 

@@ -124,8 +124,8 @@ inline json columns_data(const results_table& table) {
 inline std::string attempt_ending(const history& known, std::size_t number, std::size_t attempt) {
   const std::string& failure = known[number].attempts.at(attempt).where.failure;
   if (!failure.empty() && failure != "interrupted" && failure != "cancelled") return "failed";
-  const bool last = attempt == known[number].last_attempt();
-  return std::string(to_string(last ? known.status(number) : trial_status::unfinished));
+  if (attempt != known[number].last_attempt()) return "continued";
+  return std::string(to_string(known.status(number)));
 }
 
 /// `[row, trial, attempt, place, start, seconds, ending, failure]` for each attempt.

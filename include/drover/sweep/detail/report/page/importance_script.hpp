@@ -117,6 +117,9 @@ class Forest {
 
 /** `{explained, rough, shares}`, or the reason why there are none. Filters do not change it. */
 function measureImportance() {
+  if (sweep.lineage.length > 0) {
+    return 'There is none for a population: a fork owes its score to its forebears\' settings too.';
+  }
   const rows = sampled(allRows.filter(row => scores[row] !== null), 1000);
   if (rows.length < 12) return 'It takes at least 12 scores to tell.';
   const isWholeList = each => !isPartOfList(each) &&

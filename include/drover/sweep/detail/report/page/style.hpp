@@ -93,6 +93,7 @@ button[aria-pressed=false] { opacity: .5; background: none; text-decoration: lin
 .rest { --c: #8a94a3 }
 .rest.good { --c: #7e62b8 }
 .completed { --c: #2f8f6b }
+.continued { --c: #8cc7ae }
 .pruned { --c: #a9b4c2 }
 .diverged { --c: #9a62c7 }
 .failed { --c: #d6402f }
