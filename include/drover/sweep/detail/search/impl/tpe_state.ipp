@@ -10,7 +10,6 @@
 #include <vector>
 
 #include <drover/os/error.hpp>
-#include <drover/sweep/detail/search/parzen.hpp>
 #include <drover/sweep/detail/search/tpe_model.hpp>
 #include <drover/sweep/detail/search/tpe_state.hpp>
 
@@ -19,6 +18,12 @@ namespace drover::detail::search {
 tpe_state::tpe_state(layout dimensions, std::size_t planned, std::uint64_t seed)
     : layout_(std::move(dimensions)), planned_(planned), random_(seed) {
   if (planned == 0) fail("tpe needs to know how many configs to try: set .trials");
+}
+
+void tpe_state::aim(bool maximize) {
+  maximize_ = maximize;
+  best_.clear();
+  for (const ranked& each : scored_) rank(each);
 }
 
 void tpe_state::reserve(const location& start) {
@@ -55,7 +60,7 @@ bool tpe_state::take_start(std::size_t number) {
 std::optional<point> tpe_state::choose(std::size_t number) {
   if (number >= planned_) return std::nullopt;
   std::optional<point> chosen;
-  if (scored_ != 0 && positions_.size() >= tpe_model::random_trials) {
+  if (!scored_.empty() && positions_.size() >= tpe_model::random_trials) {
     chosen = most_promising(random_.fork(-1).fork(static_cast<std::int64_t>(number)));
   }
   if (!chosen) chosen = any_free(number);
@@ -66,28 +71,29 @@ std::optional<point> tpe_state::choose(std::size_t number) {
 void tpe_state::adopt(const location& config) {
   if (config.exact) taken_[config.nearest] = claim::known;
   running_.emplace(config.nearest, positions_.size());
-  positions_.push_back(position_of(config.nearest, layout_));
+  positions_.push_back(layout_.position_of(config.nearest));
 }
 
 void tpe_state::tell(const location& config, outcome end) {
   if (!running_.contains(config.nearest)) adopt(config);
   const std::size_t trial = running_.extract(running_.lower_bound(config.nearest)).mapped();
-  if (maximize_) end.score = -end.score;
-  if (std::isnan(end.score) || end.score == std::numeric_limits<double>::infinity()) return;
+  if (!std::isfinite(end.score)) return;
+  scored_.push_back({trial, end});
+  rank(scored_.back());
+}
 
-  // Ties go by position, so that the order in which results are told does not matter.
-  const auto better = [](const ranked& a, const ranked& b) {
+void tpe_state::rank(const ranked& entry) {
+  const auto better = [this](const ranked& a, const ranked& b) {
     if (a.end.epochs != b.end.epochs) return a.end.epochs > b.end.epochs;
-    return a.end.score != b.end.score ? a.end.score < b.end.score : a.trial > b.trial;
+    if (a.end.score != b.end.score) return (a.end.score > b.end.score) == maximize_;
+    return a.trial > b.trial;  // whichever was told first
   };
-  const ranked entry{trial, end};
   best_.insert(std::ranges::upper_bound(best_, entry, better), entry);
   if (best_.size() > tpe_model::most_good) best_.pop_back();
-  ++scored_;
 }
 
 std::optional<point> tpe_state::most_promising(generator random) const {
-  std::vector<std::size_t> good(tpe_model::good_count(scored_));
+  std::vector<std::size_t> good(tpe_model::good_count(scored_.size()));
   for (std::size_t i = 0; i != good.size(); ++i) good[i] = best_[i].trial;
   const tpe_model model(layout_, positions_, good);
 
@@ -97,7 +103,7 @@ std::optional<point> tpe_state::most_promising(generator random) const {
   for (std::size_t drawn = 0; drawn != 8 * tpe_model::candidates; ++drawn) {
     point candidate = model.draw(random);
     if (taken_.contains(candidate)) continue;
-    if (const double promise = model.promise(position_of(candidate, layout_)); promise > highest) {
+    if (const double promise = model.promise(layout_.position_of(candidate)); promise > highest) {
       highest = promise;
       chosen = std::move(candidate);
     }
@@ -112,7 +118,7 @@ std::optional<point> tpe_state::any_free(std::size_t number) const {
   for (std::int64_t retry = 0; retry != 32 && taken_.contains(candidate); ++retry) {
     candidate = layout_.draw(random_.fork(-2).fork(retry), index);
   }
-  // Few points are free, if any. One of any `size() + 1` in a row is, unless the space is smaller.
+  // A walk that meets more points than are taken has found a free one, or gone all the way round.
   for (std::size_t visited = 0; visited <= taken_.size(); ++visited) {
     if (!taken_.contains(candidate)) return candidate;
     layout_.advance(candidate);
