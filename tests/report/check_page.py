@@ -90,6 +90,8 @@ def table_top():
 def check_reload():
     rows = visit("running")
     assert page.each("#activity")[0].startswith("Running")
+    page.evaluate("sweep.written -= 86400; drawActivity()")
+    assert "may have been killed" in page.each("#activity")[0]
     brush_rates("0.01", "0.001")
     page.click("th", "rank")
     page.click("th", "rank")

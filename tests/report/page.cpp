@@ -118,7 +118,7 @@ void write_pages(const fs::path& dir) {
   for (const std::size_t count : {0U, 5U, 24U, 2000U}) {
     write_page(dir / std::to_string(count), search_of(count));
   }
-  write_page(dir / "running", search_of(24), shortest_renewal);
+  write_page(dir / "running", search_of(24), drover::seconds(3600));
   write_page(dir / "repeats", search_of(8, 3));
   write_page(dir / "population", population());
 }

@@ -28,8 +28,8 @@ function curveChart({metric, lines}, across, selection, width) {
 }
 
 function legend(selection) {
-  return selection.best.map(row =>
-    html('span', {'data-row': row, class: `swatch ${selection.styleOf(row)}`}, `trial ${trials[row]}`));
+  return selection.best.map(row => html(
+    'span', {'data-row': row, class: `swatch ${selection.styleOf(row)}`}, `trial ${trials[row]}`));
 }
 
 /** The page has curves for only the best `most` rows. */

@@ -95,14 +95,14 @@ function scaleOf(dimension) {
   return scale;
 }
 
-/** It leaves out values far from the rest, so that one blow-up flattens nothing, but never `kept`. */
+/** So that one blow-up flattens nothing, it leaves out values far from the rest, unless `kept`. */
 function metricScale(values, kept) {
   const sorted = Float64Array.from(values).sort();
   const at = share => sorted[Math.round(share * (sorted.length - 1))];
   const log = at(0) > 0 && at(0.9) > 12 * at(0);
   const reach = log ? (at(0.9) / at(0.1)) ** 2 : 3 * (at(0.9) - at(0.1));
   const [floor, ceiling] = log ? [0, at(0.9) * reach] : [at(0.1) - reach, at(0.9) + reach];
-  const near = at(0.9) > at(0.1) ? sorted.filter(value => value >= floor && value <= ceiling) : sorted;
+  const near = sorted.filter(value => at(0.9) === at(0.1) || (value >= floor && value <= ceiling));
   const low = kept.reduce((a, b) => Math.min(a, b), near[0]);
   const high = kept.reduce((a, b) => Math.max(a, b), near.at(-1));
   return numberScale(low, high, {log: log && high > 8 * low});

@@ -125,7 +125,7 @@ function measureImportance() {
   const isWholeList = each => !isPartOfList(each) &&
     dimensions.some(part => isPartOfList(part) && part.name.startsWith(`${each.name}.`));
   const used = dimensions.filter(each => !isWholeList(each));
-  const features = used.map(each => ({names: each.names, values: rows.map(row => each.cells[row])}));
+  const features = used.map(({names, cells}) => ({names, values: rows.map(row => cells[row])}));
   const forest = new Forest(features, ranksOf(rows.map(row => scores[row])));
   const {explained, losses} = forest.assess(Math.round(clamp(30000 / rows.length, 40, 300)));
   const total = losses.reduce((sum, loss) => sum + Math.max(loss, 0), 0);

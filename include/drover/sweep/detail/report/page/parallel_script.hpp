@@ -47,7 +47,7 @@ function brushesOf(axis) {
   const filter = view.filters[axis.name];
   if (!filter) return [];
   const {place} = axis.scale;
-  if (filter.names) return filter.names.map(name => brushOver(place(name) - 0.03, place(name) + 0.03));
+  if (filter.names) return filter.names.map(place).map(at => brushOver(at - 0.03, at + 0.03));
   return [brushOver(filter.low === null ? 0 : place(filter.low),
                     filter.high === null ? 1 : place(filter.high))];
 }
@@ -78,7 +78,8 @@ function tickOf(axis, value, label, room) {
   tick.classList.add('choice');
   tick.classList.toggle('off', chosen.length > 0 && !chosen.includes(value));
   tick.onclick = () => {
-    const names = chosen.includes(value) ? chosen.filter(each => each !== value) : [...chosen, value];
+    const others = chosen.filter(each => each !== value);
+    const names = chosen.includes(value) ? others : [...others, value];
     setFilter(axis, names.length > 0 ? {names} : null);
   };
   return tick;
@@ -118,7 +119,8 @@ function drawParallel(selection) {
   byId('parallel').replaceChildren(
     svg('svg', {...size, role: 'img', style: faintness(shown.length)},
       excluded.map(row => svg('path', {class: 'excluded', d: lineOf(row)})),
-      shown.map(row => svg('path', {'data-row': row, class: `mark ${styleOf(row)}`, d: lineOf(row)})),
+      shown.map(row =>
+        svg('path', {'data-row': row, class: `mark ${styleOf(row)}`, d: lineOf(row)})),
       parallelAxes.map((axis, i) => drawAxis(axis, xOf(i), spacing, crowded && i % 2 === 1))),
     note('Drag along an axis, or click a name, to filter the page. Click an axis to undo that. ',
          lastGood < 0 ? '' : 'The best tenth is violet.'),

@@ -84,7 +84,8 @@ function lanesOf(some) {
   for (const attempt of some) {
     if (!places.has(attempt.place)) places.set(attempt.place, []);
     const lanes = places.get(attempt.place);
-    const free = lanes.find(lane => lane.at(-1).start + lane.at(-1).length <= attempt.start + 0.002);
+    const isOver = earlier => earlier.start + earlier.length <= attempt.start + 0.002;
+    const free = lanes.find(lane => isOver(lane.at(-1)));
     if (free) {
       free.push(attempt);
     } else {
@@ -127,7 +128,8 @@ function drawTimeline() {
   byId('timeline').replaceChildren(
     svg('svg', {width, height: height + 20, role: 'img'},
       scale.ticks.map(([time]) => rule('grid', time)),
-      scale.ticks.map(([time, label]) => svg('text', {class: 'x', x: xOf(time), y: height + 14}, label)),
+      scale.ticks.map(([time, label]) =>
+        svg('text', {class: 'x', x: xOf(time), y: height + 14}, label)),
       marks,
       busySpans.slice(1).map(span => rule('pause', span.before))),
     note(used.map(ending => html('span', {class: `swatch ${ending}`}, ending)),
