@@ -117,12 +117,15 @@ class Forest {
 
 /** `{explained, rough, shares}`, or the reason why there are none. Filters do not change it. */
 function measureImportance() {
+  if (sweep.lineage.length > 0) {
+    return 'There is none for a population: a fork owes its score to its forebears\' settings too.';
+  }
   const rows = sampled(allRows.filter(row => scores[row] !== null), 1000);
   if (rows.length < 12) return 'It takes at least 12 scores to tell.';
   const isWholeList = each => !isPartOfList(each) &&
     dimensions.some(part => isPartOfList(part) && part.name.startsWith(`${each.name}.`));
   const used = dimensions.filter(each => !isWholeList(each));
-  const features = used.map(each => ({names: each.names, values: rows.map(row => each.cells[row])}));
+  const features = used.map(({names, cells}) => ({names, values: rows.map(row => cells[row])}));
   const forest = new Forest(features, ranksOf(rows.map(row => scores[row])));
   const {explained, losses} = forest.assess(Math.round(clamp(30000 / rows.length, 40, 300)));
   const total = losses.reduce((sum, loss) => sum + Math.max(loss, 0), 0);
