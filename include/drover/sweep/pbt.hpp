@@ -66,14 +66,14 @@ class pbt {
       fail("a population needs from 2 to ", most_members, " members, not ", members);
     }
     if (options_.interval < 1) fail("a population's interval must be 1 epoch or more");
-    if (!(options_.replaced_share > 0 && options_.replaced_share <= 0.5)) {
+    if (!(options_.replaced_share > 0) || options_.replaced_share > 0.5) {
       fail("pbt_options::replaced_share must be above 0 and at most 0.5, not ",
            options_.replaced_share);
     }
-    if (!(options_.factor > 1 && std::isfinite(options_.factor))) {
+    if (!std::isfinite(options_.factor) || options_.factor <= 1) {
       fail("pbt_options::factor must be above 1, not ", options_.factor);
     }
-    if (!(options_.redraw_chance >= 0 && options_.redraw_chance <= 1)) {
+    if (!(options_.redraw_chance >= 0) || options_.redraw_chance > 1) {
       fail("pbt_options::redraw_chance is a probability, from 0 to 1, not ",
            options_.redraw_chance);
     }
