@@ -56,7 +56,7 @@ struct search_access {
     } else {
       static_assert(std::ranges::input_range<Search>,
                     "drover: a sweep needs a range of configs, or a search with ask() and tell()");
-      for (const Config& config : search) supply.listed.push_back(encode(config));
+      for (auto&& config : search) supply.listed.push_back(encode<purpose::record, Config>(config));
     }
     return supply;
   }
