@@ -18,6 +18,7 @@
 #include <drover/torch/detail/checkpoint/model_part.hpp>
 #include <drover/torch/detail/checkpoint/optimiser_part.hpp>
 #include <drover/torch/detail/checkpoint/queue_part.hpp>
+#include <drover/torch/detail/checkpoint/script_model.hpp>
 #include <drover/torch/detail/checkpoint/value_parts.hpp>
 #include <drover/torch/detail/saved_state.hpp>
 #include <drover/torch/device.hpp>
@@ -86,8 +87,9 @@ class part_list {
           return thing;
         }
       };
-      ++models_;
-      return std::make_unique<model_part>(model, models_ > 1 ? concat("model", models_, '/') : "");
+      return next_model(model);
+    } else if constexpr (script_module<T>) {
+      return next_model(script_model<T>(thing));
     } else if constexpr (std::derived_from<T, torch::optim::Optimizer>) {
       return make_optimiser_part(thing);
     } else if constexpr (requires { resumable_step(thing); }) {
@@ -105,6 +107,12 @@ class part_list {
     } else {
       return std::make_unique<value_part<T>>(thing);
     }
+  }
+
+  std::unique_ptr<part> next_model(std::function<torch::nn::Module&()> model) {
+    ++models_;
+    return std::make_unique<model_part>(std::move(model),
+                                        models_ > 1 ? concat("model", models_, '/') : "");
   }
 
   [[nodiscard]] std::function<void(const std::string&)> warn_once() {
