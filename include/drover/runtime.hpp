@@ -12,6 +12,7 @@
 #include <drover/impl/cpus.ipp>
 #include <drover/io/detail/impl/tensor_file.ipp>
 #include <drover/kernels/impl/recurrent_forms.ipp>
+#include <drover/os/impl/crc32.ipp>
 #include <drover/os/impl/text.ipp>
 #include <drover/pool/detail/gang/impl/collectives.ipp>
 #include <drover/pool/detail/gang/impl/gang_board.ipp>

@@ -7,7 +7,6 @@
 #include <type_traits>
 #include <utility>
 
-#include <ATen/autocast_mode.h>
 #include <torch/nn/modules/rnn.h>
 #include <torch/nn/pimpl.h>
 #include <torch/nn/utils/rnn.h>
@@ -49,7 +48,7 @@ class RecurrentImpl : public Stock {
   std::tuple<torch::Tensor, state> forward_with_lengths(const torch::Tensor& input,
                                                         const torch::Tensor& lengths,
                                                         const initial_state& from = {}) {
-    if (ignores_autocast(input)) {
+    if (detail::recurrent::ignores_autocast(input)) {
       const autocast off(torch::kFloat32);
       return forward_with_lengths(uncast(input), lengths, uncast_state(from));
     }
@@ -64,7 +63,7 @@ class RecurrentImpl : public Stock {
   /// and memory than selecting that from all of them. `lengths` is as above, and may be left out.
   torch::Tensor last_step(const torch::Tensor& input, const torch::Tensor& lengths = {},
                           const initial_state& from = {}) {
-    if (ignores_autocast(input)) {
+    if (detail::recurrent::ignores_autocast(input)) {
       const autocast off(torch::kFloat32);
       return last_step(uncast(input), lengths, uncast_state(from));
     }
@@ -80,7 +79,7 @@ class RecurrentImpl : public Stock {
 
   std::tuple<packed_sequence, state> forward_with_packed_input(const packed_sequence& input,
                                                                initial_state from = {}) {
-    if (ignores_autocast(input.data())) {
+    if (detail::recurrent::ignores_autocast(input.data())) {
       const autocast off(torch::kFloat32);
       return forward_with_packed_input(
           packed_sequence(uncast(input.data()), input.batch_sizes(), input.sorted_indices(),
@@ -113,16 +112,6 @@ class RecurrentImpl : public Stock {
     using detail::recurrent::cell;
     return {is_lstm ? cell::lstm : cell::gru, this->options_base, this->flat_weights_,
             this->is_training()};
-  }
-
-  /// On the CPU the kernel is faster, and LibTorch's LSTM throws on a processor that lacks the
-  /// lower precision. Asked for bfloat16, cuDNN's layers run in float16, where nothing scales the
-  /// loss.
-  static bool ignores_autocast(const torch::Tensor& input) {
-    if (!input.defined()) return false;
-    if (input.is_cpu()) return at::autocast::is_autocast_enabled(at::kCPU);
-    return at::autocast::is_autocast_enabled(at::kCUDA) &&
-           at::autocast::get_autocast_dtype(at::kCUDA) == at::kBFloat16;
   }
 
   [[nodiscard]] torch::Tensor uncast(const torch::Tensor& tensor) const {

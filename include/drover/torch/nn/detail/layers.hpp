@@ -8,6 +8,7 @@
 #include <functional>
 #include <vector>
 
+#include <ATen/autocast_mode.h>
 #include <torch/nn/options/rnn.h>
 #include <torch/types.h>
 
@@ -69,6 +70,16 @@ inline Tensor last_rows(const Tensor& steps_first, const step_layout& layout) {
   if (!layout.lengths.defined()) return steps_first.select(0, -1);
   const Tensor last = (layout.lengths - 1).to(steps_first.device()).view({1, -1, 1});
   return steps_first.gather(0, last.expand({-1, -1, steps_first.size(2)})).squeeze(0);
+}
+
+/// On the CPU the kernel is faster, and LibTorch's LSTM throws on a processor that lacks the
+/// lower precision. Asked for bfloat16, cuDNN's layers run in float16, where nothing scales the
+/// loss.
+inline bool ignores_autocast(const Tensor& input) {
+  if (!input.defined()) return false;
+  if (input.is_cpu()) return at::autocast::is_autocast_enabled(at::kCPU);
+  return at::autocast::is_autocast_enabled(at::kCUDA) &&
+         at::autocast::get_autocast_dtype(at::kCUDA) == at::kBFloat16;
 }
 
 /// A module's options and weights, for the length of one call.

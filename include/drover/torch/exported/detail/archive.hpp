@@ -1,0 +1,113 @@
+#pragma once
+
+// The programs and the weights of a .pt2 file.
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include <torch/types.h>
+
+#include <drover/os/error.hpp>
+#include <drover/torch/exported/detail/enumerators.hpp>
+#include <drover/torch/exported/detail/format/read_graph.hpp>
+#include <drover/torch/exported/detail/format/weight_index.hpp>
+#include <drover/torch/exported/detail/zip_records.hpp>
+
+namespace drover::detail::exported {
+
+using named_tensors = std::map<std::string, at::Tensor>;
+
+/// A file holds programs by name. Each call throws `error` for what it cannot read.
+class archive {
+ public:
+  explicit archive(const std::filesystem::path& path) : records_(path) {
+    if (!has_program("model")) {
+      fail("it has no exported program named \"model\", so it may be from torch.save, ",
+           "TorchScript or AOTInductor", save_it_again);
+    }
+    if (records_.has("byteorder") && text("byteorder") != "little") {
+      fail("it is from a big-endian machine. Export it on one like this");
+    }
+  }
+
+  [[nodiscard]] bool has_program(const std::string& program) {
+    return records_.has(concat("models/", program, ".json"));
+  }
+
+  [[nodiscard]] graph graph_of(const std::string& program) {
+    return read_graph(text(concat("models/", program, ".json")));
+  }
+
+  /// Its state dict. Tied names have one tensor, and no others share memory, so each can be moved
+  /// to a device alone.
+  [[nodiscard]] named_tensors state_of(const std::string& program) {
+    named_tensors state;
+    for (const auto& [record, weights] : index_of(program, "weights")) {
+      const at::Tensor data = records_.read("data/weights/" + record);
+      const stored_weight* last = nullptr;
+      for (const stored_weight& each : weights) {
+        const bool tied = last != nullptr && last->place() == each.place();
+        if (!tied) require_own_memory(each, last);
+        state[each.name] =
+            tied ? state[last->name] : view_of(each, data).clone().set_requires_grad(each.learns);
+        last = &each;
+      }
+    }
+    return state;
+  }
+
+  [[nodiscard]] named_tensors constants_of(const std::string& program) {
+    named_tensors constants;
+    for (const auto& [record, weights] : index_of(program, "constants")) {
+      const at::Tensor data = records_.read("data/constants/" + record);
+      for (const stored_weight& each : weights) constants[each.name] = view_of(each, data);
+    }
+    return constants;
+  }
+
+ private:
+  weight_index index_of(const std::string& program, const char* folder) {
+    const std::string record = concat("data/", folder, '/', program, '_', folder, "_config.json");
+    if (!records_.has(record)) {
+      fail("its ", folder,
+           " are a pickle, as old versions of PyTorch wrote them, and drover never ", "loads one",
+           save_it_again);
+    }
+    return read_weight_index(text(record));
+  }
+
+  static void require_own_memory(const stored_weight& weight, const stored_weight* previous) {
+    if (weight.elements > weight.end - weight.begin) {
+      fail(weight.name, " repeats its elements, as expand() makes it. Call contiguous() on it");
+    }
+    if (previous == nullptr) return;
+    if (weight.begin >= previous->end && weight.type.code == previous->type.code) return;
+    fail(previous->name, " and ", weight.name, " are different views of the same memory. Register ",
+         "one of them, and take the view in forward");
+  }
+
+  static at::Tensor view_of(const stored_weight& weight, const at::Tensor& data) {
+    const at::ScalarType type = scalar_type_of(weight.type);
+    if (weight.end > data.numel() / static_cast<std::int64_t>(c10::elementSize(type))) {
+      fail("it lacks the elements of ", weight.name,
+           ". Export a model that is not on the meta device");
+    }
+    return at::empty({0}, type).set_(data.storage(), weight.begin, weight.sizes, weight.strides);
+  }
+
+  std::string text(const std::string& record) {
+    const std::size_t size = records_.size_of(record);
+    if (size > max_json_bytes) {
+      fail(record, " has ", human_bytes(size), ", and the limit is ", human_bytes(max_json_bytes),
+           ". Export unrolls loops, so move a long one out of the model");
+    }
+    return {static_cast<const char*>(records_.read(record).const_data_ptr()), size};
+  }
+
+  zip_records records_;
+};
+
+}  // namespace drover::detail::exported
