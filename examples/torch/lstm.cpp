@@ -22,6 +22,7 @@
 
 #include "command_line.hpp"
 #include "lstm/arguments.hpp"
+#include "lstm/exported_models.hpp"
 #include "lstm/model_file.hpp"
 #include "lstm/network.hpp"
 #include "lstm/predict.hpp"
@@ -177,6 +178,9 @@ int main(int argc, char** argv) try {
     std::fputs(example::usage, stdout);
   } else if (const std::optional<std::string> model = line.text("--predict")) {
     example::predict({*model, line});
+  } else if (const example::model_arguments models(line); !models.files.empty()) {
+    const example::training_arguments args(line);
+    return sweep_exported(models, args, example::load_data(args), example::new_folder);
   } else {
     return example::run(example::training_arguments(line));
   }

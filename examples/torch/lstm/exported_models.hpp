@@ -1,0 +1,176 @@
+#pragma once
+
+// --model: a sweep of models that were exported from Python.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <torch/torch.h>
+
+#include <drover/exported.hpp>
+#include <drover/nn.hpp>
+#include <drover/sweep.hpp>
+#include <drover/torch.hpp>
+
+#include "arguments.hpp"
+#include "exported_data.hpp"
+#include "scores.hpp"
+#include "sequence_data.hpp"
+
+namespace example {
+
+/// Takes its options from the line, and leaves the rest to `training_arguments`.
+struct model_arguments {
+  explicit model_arguments(command_line& line) {
+    while (const std::optional<std::string> file = line.text("--model")) {
+      if (std::ranges::count(files, *file) != 0) throw usage_error("--model repeats " + *file);
+      files.push_back(*file);
+    }
+    if (files.empty()) return;
+    repeats = line.number("--repeats").value_or(1);
+    fine_tune = line.flag("--fine-tune");
+    for (const std::string name : {"--cell", "--hidden", "--layers", "--models", "--search"}) {
+      if (line.text(name)) throw usage_error(name + " does not go with --model");
+    }
+  }
+
+  std::vector<std::string> files;
+  int repeats = 1;
+  bool fine_tune = false;
+};
+
+struct model_config {
+  std::string model;
+  double learning_rate;
+};
+
+struct model_plan {
+  int epochs;
+  bool fine_tune;
+  drover::step_options step;
+  /// Each file's bytes, by which a run's folder refuses to go on with another model.
+  std::vector<drover::shared_tensor> files;
+};
+
+inline drover::shared_tensor bytes_of(const std::string& file) {
+  const auto size = static_cast<std::int64_t>(std::filesystem::file_size(file));
+  return drover::to_shared(drover::arena(), torch::from_file(file, false, size, torch::kUInt8));
+}
+
+inline void train_exported(drover::trial& trial, const model_config& settings,
+                           const sequence_data& data, const model_plan& plan) {
+  fitted_model model(settings.model, data);
+  drover::exported_module& net = model.net;
+  if (!plan.fine_tune) net.reset_parameters();
+  net.to(drover::torch_device());
+  drover::optim::Adam adam(net.parameters(), settings.learning_rate);
+  drover::training_step step{adam, [&](auto x, auto y) { return loss_of(data, model(x), y); },
+                             plan.step};
+
+  const samples training = split(data).train;
+  const std::int64_t batch_size = std::clamp<std::int64_t>(training.size() / 50, 8, 256);
+  auto batches =
+      batches_of(data, training,
+                 {.batch_size = batch_size,
+                  .shuffle = true,
+                  .drop_last = training.size() % batch_size == 1,  // a batch norm needs two
+                  .seed = trial.seed()});
+  drover::checkpoint state{trial, net, step, batches};
+  for (const int epoch : trial.epochs(plan.epochs)) {
+    net.train();
+    for (const auto& [x, y] : drover::as_torch(batches.epoch(epoch))) step(x, y);
+    net.eval();
+    const score now = evaluate(data, std::ref(model), drover::torch_device());
+    trial.report(metric_name(data), now.metric);
+    trial.report("val_loss", *now.loss);
+    state.save();
+  }
+}
+
+inline std::vector<model_config> configs_of(const model_arguments& models,
+                                            const training_arguments& args) {
+  std::set<double, std::greater<>> rates;
+  for (const config& each : args.grid) rates.insert(each.learning_rate);
+  std::vector<model_config> all;
+  for (const double rate : rates) {
+    for (const std::string& file : models.files) all.push_back({file, rate});
+  }
+  return all;
+}
+
+/// The metric at the epoch of the least loss. With repeats, the mean of those that have one.
+inline double metric_at_best(const drover::trial_result<model_config>& result, const char* metric) {
+  if (result.repeats.empty()) {
+    const auto& losses = result.metrics.at("val_loss");
+    const auto best =
+        std::ranges::find(losses, *result.score, [](const auto& at) { return at.second; });
+    return result.metrics.at(metric).at(best->first);
+  }
+  std::vector<double> all;
+  for (const auto& each : result.repeats) {
+    if (each.score) all.push_back(metric_at_best(each, metric));
+  }
+  return torch::tensor(all, torch::kFloat64).mean().item<double>();
+}
+
+inline void print_ranking(const sequence_data& data,
+                          const drover::sweep_results<model_config>& ranked) {
+  std::printf("\nrank        lr   val loss  %12s  seconds  model\n",
+              data.classes > 0 ? "val accuracy" : "val RMSE");
+  for (int rank = 0; const auto& each : ranked) {
+    if (!each.score) continue;  // the summary has said why
+    std::printf("%4d  %8.3g  %9.4g  %12.4g  %7.1f  %s", ++rank, each.config.learning_rate,
+                *each.score, metric_at_best(each, metric_name(data)), each.duration.count(),
+                each.config.model.c_str());
+    each.spread ? std::printf("  (loss +-%.2g over the repeats)\n", *each.spread) : std::puts("");
+  }
+  const score constant = unscaled_guess(data);
+  std::printf("a constant guess %8.4g  %12.4g\n", *constant.loss, constant.metric);
+}
+
+/// Returns the program's exit code. `new_folder` is called if the arguments name none.
+inline int sweep_exported(const model_arguments& models, const training_arguments& args,
+                          const sequence_data& given,
+                          const std::function<std::filesystem::path()>& new_folder) {
+  const sequence_data data = checked_as_it_is(given, args.classify);
+  model_plan plan{args.epochs, models.fine_tune, args.step, {}};
+  plan.step.clip_norm = 1;
+  for (const std::string& file : models.files) {
+    if (args.save) check_output("--save", *args.save, {file});
+    fitted_model(file, data).try_out();
+    plan.files.push_back(bytes_of(file));
+  }
+  std::printf("%ld samples for training and %ld held out, not scaled. Each trial starts from %s.\n",
+              split(data).train.size(), split(data).validation.size(),
+              plan.fine_tune ? "its file's weights" : "new weights; --fine-tune keeps the file's");
+  std::fflush(stdout);
+
+  drover::process_pool pool{
+      {.workers = static_cast<std::size_t>(args.workers), .devices = args.devices}};
+  const std::string dir = args.dir ? *args.dir : new_folder().string();
+  const auto ranked = drover::sweep<train_exported>(
+      pool, configs_of(models, args),
+      {.dir = dir, .minimize = "val_loss", .repeats = models.repeats}, data, plan);
+  print_ranking(data, ranked);
+  if (!ranked.finished() && !args.dir) std::printf("To continue, add --dir %s\n", dir.c_str());
+  if (!ranked[0].score) return 1;
+  if (args.save) {
+    drover::save_state_dict(*args.save, drover::read_state_dict(ranked.best().best_model));
+    std::printf("%s has the best weights, for the class of %s.\n", args.save->c_str(),
+                ranked.best().config.model.c_str());
+  }
+  return std::ranges::count(ranked, drover::trial_status::failed,
+                            &drover::trial_result<model_config>::status) == 0
+             ? 0
+             : 1;
+}
+
+}  // namespace example

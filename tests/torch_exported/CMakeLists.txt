@@ -1,0 +1,13 @@
+if(TARGET drover::torch)
+  drover_add_suite(torch_exported agreement.cpp refusals.cpp sizes.cpp trials.cpp
+    LIBRARIES drover::torch)
+  target_compile_options(torch_exported_tests PRIVATE -Wno-psabi)
+  target_compile_definitions(torch_exported_tests
+    PRIVATE "SUITE_FOLDER=\"${CMAKE_CURRENT_SOURCE_DIR}\"")
+  if(TARGET example_lstm)
+    target_sources(torch_exported_tests PRIVATE command.cpp)
+    target_compile_definitions(torch_exported_tests
+      PRIVATE "LSTM_PROGRAM=\"$<TARGET_FILE:example_lstm>\"")
+    add_dependencies(torch_exported_tests example_lstm)
+  endif()
+endif()

@@ -1,0 +1,82 @@
+// ./dev run --model, as a user runs it.
+
+#include <cstdlib>
+#include <string>
+
+#include <drover/os/descriptor.hpp>
+
+#include "files.hpp"
+
+namespace exports {
+namespace {
+
+/// A folder with x.npy and y.npy.
+struct command_folder {
+  command_folder(const torch::Tensor& x, const torch::Tensor& y) {
+    drover::save_npy(dir / "x.npy", drover::as_ref(x));
+    drover::save_npy(dir / "y.npy", drover::as_ref(y));
+  }
+
+  /// What the program prints, and then "exit" with its code.
+  [[nodiscard]] std::string run(const std::string& arguments) const {
+    const std::string command = concat(
+        "cd '", dir.path().native(), "' && ('" LSTM_PROGRAM "' --x x.npy --y y.npy --devices cpu ",
+        arguments, "; echo exit $?) >output 2>&1");
+    REQUIRE(std::system(command.c_str()) == 0);  // NOLINT(bugprone-command-processor)
+    return drover::detail::read_text(dir / "output");
+  }
+
+  support::scratch dir;
+};
+
+std::string model(const std::string& name) { return " --model " + file(name).string(); }
+
+}  // namespace
+
+TEST_CASE("--model sweeps files over rates and seeds, and saves weights that have learnt") {
+  torch::manual_seed(1);
+  const torch::Tensor x = torch::randn({251, 4}, torch::kFloat64);
+  const command_folder at(x, x.sum(1) + 3);
+  fs::copy_file(file("mlp"), at.dir / "a.pt2");
+  const std::string options =
+      " --lr 0.02,1e-6 --repeats 2 --epochs 4 --dir run --save best.safetensors";
+  const std::string output = at.run("--model a.pt2" + model("linear") + options);
+  CHECK_THAT(output, ContainsSubstring("\n   4     1e-06") &&
+                         ContainsSubstring("over the repeats") && ContainsSubstring("exit 0"));
+  CHECK(fs::exists(at.dir / "run/trials/7/best.safetensors"));
+  drover::exported_module net(
+      file(output.find("class of a.pt2") == std::string::npos ? "linear" : "mlp"));
+  drover::load_state_dict(net, drover::read_state_dict(at.dir / "best.safetensors"));
+  CHECK(torch::mse_loss(net(x.to(torch::kFloat32)).squeeze(1), x.sum(1).to(torch::kFloat32) + 3)
+            .item<double>() < 1);
+
+  fs::copy_file(file("linear"), at.dir / "a.pt2", fs::copy_options::overwrite_existing);
+  CHECK_THAT(at.run("--model a.pt2" + model("linear") + options),
+             ContainsSubstring("argument") && ContainsSubstring("exit 1"));
+}
+
+TEST_CASE("--model starts from the file's weights only with --fine-tune") {
+  torch::manual_seed(1);
+  const command_folder at(torch::randn({52, 1, 6, 6}), torch::randint(3, {52}));
+  const bool keeps = GENERATE(false, true);
+  CHECK_THAT(at.run(model("cnn") + " --classify --lr 1e-9 --epochs 1 --save best.safetensors" +
+                    (keeps ? " --fine-tune" : "")),
+             ContainsSubstring("exit 0"));
+  CHECK(torch::allclose(drover::read_state_dict(at.dir / "best.safetensors").at("5.weight"),
+                        facts("cnn", "0/state/").at("5.weight"), 0, 1e-6) == keeps);
+}
+
+TEST_CASE("--model refuses a model that does not suit the data, before any trial") {
+  const command_folder at(torch::zeros({20, 4}), torch::arange(20));
+  const auto [arguments, message] = GENERATE(table<std::string, const char*>({
+      {model("fixed"), "batch size is fixed"},
+      {model("lstm"), "must have 3 dimensions"},
+      {model("branching"), "gives 4 number(s) for each sample, but Y has 1"},
+      {model("mlp") + " --classify", "20 classes"},
+      {model("mlp") + " --hidden 8", "--hidden does not go with --model"},
+  }));
+  CHECK_THAT(at.run(arguments), ContainsSubstring(message) && ContainsSubstring("exit 1"));
+  CHECK_FALSE(fs::exists(at.dir / "runs"));
+}
+
+}  // namespace exports
