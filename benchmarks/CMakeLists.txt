@@ -13,6 +13,7 @@ if(TARGET drover::torch)
   drover_add_benchmark(bench_gpu drover::torch torch/gpu.cpp torch/gpu_sweep.cpp)
   drover_add_benchmark(bench_torch drover::torch
     torch/loaders.cpp torch/recurrent.cpp torch/training.cpp torch/workers.cpp)
+  target_sources(bench_torch PRIVATE torch/exported.cpp)
   find_package(ZLIB)
   if(ZLIB_FOUND)
     target_sources(bench_torch PRIVATE torch/searches.cpp)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import contest, report
 from harness.cases import Case, all_cases
-from harness.side import SideError
+from harness.side import Side, SideError
 
 
 def parse_options() -> argparse.Namespace:
@@ -79,6 +79,8 @@ def main() -> int:
             continue
         print(f"== {case.name}", flush=True)
         try:
+            if case.prepare:
+                Side(case.prepare).close()
             if options.rehearse:
                 contest.rehearse(case)
                 continue

@@ -42,6 +42,7 @@ class Case:
     whole_process: bool = False  # each round is a new process, alone on the machine
     warm_up: bool = True  # only a whole process can go without
     skipped: str = ""  # why it cannot run here
+    prepare: Command | None = None  # writes the files that the sides read, and then prints a line
 
     @property
     def name(self) -> str:
@@ -183,6 +184,31 @@ def training_cases(torch: str, output: Path) -> list[Case]:
             warm_up=False,
         ),
     ]
+
+
+def exported_cases(torch: str, output: Path) -> list[Case]:
+    folder = output / "exported"
+    export = script("torch/exported.py", folder)
+    steps = [
+        Case(
+            [Metric(f"exported_{model}", "µs", lead=0.91)],
+            [[torch, "exported_step", model, str(folder)]],
+            {"C++": [[torch, "written_step", model, str(folder)]]},
+            group="exported",
+            prepare=export,
+        )
+        for model in ("mlp", "cnn", "forecaster")
+    ]
+    sweep = Case(
+        [Metric("exported_sweep", "s", lead=5, read=lambda sample: sample.wall)],
+        [[torch, "exported_sweep", str(folder)]],
+        {"Pool": [script("torch/training.py", "pool_sweep")]},
+        group="exported",
+        rounds=5,
+        whole_process=True,
+        prepare=export,
+    )
+    return [*steps, sweep]
 
 
 def cooperation_cases(plain: str) -> list[Case]:
@@ -409,6 +435,7 @@ def all_cases(
         *loader_cases(torch),
         *layer_cases(torch, output),
         *training_cases(torch, output),
+        *exported_cases(torch, output),
         *cooperation_cases(plain),
         *mapped_cases(plain, output),
         *scaling_cases(plain),

@@ -42,17 +42,18 @@ struct forecaster : torch::nn::Module {
   torch::Tensor loss(const torch::Tensor& inputs, const torch::Tensor& targets) {
     return torch::mse_loss(head->forward(last_step(lstm, inputs)).squeeze(1), targets);
   }
-
-  /// Returns the batch's loss.
-  double learn(torch::optim::Adam& adam, const torch::Tensor& inputs,
-               const torch::Tensor& targets) {
-    adam.zero_grad();
-    const torch::Tensor found = loss(inputs, targets);
-    found.backward();
-    adam.step();
-    return found.item<double>();
-  }
 };
+
+/// Returns the batch's loss.
+template <class Net>
+double learn(Net& net, torch::optim::Adam& adam, const torch::Tensor& inputs,
+             const torch::Tensor& targets) {
+  adam.zero_grad();
+  const torch::Tensor found = net.loss(inputs, targets);
+  found.backward();
+  adam.step();
+  return found.item<double>();
+}
 
 struct config {
   double lr = 0;

@@ -13,6 +13,7 @@
 #include <torch/torch.h>
 
 #include <drover/drover.hpp>
+#include <drover/exported.hpp>
 #include <drover/nn.hpp>
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
@@ -27,9 +28,22 @@ namespace training {
 
 using namespace forecasting;
 
-template <class LSTM, class Adam>
-void train(drover::trial& trial, config c, const drover::shared_tensor& series) {
-  forecaster<LSTM> net;
+/// The forecaster as exported.py wrote it, with new weights.
+struct exported_forecaster : drover::exported_module {
+  explicit exported_forecaster(const std::string& folder)
+      : exported_module(folder + "/forecaster.pt2") {
+    reset_parameters();
+  }
+
+  torch::Tensor loss(const torch::Tensor& inputs, const torch::Tensor& targets) {
+    return torch::mse_loss(forward(inputs).squeeze(1), targets);
+  }
+};
+
+template <class Net, class Adam, class... Folder>
+void train(drover::trial& trial, config c, const drover::shared_tensor& series,
+           const Folder&... folder) {
+  Net net(folder...);
   Adam adam(net.parameters(), c.lr);
   drover::prefetch_queue batches{drover::windows(series, series.select(1, 0), {.length = window}),
                                  {.batch_size = batch_size, .shuffle = true, .seed = trial.seed()}};
@@ -37,7 +51,7 @@ void train(drover::trial& trial, config c, const drover::shared_tensor& series) 
   for (const int epoch : trial.epochs(1)) {
     double loss = 0;
     for (auto [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
-      loss = net.learn(adam, inputs, targets);
+      loss = learn(net, adam, inputs, targets);
     }
     trial.report("loss", loss);
     state.save();
@@ -45,16 +59,16 @@ void train(drover::trial& trial, config c, const drover::shared_tensor& series) 
 }
 
 /// A whole sweep, with its checkpoints, journal and report.
-template <class LSTM, class Adam>
-void sweep(bench::arguments /*none*/) {
-  bench::serve(bench::counted(bench::cpus(), "worker"), [](bench::round kind) {
+template <class Net, class Adam, class... Folder>
+void sweep(const Folder&... models) {
+  bench::serve(bench::counted(bench::cpus(), "worker"), [&](bench::round kind) {
     drover::process_pool pool{{.workers = static_cast<std::size_t>(bench::cpus()),
                                .threads_per_worker = 1,
                                .devices = "cpu"}};
     const support::scratch folder;
-    const auto results = drover::sweep<train<LSTM, Adam>>(
+    const auto results = drover::sweep<train<Net, Adam, Folder...>>(
         pool, configs(kind), {.dir = folder.path(), .minimize = "loss", .quiet = true},
-        drover::to_shared(drover::arena{}, waves()));
+        drover::to_shared(drover::arena{}, waves()), models...);
     bench::check(results.finished(), "every trial to finish");
     for (const auto& trial : results) check_learnt(trial.score.value_or(1));
     return static_cast<double>(results.size());
@@ -68,8 +82,8 @@ void bare_loop(config c, const torch::Tensor& series) {
   torch::optim::Adam adam(net.parameters(), c.lr);
   double loss = 0;
   for (const torch::Tensor& rows : torch::randperm(windows).split(batch_size)) {
-    loss = net.learn(adam, inputs.index_select(0, rows).view({-1, window, 3}),
-                     targets.index_select(0, rows));
+    loss = learn(net, adam, inputs.index_select(0, rows).view({-1, window, 3}),
+                 targets.index_select(0, rows));
   }
   check_learnt(loss);
 }
@@ -131,9 +145,17 @@ void memory(bench::arguments /*none*/) {
   });
 }
 
-const std::array sides{bench::side("sweep", sweep<torch::nn::LSTM, torch::optim::Adam>),
-                       bench::side("fast_sweep", sweep<drover::nn::LSTM, drover::optim::Adam>),
-                       bench::side("bare_loops", bare_loops), bench::side("memory", memory)};
+const std::array sides{
+    bench::side("sweep",
+                [](bench::arguments) { sweep<forecaster<torch::nn::LSTM>, torch::optim::Adam>(); }),
+    bench::side(
+        "fast_sweep",
+        [](bench::arguments) { sweep<forecaster<drover::nn::LSTM>, drover::optim::Adam>(); }),
+    bench::side("exported_sweep",
+                [](bench::arguments folder) {
+                  sweep<exported_forecaster, drover::optim::Adam>(folder[0]);
+                }),
+    bench::side("bare_loops", bare_loops), bench::side("memory", memory)};
 
 }  // namespace training
 }  // namespace
