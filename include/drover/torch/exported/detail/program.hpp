@@ -55,7 +55,8 @@ class program {
   void require_both_modes() const {
     if (was_evaluating_) {
       fail("it was exported in evaluation mode, so it would train with no dropout and with fixed ",
-           "statistics. Export model.train(); you can call eval() on any part after opening it");
+           "statistics. Export model.train(); you can call eval() on any part after opening it. ",
+           "If its layers are meant to evaluate while it trains: ", export_both_modes);
     }
     for (const instruction& each : instructions_) {
       if (each.rule().what != evaluation_rule::action::unknown) continue;
@@ -80,6 +81,7 @@ class program {
       for (const std::size_t value : released_[i]) values.values[value] = {};
     }
     std::vector<at::Tensor> outputs;
+    outputs.reserve(graph_.outputs.items.size());
     for (const item& each : graph_.outputs.items) {
       outputs.push_back(values[each].toOptional<at::Tensor>().value_or(at::Tensor()));
     }

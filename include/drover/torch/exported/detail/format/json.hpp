@@ -39,8 +39,8 @@ inline const json::object_t& fields_of(const json& object) {
 
 inline const std::string& text_of(const json& text) { return text.get_ref<const std::string&>(); }
 
-/// A name that messages may show as it is.
-inline const std::string& checked_name(const std::string& name) {
+/// Throws `error` unless messages may show it as it is.
+inline void check_name(const std::string& name) {
   if (name.size() > max_name_bytes) {
     fail("the name ", excerpt(name), " has over ", max_name_bytes, " bytes. Shorten it");
   }
@@ -48,10 +48,12 @@ inline const std::string& checked_name(const std::string& name) {
     if (static_cast<unsigned char>(c) < 0x20)
       fail_damaged("the name ", excerpt(name), " has a control character");
   }
-  return name;
 }
 
-inline const std::string& name_of(const json& text) { return checked_name(text_of(text)); }
+inline const std::string& name_of(const json& text) {
+  check_name(text_of(text));
+  return text_of(text);
+}
 
 inline std::int64_t whole_of(const json& value) {
   constexpr std::uint64_t most = std::numeric_limits<std::int64_t>::max();

@@ -38,6 +38,7 @@ struct stored_weight {
 using weight_index = std::map<std::string, std::vector<stored_weight>>;
 
 inline stored_weight read_stored_weight(const std::string& name, const json& stated) {
+  check_name(name);
   if (stated.at("use_pickle").get<bool>()) {
     fail(name, " is stored as a pickle, which drover never loads. Make it a plain tensor");
   }
@@ -76,8 +77,7 @@ inline weight_index read_weight_index(std::string_view text) {
   return read_json(text, [](const json& list) {
     weight_index index;
     for (const auto& [name, stated] : fields_of(list.at("config"))) {
-      index[name_of(stated.at("path_name"))].push_back(
-          read_stored_weight(checked_name(name), stated));
+      index[name_of(stated.at("path_name"))].push_back(read_stored_weight(name, stated));
     }
     for (auto& [record, weights] : index) std::ranges::sort(weights, {}, &stored_weight::place);
     return index;
