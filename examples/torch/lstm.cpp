@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <exception>
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -23,6 +22,7 @@
 #include "command_line.hpp"
 #include "lstm/arguments.hpp"
 #include "lstm/exported_models.hpp"
+#include "lstm/folder.hpp"
 #include "lstm/model_file.hpp"
 #include "lstm/network.hpp"
 #include "lstm/predict.hpp"
@@ -97,32 +97,6 @@ sequence_data load_data(const training_arguments& args) {
   return data;
 }
 
-/// The first of runs/lstm/1, runs/lstm/2, ... that is free.
-std::filesystem::path new_folder() {
-  const std::filesystem::path parent = "runs/lstm";
-  std::filesystem::create_directories(parent);
-  for (int number = 1;; ++number) {
-    std::filesystem::path folder = parent / std::to_string(number);
-    if (std::filesystem::create_directory(folder)) return folder;
-  }
-}
-
-/// A folder knows its sweep by the epochs that it began with. More than those train it on.
-template <class Config>
-int first_epochs(const std::string& dir, int wanted) try {
-  int first = 0;
-  int longest = 0;
-  for (const auto& model : drover::read_sweep<Config>(dir)) {
-    first = std::max(first, model.planned_epochs);
-    longest = std::max(longest, model.epochs);
-  }
-  if (first == 0 || first > wanted) return wanted;
-  if (longest > wanted) std::printf("Some of these models have run %d epochs already.\n", longest);
-  return first;
-} catch (const drover::error&) {
-  return wanted;  // the folder is new, or the sweep will say what is wrong with it
-}
-
 template <class Config, class Search>
 int run(const training_arguments& args, Search search) {
   const sequence_data given = load_data(args);
@@ -180,7 +154,7 @@ int main(int argc, char** argv) try {
     example::predict({*model, line});
   } else if (const example::model_arguments models(line); !models.files.empty()) {
     const example::training_arguments args(line);
-    return sweep_exported(models, args, example::load_data(args), example::new_folder);
+    return sweep_exported(models, args, example::load_data(args));
   } else {
     return example::run(example::training_arguments(line));
   }

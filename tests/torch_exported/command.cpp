@@ -38,9 +38,10 @@ TEST_CASE("--model sweeps files over rates and seeds, and saves weights that hav
   const torch::Tensor x = torch::randn({251, 4}, torch::kFloat64);
   const command_folder at(x, x.sum(1) + 3);
   fs::copy_file(file("mlp"), at.dir / "a.pt2");
-  const std::string options =
-      " --lr 0.02,1e-6 --repeats 2 --epochs 4 --dir run --save best.safetensors";
-  const std::string output = at.run("--model a.pt2" + model("linear") + options);
+  const std::string options = " --lr 0.02,1e-6 --repeats 2 --dir run --save best.safetensors";
+  const std::string both = "--model a.pt2" + model("linear") + options;
+  CHECK_THAT(at.run(both + " --epochs 1"), ContainsSubstring("exit 0"));
+  const std::string output = at.run(both + " --epochs 4");  // which trains them on
   CHECK_THAT(output, ContainsSubstring("\n   4     1e-06") &&
                          ContainsSubstring("over the repeats") && ContainsSubstring("exit 0"));
   CHECK(fs::exists(at.dir / "run/trials/7/best.safetensors"));
@@ -51,7 +52,7 @@ TEST_CASE("--model sweeps files over rates and seeds, and saves weights that hav
             .item<double>() < 1);
 
   fs::copy_file(file("linear"), at.dir / "a.pt2", fs::copy_options::overwrite_existing);
-  CHECK_THAT(at.run("--model a.pt2" + model("linear") + options),
+  CHECK_THAT(at.run(both + " --epochs 4"),
              ContainsSubstring("argument") && ContainsSubstring("exit 1"));
 }
 

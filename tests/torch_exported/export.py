@@ -118,12 +118,12 @@ def special_files(folder):
     def edit(name, record, change, compression=zipfile.ZIP_STORED):
         with (
             zipfile.ZipFile(folder / "mlp.pt2") as old,
-            zipfile.ZipFile(folder / f"{name}.pt2", "w", compression) as edited,
+            zipfile.ZipFile(folder / f"{name}.pt2", "w") as edited,
         ):
             for each in old.namelist():
                 data = change(old.read(each)) if each.endswith(record) else old.read(each)
                 if data is not None:
-                    edited.writestr(each, data)
+                    edited.writestr(each, data, compression if each.endswith(record) else None)
 
     def replace(name, record, old, new):
         edit(name, record, lambda data: data.replace(old.encode(), new.encode(), 1))

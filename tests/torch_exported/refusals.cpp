@@ -44,7 +44,7 @@ TEST_CASE("an export that cannot be trained as it is gets a cause and a remedy")
       {"pickled", "0.weight is stored as a pickle", "plain tensor"},
       {"old", "weights are a pickle", "PyTorch 2.11 or later"},
       {"short", "lacks the elements of 0.weight", "Export"},
-      {"bomb", "larger than itself", "torch.export.save"},
+      {"bomb", "weight_0 is compressed", "torch.export.save"},
   }));
   CAPTURE(name);
   CHECK_THAT(refusal_of(file(name)), ContainsSubstring(cause) && ContainsSubstring(remedy));

@@ -39,9 +39,8 @@ The models: one for each combination of these lists
                   0.001,0.03) and among --layers and --cell (default grid)
   --repeats N     train each model from N seeds, and rank it by the mean (default 1)
 
-Or your own models, from torch.export: one trial for each file, --lr and repeat
+Or your own models, from torch.export: each file at each --lr, with any --repeats
   --model FILE    a .pt2 file, as often as you like; X is then [samples, ...] and is not scaled
-  --repeats N     seeds for each file and rate (default 1)
   --fine-tune     start from each file's weights (default: from new ones)
 
 The run

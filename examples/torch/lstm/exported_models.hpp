@@ -11,6 +11,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include <torch/torch.h>
@@ -22,6 +23,7 @@
 
 #include "arguments.hpp"
 #include "exported_data.hpp"
+#include "folder.hpp"
 #include "scores.hpp"
 #include "sequence_data.hpp"
 
@@ -35,7 +37,6 @@ struct model_arguments {
       files.push_back(*file);
     }
     if (files.empty()) return;
-    repeats = line.number("--repeats").value_or(1);
     fine_tune = line.flag("--fine-tune");
     for (const std::string name : {"--cell", "--hidden", "--layers", "--models", "--search"}) {
       if (line.text(name)) throw usage_error(name + " does not go with --model");
@@ -43,7 +44,6 @@ struct model_arguments {
   }
 
   std::vector<std::string> files;
-  int repeats = 1;
   bool fine_tune = false;
 };
 
@@ -98,7 +98,8 @@ inline void train_exported(drover::trial& trial, const model_config& settings,
 inline std::vector<model_config> configs_of(const model_arguments& models,
                                             const training_arguments& args) {
   std::set<double, std::greater<>> rates;
-  for (const config& each : args.grid) rates.insert(each.learning_rate);
+  for (const config& each : std::get<std::vector<config>>(args.search))
+    rates.insert(each.learning_rate);
   std::vector<model_config> all;
   for (const double rate : rates) {
     for (const std::string& file : models.files) all.push_back({file, rate});
@@ -136,10 +137,9 @@ inline void print_ranking(const sequence_data& data,
   std::printf("a constant guess %8.4g  %12.4g\n", *constant.loss, constant.metric);
 }
 
-/// Returns the program's exit code. `new_folder` is called if the arguments name none.
+/// Returns the program's exit code.
 inline int sweep_exported(const model_arguments& models, const training_arguments& args,
-                          const sequence_data& given,
-                          const std::function<std::filesystem::path()>& new_folder) {
+                          const sequence_data& given) {
   const sequence_data data = checked_as_it_is(given, args.classify);
   model_plan plan{args.epochs, models.fine_tune, args.step, {}};
   plan.step.clip_norm = 1;
@@ -156,9 +156,11 @@ inline int sweep_exported(const model_arguments& models, const training_argument
   drover::process_pool pool{
       {.workers = static_cast<std::size_t>(args.workers), .devices = args.devices}};
   const std::string dir = args.dir ? *args.dir : new_folder().string();
-  const auto ranked = drover::sweep<train_exported>(
-      pool, configs_of(models, args),
-      {.dir = dir, .minimize = "val_loss", .repeats = models.repeats}, data, plan);
+  plan.epochs = first_epochs<model_config>(dir, args.epochs);
+  drover::sweep_options how{.dir = dir, .minimize = "val_loss", .repeats = args.repeats};
+  if (args.epochs > plan.epochs) how.train_longer = {.epochs = args.epochs};
+  const auto ranked =
+      drover::sweep<train_exported>(pool, configs_of(models, args), how, data, plan);
   print_ranking(data, ranked);
   if (!ranked.finished() && !args.dir) std::printf("To continue, add --dir %s\n", dir.c_str());
   if (!ranked[0].score) return 1;

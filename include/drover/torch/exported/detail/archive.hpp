@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <span>
 #include <string>
 
 #include <torch/types.h>
@@ -14,7 +15,7 @@
 #include <drover/torch/exported/detail/enumerators.hpp>
 #include <drover/torch/exported/detail/format/read_graph.hpp>
 #include <drover/torch/exported/detail/format/weight_index.hpp>
-#include <drover/torch/exported/detail/zip_records.hpp>
+#include <drover/torch/exported/detail/format/zip_records.hpp>
 
 namespace drover::detail::exported {
 
@@ -33,7 +34,7 @@ class archive {
     }
   }
 
-  [[nodiscard]] bool has_program(const std::string& program) {
+  [[nodiscard]] bool has_program(const std::string& program) const {
     return records_.has(concat("models/", program, ".json"));
   }
 
@@ -46,7 +47,7 @@ class archive {
   [[nodiscard]] named_tensors state_of(const std::string& program) {
     named_tensors state;
     for (const auto& [record, weights] : index_of(program, "weights")) {
-      const at::Tensor data = records_.read("data/weights/" + record);
+      const at::Tensor data = bytes("data/weights/" + record);
       const stored_weight* last = nullptr;
       for (const stored_weight& each : weights) {
         const bool tied = last != nullptr && last->place() == each.place();
@@ -62,7 +63,7 @@ class archive {
   [[nodiscard]] named_tensors constants_of(const std::string& program) {
     named_tensors constants;
     for (const auto& [record, weights] : index_of(program, "constants")) {
-      const at::Tensor data = records_.read("data/constants/" + record);
+      const at::Tensor data = bytes("data/constants/" + record);
       for (const stored_weight& each : weights) constants[each.name] = view_of(each, data);
     }
     return constants;
@@ -104,7 +105,16 @@ class archive {
       fail(record, " has ", human_bytes(size), ", and the limit is ", human_bytes(max_json_bytes),
            ". Export unrolls loops, so move a long one out of the model");
     }
-    return {static_cast<const char*>(records_.read(record).const_data_ptr()), size};
+    std::string result(size, '\0');
+    records_.read(record, std::as_writable_bytes(std::span(result)));
+    return result;
+  }
+
+  at::Tensor bytes(const std::string& record) {
+    const std::size_t size = records_.size_of(record);
+    at::Tensor result = at::empty({static_cast<std::int64_t>(size)}, at::kByte);
+    records_.read(record, {static_cast<std::byte*>(result.mutable_data_ptr()), size});
+    return result;
   }
 
   zip_records records_;
