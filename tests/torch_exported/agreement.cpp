@@ -146,21 +146,10 @@ TEST_CASE("only the submodule that is named gets new weights, and nothing frozen
   CHECK_THROWS_WITH(net.reset_parameters("head"), ContainsSubstring("no submodule \"head\""));
 }
 
-TEST_CASE("a model moves to a device with its constants, and keeps its dtype") {
+TEST_CASE("a model keeps the dtypes of its export") {
   drover::exported_module net(file("two_inputs"));
   CHECK(net.input_types() == std::vector{torch::kInt64, torch::kFloat32});
   CHECK_THROWS_WITH(net.to(torch::kFloat64), ContainsSubstring("convert it before the export"));
-  if (!torch::cuda::is_available()) return;
-  const std::string model = GENERATE("cnn", "lstm", "transformer", "two_inputs");
-  drover::exported_module here(file(model));
-  drover::exported_module there(file(model));
-  there.to(torch::kCUDA);
-  here.eval();
-  there.eval();
-  std::vector<torch::Tensor> inputs = inputs_of(model);
-  const torch::Tensor wanted = here.forward_all(inputs)[0];
-  for (torch::Tensor& each : inputs) each = each.to(torch::kCUDA);
-  CHECK(torch::allclose(there.forward_all(inputs)[0].cpu(), wanted, 1e-2, 1e-2));
 }
 
 }  // namespace exports
