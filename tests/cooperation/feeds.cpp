@@ -133,6 +133,16 @@ TEST_CASE("folds that start alike get their own batches from one feed") {
   }
 }
 
+TEST_CASE("lists of files that start alike get their own batches from one feed") {
+  const shared_feed feed(drover::arena{}, {.bytes = 1U << 20U});
+  const auto file = [](std::int64_t value) { return drover::rows(std::vector(10, value)); };
+  for (const std::int64_t last : {2, 3}) {
+    prefetch_queue batches{
+        drover::concatenated(std::vector{file(1), file(last)}), {.batch_size = 5}, feed};
+    CHECK(helpers::column<std::int64_t>(batches.epoch(0)).back() == last);
+  }
+}
+
 TEST_CASE("labels keep apart queues that their first batch cannot tell apart") {
   const shared_feed feed(drover::arena{}, {.bytes = 1U << 20U});
   for (const std::int64_t marked : {20, 21}) {

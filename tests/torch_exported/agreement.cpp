@@ -146,6 +146,12 @@ TEST_CASE("only the submodule that is named gets new weights, and nothing frozen
   CHECK_THROWS_WITH(net.reset_parameters("head"), ContainsSubstring("no submodule \"head\""));
 }
 
+TEST_CASE("new weights leave the statistics of a norm that never updates them") {
+  drover::exported_module net(file("fixed_norm"));
+  net.reset_parameters();
+  CHECK(drover::state_dict(net).at("1.running_var").eq(9).all().item<bool>());
+}
+
 TEST_CASE("a model keeps the dtypes of its export") {
   drover::exported_module net(file("two_inputs"));
   CHECK(net.input_types() == std::vector{torch::kInt64, torch::kFloat32});

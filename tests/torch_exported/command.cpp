@@ -74,6 +74,7 @@ TEST_CASE("--model refuses a model that does not suit the data, before any trial
       {model("lstm"), "must have 3 dimensions"},
       {model("branching"), "gives 4 number(s) for each sample, but Y has 1"},
       {model("mlp") + " --classify", "20 classes"},
+      {model("matrix") + " --classify", "gives [2, 10] for each sample"},
       {model("mlp") + " --hidden 8", "--hidden does not go with --model"},
   }));
   CHECK_THAT(at.run(arguments), ContainsSubstring(message) && ContainsSubstring("exit 1"));

@@ -26,6 +26,7 @@ TEST_CASE("an export that cannot be trained as it is gets a cause and a remedy")
   const auto [name, cause, remedy] = GENERATE(table<const char*, const char*, const char*>({
       {"fixed", "input.size(0) must be 4", "dynamic_shapes=({0: batch},)"},
       {"evaluating", "exported in evaluation mode", "model.train()"},
+      {"evaluating_but_one", "exported in evaluation mode", "model.train()"},
       {"decomposed", "dialect \"ATEN\"", "without run_decompositions()"},
       {"one_mode", "the model draws random numbers with torch.ops.aten.randn_like", "package_pt2("},
       {"noisy", "the module \"0\" draws random numbers", "package_pt2("},

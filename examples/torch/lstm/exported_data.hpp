@@ -46,8 +46,9 @@ struct fitted_model {
         .to(torch::kFloat32);
   }
 
-  /// Throws now, and not in every trial, if the model does not suit the data.
-  void try_out() {
+  /// Throws now, and not in every trial, if the model does not suit the data. `target` is the shape
+  /// of a row of Y, less its sizes of 1.
+  void try_out(torch::IntArrayRef target) {
     const torch::NoGradGuard no_grad;
     if (!at::isFloatingType(net.input_types().front())) {
       const auto survives = [](const torch::Tensor& v) {
@@ -58,7 +59,12 @@ struct fitted_model {
     net.eval();
     auto batches = batches_of(*data, split(*data).train, {.batch_size = 3});
     auto epoch = drover::as_torch(batches.epoch(0), torch::kCPU);
-    const std::int64_t outputs = outputs_for(std::get<0>(*epoch.begin()));
+    const torch::Tensor row = first_output(std::get<0>(*epoch.begin())).squeeze();
+    if (row.dim() > 1 && (data->classes > 0 || (target.size() > 1 && row.sizes() != target))) {
+      detail::reject(name, " gives ", row.sizes(), " for each sample, but Y needs ",
+                     data->classes > 0 ? "one logit for each class" : c10::str(target));
+    }
+    const std::int64_t outputs = row.numel();
     if (data->classes > 0 ? outputs < data->classes : outputs != data->y.size(1)) {
       detail::reject(name, " gives ", outputs, " number(s) for each sample, but Y has ",
                      data->classes > 0 ? data->classes : data->y.size(1),
@@ -72,10 +78,10 @@ struct fitted_model {
   const sequence_data* data;
 
  private:
-  std::int64_t outputs_for(const torch::Tensor& inputs) {
+  torch::Tensor first_output(const torch::Tensor& inputs) {
     try {
       const torch::Tensor outputs = net(inputs.to(net.input_types().front()));
-      if (outputs.dim() > 0 && outputs.size(0) == inputs.size(0)) return outputs[0].numel();
+      if (outputs.dim() > 0 && outputs.size(0) == inputs.size(0)) return outputs[0];
       detail::reject(name, " gives ", outputs.sizes(), " for ", inputs.sizes(),
                      ", but its output needs a row for each sample");
     } catch (const drover::error& e) {

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -57,17 +58,21 @@ struct model_plan {
   bool fine_tune;
   drover::step_options step;
   /// Each file's bytes, by which a run's folder refuses to go on with another model.
-  std::vector<drover::shared_tensor> files;
+  std::map<std::string, drover::shared_tensor> files;
 };
 
-inline drover::shared_tensor bytes_of(const std::string& file) {
+inline torch::Tensor bytes_of(const std::string& file) {
   const auto size = static_cast<std::int64_t>(std::filesystem::file_size(file));
-  return drover::to_shared(drover::arena(), torch::from_file(file, false, size, torch::kUInt8));
+  return torch::from_file(file, false, size, torch::kUInt8);
 }
 
 inline void train_exported(drover::trial& trial, const model_config& settings,
                            const sequence_data& data, const model_plan& plan) {
   fitted_model model(settings.model, data);
+  if (!drover::as_torch(plan.files.at(settings.model)).equal(bytes_of(settings.model))) {
+    detail::reject(settings.model, " has changed since this run began. Put it back to continue, ",
+                   "and give a new model another name");
+  }
   drover::exported_module& net = model.net;
   if (!plan.fine_tune) net.reset_parameters();
   net.to(drover::torch_device());
@@ -145,8 +150,8 @@ inline int sweep_exported(const model_arguments& models, const training_argument
   plan.step.clip_norm = 1;
   for (const std::string& file : models.files) {
     if (args.save) check_output("--save", *args.save, {file});
-    fitted_model(file, data).try_out();
-    plan.files.push_back(bytes_of(file));
+    fitted_model(file, data).try_out(drover::as_torch(given.y)[0].squeeze().sizes());
+    plan.files.emplace(file, drover::to_shared(drover::arena(), bytes_of(file)));
   }
   std::printf("%ld samples for training and %ld held out, not scaled. Each trial starts from %s.\n",
               split(data).train.size(), split(data).validation.size(),

@@ -49,6 +49,8 @@ class column_set {
   DROVER_RUNTIME void describe(std::span<field> fields) const;
   [[nodiscard]] DROVER_RUNTIME std::vector<std::byte> padding(std::size_t field) const;
   DROVER_RUNTIME void copy(std::span<const std::int64_t> samples, field_refs out) const;
+  /// Of the count of rows, and of the middle row of each column that is not ragged.
+  [[nodiscard]] DROVER_RUNTIME std::uint64_t digest() const;
 
  private:
   std::shared_ptr<const std::vector<column>> columns_;
@@ -73,6 +75,11 @@ class row_source {
   [[nodiscard]] std::int64_t overlap() const noexcept { return overlap_; }
   [[nodiscard]] std::vector<std::byte> padding(detail::padding_key key) const {
     return columns_.padding(key.field);
+  }
+
+  /// By this a shared feed tells apart files of one length, which may be parts of a larger source.
+  [[nodiscard]] std::uint64_t selection(detail::selection_key /*key*/) const {
+    return columns_.digest();
   }
 
   /// Every index is in [0, size()).

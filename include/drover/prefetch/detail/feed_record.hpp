@@ -13,16 +13,11 @@
 #include <vector>
 
 #include <drover/prefetch/detail/cell_cache.hpp>
+#include <drover/prefetch/detail/hash.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
 
 // A batch as a record of a `cell_cache`: a heading for each field, then the image of its slot.
 namespace drover::detail {
-
-template <class T>
-std::uint64_t hash_of(std::span<T> values) noexcept {
-  return std::hash<std::string_view>{}(
-      {reinterpret_cast<const char*>(values.data()), values.size_bytes()});
-}
 
 struct field_heading {
   std::uint64_t samples = 0;  ///< a hash of which they are

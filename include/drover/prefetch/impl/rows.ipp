@@ -9,6 +9,8 @@
 #include <vector>
 
 #include <drover/os/error.hpp>
+#include <drover/prefetch/detail/hash.hpp>
+#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/rows.hpp>
 
 namespace drover::detail {
@@ -47,6 +49,18 @@ std::vector<std::byte> column_set::padding(std::size_t field) const {
     next += ragged != nullptr ? 2 : 1;
   }
   return {};
+}
+
+std::uint64_t column_set::digest() const {
+  generator all(static_cast<std::uint64_t>(rows_));
+  for (const column& each : *columns_) {
+    const auto* const dense = std::get_if<row_gather>(&each);
+    if (dense == nullptr || rows_ == 0 || dense->row_bytes() == 0) continue;
+    std::vector<std::byte> row(dense->row_bytes());
+    dense->copy(rows_ / 2, (rows_ / 2) + 1, row.data());
+    all = all.fork(static_cast<std::int64_t>(hash_of(std::span(row))));
+  }
+  return all();
 }
 
 void column_set::copy(std::span<const std::int64_t> samples, field_refs out) const {

@@ -31,7 +31,7 @@ class initial_weights {
   }
 
   /// Draws those that have a name within the module at `path`, and are not frozen. The statistics
-  /// of a norm stay with its frozen parameters.
+  /// of a norm stay with its frozen parameters, and also if it does not update them.
   void draw(const std::string& path) const {
     const at::NoGradGuard no_grad;
     std::set<std::string> frozen;
@@ -40,7 +40,9 @@ class initial_weights {
       const at::Tensor& tensor = program_->weights()[i++];
       const bool is_parameter = each.kind == weight::role::parameter;
       const std::string owner = parent_of(each.name);
-      if (is_parameter && !tensor.requires_grad()) frozen.insert(owner);
+      if (is_parameter ? !tensor.requires_grad() : fixed_.contains(tensor.unsafeGetTensorImpl())) {
+        frozen.insert(owner);
+      }
       const bool wanted =
           is_parameter ? tensor.requires_grad() : is_statistic(each) && !frozen.contains(owner);
       if (!wanted || (!path.empty() && !each.name.starts_with(path + '.'))) continue;
@@ -98,6 +100,13 @@ class initial_weights {
     if (name.ends_with("_norm")) {
       for (const char* each : {"weight", "running_var"}) set(weight_in(call, each), filled(1));
       for (const char* each : {"bias", "running_mean"}) set(weight_in(call, each), filled(0));
+      for (const char* each : {"training", "use_input_stats"}) {
+        const operand* const mode = call.argument(each);
+        const bool* const learns = mode != nullptr ? mode->as<bool>() : nullptr;
+        if (learns != nullptr && !*learns) {
+          fixed_.insert(weight_in(call, "running_mean").unsafeGetTensorImpl());
+        }
+      }
     } else if (name.starts_with("lstm") || name.starts_with("gru") || name.starts_with("rnn_")) {
       note_recurrent(call, name);
     } else if (!first.defined() || first.numel() == 0 || first.dim() == 0) {
@@ -148,6 +157,7 @@ class initial_weights {
 
   const program* program_;
   std::map<const void*, rule> rules_;
+  std::set<const void*> fixed_;  // the means of norms that were exported as evaluating
   std::set<std::string> attention_biases_;
 };
 

@@ -49,7 +49,8 @@ class mode_analysis {
     if (const weight* changed = follow_views(stated, call)) {
       if (changed->kind == weight::role::constant) {
         fail("it changes ", changed->name, ", which is not in its state dict, so no checkpoint ",
-             "would hold it. Register it as a persistent buffer");
+             "would hold it. Register it as a persistent buffer, or clone() it if only a copy is ",
+             "meant to change");
       }
       if (changed->name.ends_with("num_batches_tracked") && operator_name(stated) == "add_")
         return {skip};
@@ -62,7 +63,8 @@ class mode_analysis {
       // A norm that keeps no statistics uses those of its input in either mode.
       const operand* const statistics = stated.argument("running_mean");
       if (statistics != nullptr && statistics->as<reference>() == nullptr) return {};
-      (call.fixed(i).isBool() && !call.fixed(i).toBool() ? any_off_ : any_on_) = true;
+      modes_seen& seen = stated.in_layer ? layers_ : other_calls_;
+      (call.fixed(i).isBool() && !call.fixed(i).toBool() ? seen.off : seen.on) = true;
       return {switch_off, i, false};
     }
     if (!call.handle().hasTag(at::Tag::nondeterministic_seeded)) return {};
@@ -70,9 +72,17 @@ class mode_analysis {
   }
 
   /// Whether it has layers with modes, and all of them were evaluating when it was exported.
-  [[nodiscard]] bool was_evaluating() const noexcept { return any_off_ && !any_on_; }
+  /// PyTorch's layers tell that best: a call of `F.dropout` is on unless it is given the mode.
+  [[nodiscard]] bool was_evaluating() const noexcept {
+    return !layers_.on && (layers_.off || (other_calls_.off && !other_calls_.on));
+  }
 
  private:
+  struct modes_seen {
+    bool on = false;
+    bool off = false;
+  };
+
   /// Notes which results are views of a weight. Returns the weight that it writes to, if any.
   const weight* follow_views(const node& stated, const operator_call& call) {
     const weight* changed = nullptr;
@@ -94,8 +104,8 @@ class mode_analysis {
 
   const graph* graph_;
   std::vector<std::optional<std::size_t>> viewed_weight_;  ///< by value
-  bool any_on_ = false;
-  bool any_off_ = false;
+  modes_seen layers_;
+  modes_seen other_calls_;
 };
 
 }  // namespace drover::detail::exported

@@ -69,6 +69,7 @@ struct node {
   std::vector<operand> arguments{};
   std::vector<operand> results{};
   std::size_t module = 0;  ///< the innermost that called it
+  bool in_layer = false;   ///< whether that module is one of PyTorch's own layers
   block_settings settings{};
 
   [[nodiscard]] const operand* argument(std::string_view name) const {

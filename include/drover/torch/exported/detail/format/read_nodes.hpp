@@ -56,8 +56,10 @@ class node_reader {
   }
 
   void read_node(const json& stated, scope& names, block_settings settings) {
-    node read{
-        .target = text_of(stated.at("target")), .module = caller_of(stated), .settings = settings};
+    node read{.target = text_of(stated.at("target")),
+              .module = caller_of(stated),
+              .in_layer = is_in_layer(stated),
+              .settings = settings};
     for (const json& each : items_of(stated.at("inputs"))) {
       read.arguments.push_back(read_operand(each.at("arg"), lookup_in(names)));
       read.arguments.back().name = name_of(each.at("name"));
@@ -161,6 +163,13 @@ class node_reader {
       if (const std::size_t found = fields.size() == 3 ? module_at(fields[1]) : 0) return found;
     }
     return 0;
+  }
+
+  static bool is_in_layer(const json& stated) {
+    const json& notes = stated.at("metadata");
+    if (!notes.contains("nn_module_stack")) return false;
+    const std::string_view stack = text_of(notes.at("nn_module_stack"));
+    return stack.substr(stack.rfind(',') + 1).starts_with("torch.nn.modules.");
   }
 
   [[nodiscard]] std::size_t module_at(std::string_view path) const {
