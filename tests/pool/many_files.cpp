@@ -110,12 +110,12 @@ const std::string changed_files = add_scenario("change mapped files", [] {
   std::vector<shared_tensor> files = map_each({paths.begin(), paths.end() - 1});
   files.push_back(drover::arena().map("34"));
   std::filesystem::current_path("/");
-  std::filesystem::remove(paths[31]);
+  std::filesystem::remove(paths[7]);
   std::filesystem::remove(paths[32]);
   drover::save_npy(paths[33], std::vector<int>(10));
 
   process_pool pool{{.workers = 1}};
-  say("held open: ", pool.submit<first_step>(files[31]).get());
+  say("held open: ", pool.submit<first_step>(files[7]).get());
   say("deleted: ", error_of(pool.submit<first_step>(files[32])).message());
   say("replaced: ", error_of(pool.submit<first_step>(files[33])).message());
   say("relative: ", pool.submit<first_step>(files[34]).get());
@@ -125,7 +125,7 @@ const std::string changed_files = add_scenario("change mapped files", [] {
 
 TEST_CASE("a worker never takes another file for one that the parent mapped") {
   program run(changed_files);
-  CHECK(run.expect("held open: ") == "3100");
+  CHECK(run.expect("held open: ") == "700");
   CHECK_THAT(run.expect("deleted: "),
              ContainsSubstring("/32\": it was moved, deleted or replaced"));
   CHECK_THAT(run.expect("replaced: "),

@@ -67,8 +67,8 @@ class arena {
   // Throws `file_error` as loading does.
   //
   // A mapped file must not be rewritten in place. It may be deleted, or replaced as drover's saves
-  // do it; but once a process has mapped half as many as `ulimit -n`, workers open the rest by
-  // path, and a task fails if one of those is gone.
+  // do it; but once a process uses half of the descriptors that `ulimit -n` allows, workers open
+  // the rest by path, and a task fails if one of those is gone.
 
   [[nodiscard]] DROVER_RUNTIME shared_tensor map(const std::filesystem::path& path) const;
 

@@ -3,7 +3,6 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -20,25 +19,15 @@
 #include <drover/io/file_error.hpp>
 #include <drover/os/file_location.hpp>
 #include <drover/os/mapping.hpp>
-#include <drover/os/on_release.hpp>
-#include <drover/os/this_process.hpp>
 
 namespace drover::detail {
 
-/// Lets mapped files hold half of the descriptors that this process may have. Thread-safe.
-class DROVER_VISIBLE descriptor_allowance {
- public:
-  /// A token for one descriptor, or null if the allowance is used up.
-  std::shared_ptr<void> take() {
-    rlimit limit{};
-    ::getrlimit(RLIMIT_NOFILE, &limit);
-    auto token = on_release([this] { --held_; });
-    return ++held_ <= limit.rlim_cur / 2 ? token : nullptr;
-  }
-
- private:
-  std::atomic<std::size_t> held_{0};
-};
+/// Whether a new descriptor, which has the lowest free number, leaves half of those allowed.
+inline bool can_spare(const unique_fd& fresh) {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return std::cmp_less(fresh.get(), limit.rlim_cur / 2);
+}
 
 /// Views the tensors of a file where they lie. They share one segment. Failures throw `file_error`.
 class mapped_file {
@@ -71,19 +60,18 @@ class mapped_file {
   }
 
  private:
-  /// A descriptor reaches workers whatever becomes of the file's name, so it is held if the
-  /// allowance permits, or if the file has no name.
+  /// A descriptor reaches workers whatever becomes of the file's name, so it is held if it
+  /// can be spared, or if the file has no name.
   const std::shared_ptr<segment>& home() {
     if (home_) return home_;
     unique_fd copy = file_->duplicate();
     mapping whole = about_file("map", file_->path(), [&] {
       return mapping(copy.get(), 0, file_->size(), access::read_only);
     });
-    auto token = process_wide<descriptor_allowance>().take();
-    if (auto where = token ? std::nullopt : locate(copy.get(), file_->path())) {
+    if (auto where = can_spare(copy) ? std::nullopt : locate(copy.get(), file_->path())) {
       home_ = std::make_shared<segment>(std::move(*where), file_->size(), std::move(whole));
     } else {
-      home_ = std::make_shared<segment>(std::move(copy), std::move(whole), std::move(token));
+      home_ = std::make_shared<segment>(std::move(copy), std::move(whole));
     }
     return home_;
   }

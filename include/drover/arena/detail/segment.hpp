@@ -24,12 +24,9 @@ class segment {
 
   segment(unique_fd file, std::size_t size, usage use = usage::many_tensors) noexcept
       : file_(std::move(file)), size_(size), use_(use) {}
-  /// A file on disk that is mapped already. `token` is held for as long as its descriptor.
-  segment(unique_fd file, mapping whole, std::shared_ptr<void> token) noexcept
-      : token_(std::move(token)),
-        file_(std::move(file)),
-        size_(whole.size()),
-        view_(std::move(whole)) {}
+  /// A file on disk that is mapped already.
+  segment(unique_fd file, mapping whole) noexcept
+      : file_(std::move(file)), size_(whole.size()), view_(std::move(whole)) {}
   /// A file on disk with no descriptor. Unless it is mapped already, it is opened on first use.
   segment(file_location where, std::size_t size, mapping whole = {}) noexcept
       : location_(std::move(where)), size_(size), view_(std::move(whole)) {}
@@ -71,7 +68,6 @@ class segment {
                      "it, or raise `ulimit -n` to twice the number of files");
   }
 
-  std::shared_ptr<void> token_;
   unique_fd file_;
   std::optional<file_location> location_;
   std::size_t size_;
