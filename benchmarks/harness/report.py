@@ -40,7 +40,7 @@ def verdict(row: Row) -> str:
         for name, lead in leads.items():
             figure = f"{number(lead)}x{f' {name}' if len(leads) > 1 else ''}"
             if name in wanted:
-                met = lead >= wanted[name] and min(leads.values()) > 1
+                met = lead >= wanted[name] and min(leads.values()) > min(wanted[name], 1)
                 parts.append(beside(figure, f"{wanted[name]}x", met=met))
             elif lead == min(leads.values()):
                 parts.append(figure)
