@@ -15,6 +15,7 @@
 #include "support/scratch.hpp"
 
 namespace continuations {
+namespace {
 
 struct setting {
   double lr = 0.01;
@@ -22,8 +23,6 @@ struct setting {
   double dropout = 0.1;
   std::int64_t width = 6;
 };
-
-namespace {
 
 /// A net, its optimiser, and a schedule that halves the rate in each epoch.
 struct learner {

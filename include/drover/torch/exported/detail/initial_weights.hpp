@@ -98,15 +98,7 @@ class initial_weights {
     const std::string_view name = operator_name(call);
     const at::Tensor first = weight_in(call, "weight");
     if (name.ends_with("_norm")) {
-      for (const char* each : {"weight", "running_var"}) set(weight_in(call, each), filled(1));
-      for (const char* each : {"bias", "running_mean"}) set(weight_in(call, each), filled(0));
-      for (const char* each : {"training", "use_input_stats"}) {
-        const operand* const mode = call.argument(each);
-        const bool* const learns = mode != nullptr ? mode->as<bool>() : nullptr;
-        if (learns != nullptr && !*learns) {
-          fixed_.insert(weight_in(call, "running_mean").unsafeGetTensorImpl());
-        }
-      }
+      note_norm(call);
     } else if (name.starts_with("lstm") || name.starts_with("gru") || name.starts_with("rnn_")) {
       note_recurrent(call, name);
     } else if (!first.defined() || first.numel() == 0 || first.dim() == 0) {
@@ -123,6 +115,18 @@ class initial_weights {
       });
     } else if (name == "prelu") {
       set(first, filled(0.25));
+    }
+  }
+
+  void note_norm(const node& call) {
+    for (const char* each : {"weight", "running_var"}) set(weight_in(call, each), filled(1));
+    for (const char* each : {"bias", "running_mean"}) set(weight_in(call, each), filled(0));
+    for (const char* each : {"training", "use_input_stats"}) {
+      const operand* const mode = call.argument(each);
+      const bool* const learns = mode != nullptr ? mode->as<bool>() : nullptr;
+      if (learns != nullptr && !*learns) {
+        fixed_.insert(weight_in(call, "running_mean").unsafeGetTensorImpl());
+      }
     }
   }
 
