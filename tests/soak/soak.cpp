@@ -102,6 +102,9 @@ void stand_still(shared_tensor data, drover::channel<int> ready, drover::channel
   static_cast<void>(release.receive());
 }
 
+/// Drawing the report takes this much, which is freed but stays resident.
+constexpr std::int64_t drawn_per_trial = 3 * kib;
+
 struct sample {
   std::int64_t trials = 0;
   std::int64_t attempts = 0;
@@ -111,8 +114,10 @@ struct sample {
   usage parent{};
   usage children{};
 
+  /// The sweep's loop has one history, and the thread that renews the report another.
   std::int64_t kept() const {
-    return (trials * (kept_per_trial + (epochs * kept_per_report))) + (attempts * kept_per_attempt);
+    return 2 * ((trials * (kept_per_trial + (epochs * kept_per_report))) +
+                (attempts * kept_per_attempt));
   }
 };
 
@@ -126,7 +131,7 @@ struct column {
 
 std::array<column, 12> columns_of(const sample& s) {
   return {{{"heap KiB", s.heap, kib, 32 * kib, s.kept()},
-           {"RAM KiB", s.parent.memory, kib, 1024 * kib, s.kept()},
+           {"RAM KiB", s.parent.memory, kib, 1024 * kib, s.kept() + (s.trials * drawn_per_trial)},
            {"maps", s.parent.mappings, 1, 4},
            {"fds", s.parent.descriptors},
            {"threads", s.parent.threads},
@@ -181,6 +186,7 @@ class endurance {
       held.push_back(pool_->submit<stand_still>({.retries = 0}, data_, ready, release));
       static_cast<void>(ready.receive(std::chrono::minutes(1)));
     }
+    wait_until_idle();  // the report may be being drawn
     sample now{.trials = asked_,
                .attempts = attempts_so_far(),
                .heap = heap_bytes(),
@@ -266,8 +272,8 @@ void run(const std::filesystem::path& dir, std::chrono::seconds length, std::uin
   std::puts(concat(right, " of ", search.asked(), " trials are right, after ", kills.workers,
                    " kills of workers and ", kills.servers,
                    " of the fork server.\nThe heap grew by ", (last.heap - first.heap) / kib,
-                   " KiB. The sweep may keep ", (last.kept() - first.kept()) / kib,
-                   " KiB: ", kept_per_trial, " bytes a trial, ", kept_per_report, " a report and ",
+                   " KiB. The sweep may keep ", (last.kept() - first.kept()) / kib, " KiB: twice ",
+                   kept_per_trial, " bytes a trial, ", kept_per_report, " a report and ",
                    kept_per_attempt, " an attempt.")
                 .c_str());
 

@@ -7,10 +7,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <filesystem>
 #include <iterator>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include <drover/os/descriptor.hpp>
@@ -64,6 +67,14 @@ struct usage {
     }
   }
 };
+
+/// Returns once this process has used next to no CPU for a tenth of a second.
+inline void wait_until_idle() {
+  for (std::clock_t before = 0; std::clock() - before > CLOCKS_PER_SEC / 100;) {
+    before = std::clock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+}
 
 /// What this process has allocated and not freed.
 inline std::int64_t heap_bytes() {
