@@ -27,6 +27,7 @@
 #include "folder.hpp"
 #include "scores.hpp"
 #include "sequence_data.hpp"
+#include "table.hpp"
 
 namespace example {
 
@@ -112,30 +113,15 @@ inline std::vector<model_config> configs_of(const model_arguments& models,
   return all;
 }
 
-/// The metric at the epoch of the least loss. With repeats, the mean of those that have one.
-inline double metric_at_best(const drover::trial_result<model_config>& result, const char* metric) {
-  if (result.repeats.empty()) {
-    const auto& losses = result.metrics.at("val_loss");
-    const auto best =
-        std::ranges::find(losses, *result.score, [](const auto& at) { return at.second; });
-    return result.metrics.at(metric).at(best->first);
-  }
-  std::vector<double> all;
-  for (const auto& each : result.repeats) {
-    if (each.score) all.push_back(metric_at_best(each, metric));
-  }
-  return torch::tensor(all, torch::kFloat64).mean().item<double>();
-}
-
 inline void print_ranking(const sequence_data& data,
                           const drover::sweep_results<model_config>& ranked) {
   std::printf("\nrank        lr   val loss  %12s  seconds  model\n",
               data.classes > 0 ? "val accuracy" : "val RMSE");
   for (int rank = 0; const auto& each : ranked) {
-    if (!each.score) continue;  // the summary has said why
+    const std::optional<best_epoch> best = best_epoch_of(data, each);
+    if (!best) continue;  // the summary has said why
     std::printf("%4d  %8.3g  %9.4g  %12.4g  %7.1f  %s", ++rank, each.config.learning_rate,
-                *each.score, metric_at_best(each, metric_name(data)), each.duration.count(),
-                each.config.model.c_str());
+                *each.score, best->metric, each.duration.count(), each.config.model.c_str());
     each.spread ? std::printf("  (loss +-%.2g over the repeats)\n", *each.spread) : std::puts("");
   }
   const score constant = unscaled_guess(data);

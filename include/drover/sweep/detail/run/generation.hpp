@@ -116,7 +116,7 @@ inline void delete_spent_snapshots(const history& known, const std::filesystem::
   for (const auto& [number, trial] : known.trials()) {
     const std::optional<trial_record>& fork = trial.definition;
     if (!fork || !fork->parent || known.finished(number)) continue;
-    needed.insert(snapshot_folder(dir, *fork->parent + (number - fork->trial), fork->from_epoch));
+    needed.insert(snapshot_folder(dir, *fork->parent_of(number), fork->from_epoch));
   }
   std::error_code ignored;  // one that stays only takes room
   for (const auto& entry : std::filesystem::directory_iterator(snapshots_folder(dir), ignored)) {

@@ -111,8 +111,8 @@ class trial_launcher {
     order.config = definition.config.dump();
     order.owner = to_hex(sweep_hash_ ^ trial_seed(seed_, definition, repeat), 8);
     order.folder = trial_folder(dir_, number);
-    if (definition.parent) {
-      order.snapshot = snapshot_folder(dir_, *definition.parent + repeat, definition.from_epoch);
+    if (const auto parent = definition.parent_of(number)) {
+      order.snapshot = snapshot_folder(dir_, *parent, definition.from_epoch);
     }
     // A seed may choose which samples are held out, so it stays with the weights.
     const trial_record* root = &definition;

@@ -60,10 +60,8 @@ inline trial_result<json, json> result_of_trial(const history& known, std::size_
                                   .best_model = best_model_of(known, number, dir),
                                   .log = log_file(dir, number),
                                   .planned_epochs = trial.planned_by_function(),
-                                  .stopped_by = stopped_by(known, number)};
-  if (const auto& parent = trial.definition->parent) {
-    result.parent = *parent + (number - trial.definition->trial);
-  }
+                                  .stopped_by = stopped_by(known, number),
+                                  .parent = trial.definition->parent_of(number)};
   if (known.next_generation() > 0) result.schedule = schedule_of(known, number);
   for (const point& each : trial.points) result.metrics[each.metric][each.epoch] = each.value;
   if (result.status == trial_status::failed) result.error = trial.end->error;

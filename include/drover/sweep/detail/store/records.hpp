@@ -103,6 +103,11 @@ struct trial_record {
   /// epochs those were saved.
   std::optional<std::size_t> parent{};
   int from_epoch = 0;
+
+  /// Each repeat of a fork starts from the same repeat of its parent.
+  [[nodiscard]] std::optional<std::size_t> parent_of(std::size_t number) const noexcept {
+    return parent ? std::optional(*parent + (number - trial)) : std::nullopt;
+  }
 };
 
 /// Written when an attempt starts, and again when it has ended. Attempts count from 1, across runs.

@@ -33,8 +33,6 @@ class trial_state {
   [[nodiscard]] bool in_epoch() const noexcept { return in_epoch_; }
   [[nodiscard]] bool pruned() const noexcept { return at_.pruned; }
   [[nodiscard]] bool paused() const noexcept { return paused_; }
-  /// Whether a loop over epochs came to its own end.
-  [[nodiscard]] bool ran_out() const noexcept { return ran_out_; }
   [[nodiscard]] DROVER_RUNTIME bool has_score() const noexcept;
   [[nodiscard]] DROVER_RUNTIME std::uint64_t saved_work() const noexcept;
 
@@ -115,7 +113,7 @@ class trial_state {
   bool in_epoch_ = false;
   bool closed_ = false;   // the epoch in hand is saved as done
   bool unsaved_ = false;  // the last epoch ended with no save
-  bool ran_out_ = false;
+  bool ran_out_ = false;  // a loop over epochs came to its own end
 };
 
 }  // namespace drover::detail::trials
