@@ -48,10 +48,10 @@ endfunction()
 if(CMAKE_VERIFY_INTERFACE_HEADER_SETS)
   file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/drover/*.hpp)
   # Every build compiles runtime.hpp alone, as drover::runtime.
-  list(FILTER headers EXCLUDE REGEX "/(exported|nn|precompiled|runtime|torch)\\.hpp$")
+  list(FILTER headers EXCLUDE REGEX "/(exported|nn|precompiled|runtime|stack|torch)\\.hpp$")
   drover_verify_headers(headers ${drover_without_torch} ${headers} include/drover/pool/async.hpp)
   drover_verify_headers(torch_headers drover::torch
-    include/drover/exported.hpp
+    include/drover/exported.hpp include/drover/stack.hpp
     include/drover/nn.hpp include/drover/torch.hpp include/drover/torch/data_parallel.hpp)
 endif()
 

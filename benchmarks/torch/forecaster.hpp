@@ -57,6 +57,7 @@ double learn(Net& net, torch::optim::Adam& adam, const torch::Tensor& inputs,
 
 struct config {
   double lr = 0;
+  [[nodiscard]] static int shape() { return 0; }
 };
 
 inline std::vector<config> configs(bench::round kind) {

@@ -1,5 +1,7 @@
-// The sweep of training.cpp on a GPU, with graphed steps. The peers are in gpu_sweep.py.
+// The sweeps of training.cpp and stacks.cpp on a GPU, with graphed steps. The peers are in
+// gpu_sweep.py and stacks.py.
 
+#include <array>
 #include <cstddef>
 #include <string>
 
@@ -13,6 +15,7 @@
 #include "../../tests/support/scratch.hpp"
 #include "../harness/side.hpp"
 #include "forecaster.hpp"
+#include "small_mlps.hpp"
 
 namespace {
 namespace gpu_sweep {
@@ -58,7 +61,18 @@ void sweep(bench::arguments given) {
   });
 }
 
-const bench::side side("gpu_sweep", sweep);
+/// The same for the MLPs of stacks.cpp, in one stack.
+void stack_sweep(bench::arguments /*none*/) {
+  bench::serve("1 worker", [&](bench::round kind) {
+    const bench::stopwatch watch;
+    const double models = small_mlps::sweep<small_mlps::train_stack>(
+        {.workers = 1, .threads_per_worker = 1, .devices = "0"}, kind, 32, 128);
+    return 3600 * models / watch.seconds();
+  });
+}
+
+const std::array sides{bench::side("gpu_sweep", sweep),
+                       bench::side("gpu_stack_sweep", stack_sweep)};
 
 }  // namespace gpu_sweep
 }  // namespace

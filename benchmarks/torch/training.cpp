@@ -15,6 +15,7 @@
 #include <drover/drover.hpp>
 #include <drover/exported.hpp>
 #include <drover/nn.hpp>
+#include <drover/stack.hpp>
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
 
@@ -58,15 +59,43 @@ void train(drover::trial& trial, config c, const drover::shared_tensor& series,
   }
 }
 
+void train_stack(drover::trial_group& group, const std::vector<config>& all,
+                 const drover::shared_tensor& series) {
+  namespace stack = drover::stack;
+  torch::nn::Module net;
+  stack::LSTM lstm = net.register_module(
+      "lstm", stack::LSTM(group, torch::nn::LSTMOptions(3, 9).batch_first(true)));
+  stack::Sequential head =
+      net.register_module("head", stack::Sequential(stack::Linear(group, 9, 8), torch::nn::ReLU(),
+                                                    stack::Linear(group, 8, 8), torch::nn::ReLU(),
+                                                    stack::Linear(group, 8, 1)));
+  stack::Adam adam(net.parameters(), drover::each(all, &config::lr));
+  drover::training_step step{adam, [&](const auto& x, const auto& y) {
+                               const torch::Tensor last = lstm->last_step(stack::shared(x));
+                               return stack::mse_loss(head->forward(last).squeeze(2), y);
+                             }};
+  drover::prefetch_queue batches{drover::windows(series, series.select(1, 0), {.length = window}),
+                                 {.batch_size = batch_size, .shuffle = true, .seed = group.seed()}};
+  drover::checkpoint state{group, net, step, batches};
+  for (const int epoch : group.epochs(1)) {
+    torch::Tensor losses;
+    for (auto [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
+      losses = step(inputs, targets);
+    }
+    group.report("loss", losses);
+    state.save();
+  }
+}
+
 /// A whole sweep, with its checkpoints, journal and report.
-template <class Net, class Adam, class... Folder>
+template <auto Train, class... Folder>
 void sweep(const Folder&... models) {
   bench::serve(bench::counted(bench::cpus(), "worker"), [&](bench::round kind) {
     drover::process_pool pool{{.workers = static_cast<std::size_t>(bench::cpus()),
                                .threads_per_worker = 1,
                                .devices = "cpu"}};
     const support::scratch folder;
-    const auto results = drover::sweep<train<Net, Adam, Folder...>>(
+    const auto results = drover::sweep<Train>(
         pool, configs(kind), {.dir = folder.path(), .minimize = "loss", .quiet = true},
         drover::to_shared(drover::arena{}, waves()), models...);
     bench::check(results.finished(), "every trial to finish");
@@ -146,16 +175,20 @@ void memory(bench::arguments /*none*/) {
 }
 
 const std::array sides{
-    bench::side("sweep",
-                [](bench::arguments) { sweep<forecaster<torch::nn::LSTM>, torch::optim::Adam>(); }),
     bench::side(
-        "fast_sweep",
-        [](bench::arguments) { sweep<forecaster<drover::nn::LSTM>, drover::optim::Adam>(); }),
+        "sweep",
+        [](bench::arguments) { sweep<train<forecaster<torch::nn::LSTM>, torch::optim::Adam>>(); }),
+    bench::side("fast_sweep",
+                [](bench::arguments) {
+                  sweep<train<forecaster<drover::nn::LSTM>, drover::optim::Adam>>();
+                }),
+    bench::side("fast_sweep_stacked", [](bench::arguments) { sweep<train_stack>(); }),
     bench::side("exported_sweep",
                 [](bench::arguments folder) {
-                  sweep<exported_forecaster, drover::optim::Adam>(folder[0]);
+                  sweep<train<exported_forecaster, drover::optim::Adam, std::string>>(folder[0]);
                 }),
-    bench::side("bare_loops", bare_loops), bench::side("memory", memory)};
+    bench::side("bare_loops", bare_loops),
+    bench::side("memory", memory)};
 
 }  // namespace training
 }  // namespace

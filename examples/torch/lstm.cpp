@@ -16,6 +16,7 @@
 #include <torch/torch.h>
 
 #include <drover/nn.hpp>
+#include <drover/stack.hpp>
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
 
@@ -35,6 +36,12 @@ namespace example {
 
 namespace {
 
+auto training_batches(const sequence_data& data, std::uint64_t seed) {
+  const samples training = split(data).train;
+  const std::int64_t size = std::clamp<std::int64_t>(training.size() / 50, 8, 256);
+  return batches_of(data, training, {.batch_size = size, .shuffle = true, .seed = seed});
+}
+
 /// One trial. It runs in a worker, where LibTorch is already seeded and has its share of the CPUs.
 void train_model(drover::trial& trial, const config& settings, const sequence_data& data,
                  int epochs, drover::step_options options = {}) {
@@ -46,11 +53,7 @@ void train_model(drover::trial& trial, const config& settings, const sequence_da
   drover::training_step step{adam, [&](auto x, auto y) { return loss_of(data, net(x), y); },
                              options};
 
-  const samples training = split(data).train;
-  auto batches = batches_of(data, training,
-                            {.batch_size = std::clamp<std::int64_t>(training.size() / 50, 8, 256),
-                             .shuffle = true,
-                             .seed = trial.seed()});
+  auto batches = training_batches(data, trial.seed());
   drover::checkpoint state{trial, net, step, batches};  // restores them, if this trial ran before
   for (const int epoch : trial.epochs(epochs)) {
     for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
@@ -68,6 +71,36 @@ template <class Config, class... Options>
 void train(drover::trial& trial, const Config& settings, const sequence_data& data, int epochs,
            const Options&... options) {
   train_model(trial, in_full(settings), data, epochs, options...);
+}
+
+/// With --stack: the same for several trials that differ only in their rates and seeds. They share
+/// their batches, and so have other results than alone; the last argument makes a folder know that.
+template <class Config>
+void train_stack(drover::trial_group& group, const std::vector<Config>& configs,
+                 const sequence_data& data, int epochs, drover::step_options options,
+                 const std::string& /*flag*/) {
+  const torch::Device device = drover::torch_device();
+  stacked_network net(in_full(configs.front()), data.x.size(-1),
+                      data.classes > 0 ? data.classes : data.y.size(1), group);
+  net.to(device);
+  drover::stack::Adam adam(net.parameters(), drover::each(configs, &Config::learning_rate));
+  options.clip_norm = 1;
+  const auto loss = [&](auto x, auto y) {
+    return stacked_loss_of(data, net(drover::stack::shared(x)), y);
+  };
+  drover::training_step step{adam, loss, options};
+
+  auto batches = training_batches(data, group.seed());
+  drover::checkpoint state{group, net, step, batches};
+  for (const int epoch : group.epochs(epochs)) {
+    for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
+      step(inputs, targets);
+    }
+    const std::vector<score> now = evaluate_stack(data, std::ref(net), device);
+    group.report("val_loss", drover::each(now, [](const score& one) { return *one.loss; }));
+    group.report(metric_name(data), drover::each(now, &score::metric));
+    state.save();
+  }
 }
 
 void print_plan(const sequence_data& data) {
@@ -113,7 +146,11 @@ int run(const training_arguments& args, Search search) {
     return drover::sweep<train<Config, Options...>>(pool, search, how, data, epochs, options...);
   };
   const bool plain = !args.step.graph && args.step.precision == torch::kFloat32;
-  const auto ranked = plain ? sweep_with() : sweep_with(args.step);
+  const auto ranked = [&] {
+    if (!args.stack) return plain ? sweep_with() : sweep_with(args.step);
+    return drover::sweep<train_stack<Config>>(pool, search, how, data, epochs, args.step,
+                                              "--stack");
+  }();
 
   print_table(data, ranked);
   if (!ranked.finished() && !args.dir) std::printf("To continue, add --dir %s\n", dir.c_str());

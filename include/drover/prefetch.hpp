@@ -25,6 +25,7 @@
 #include <drover/prefetch/sample_error.hpp>
 #include <drover/prefetch/sharded.hpp>
 #include <drover/prefetch/shared_feed.hpp>
+#include <drover/prefetch/side_by_side.hpp>
 #include <drover/prefetch/source.hpp>
 #include <drover/prefetch/splits.hpp>
 #include <drover/prefetch/subset.hpp>

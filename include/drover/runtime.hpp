@@ -11,7 +11,7 @@
 #include <drover/arena/impl/writable_tensor.ipp>
 #include <drover/impl/cpus.ipp>
 #include <drover/io/detail/impl/tensor_file.ipp>
-#include <drover/kernels/impl/recurrent_forms.ipp>
+#include <drover/kernels/impl/forms.ipp>
 #include <drover/os/impl/crc32.ipp>
 #include <drover/os/impl/text.ipp>
 #include <drover/pool/detail/gang/impl/collectives.ipp>
@@ -48,6 +48,7 @@
 #include <drover/sweep/detail/search/impl/tpe_state.ipp>
 #include <drover/sweep/detail/store/impl/json.ipp>
 #include <drover/sweep/detail/store/impl/plain_values.ipp>
+#include <drover/sweep/detail/trial/impl/group_state.ipp>
 #include <drover/sweep/detail/trial/impl/trial_state.ipp>
 #include <drover/sweep/detail/trial/impl/trial_task.ipp>
 #include <drover/sweep/impl/read_sweep.ipp>

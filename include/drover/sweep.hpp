@@ -15,4 +15,5 @@
 #include <drover/sweep/sweep.hpp>
 #include <drover/sweep/tpe.hpp>
 #include <drover/sweep/trial.hpp>
+#include <drover/sweep/trial_group.hpp>
 #include <drover/sweep/trial_result.hpp>

@@ -1,4 +1,4 @@
-drover_add_suite(kernels recurrent.cpp)
+drover_add_suite(kernels dense.cpp recurrent.cpp)
 target_compile_options(kernels_tests PRIVATE -Wno-psabi)
 
 # A user's options must not reach the kernel's arithmetic. This suite compiles its own copy.

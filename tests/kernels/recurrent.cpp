@@ -17,7 +17,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 
 #include <drover/kernels/float_mode.hpp>
-#include <drover/kernels/recurrent_forms.hpp>
+#include <drover/kernels/forms.hpp>
 
 #ifndef ONLY_SHIPPED_FORMS
 #include "support/kernel_forms.hpp"

@@ -1,4 +1,5 @@
-drover_add_suite(prefetch concatenated.cpp noise.cpp orders.cpp queue.cpp sources.cpp transforms.cpp)
+drover_add_suite(prefetch concatenated.cpp noise.cpp orders.cpp queue.cpp side_by_side.cpp
+  sources.cpp transforms.cpp)
 set_source_files_properties(noise.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # opens `detail`
 
 drover_add_suite(prefetch_fused_noise noise.cpp)

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include <drover/kernels/recurrent_forms.hpp>
+#include <drover/kernels/forms.hpp>
 
 // The kernel with AVX-512's sixteen lanes but none of its instructions, so that any machine tests
 // that width. It needs -Wno-psabi.
@@ -18,7 +18,11 @@ inline floats clamp(floats x, floats low, floats high) noexcept {
   x = low > x ? low : x;
   return high < x ? high : x;
 }
-#include <drover/kernels/lanes/recurrent.hpp>
+inline floats square_root(floats x) noexcept {
+  for (int i = 0; i != 16; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+}
+#include <drover/kernels/lanes/all.hpp>
 
 }  // namespace drover::detail::kernels::sixteen_lanes
 

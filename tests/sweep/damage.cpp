@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "support/lone_trial.hpp"
 #include "sweep/small_sweep.hpp"
 
 namespace small_sweep {
@@ -19,13 +20,12 @@ using drover::detail::read_text;
 
 /// With no sweep around it. `heard` gets the reports that the sweep would.
 drover::trial lone(const fs::path& folder, std::map<std::string, double>& heard) {
-  return trials::trial_access::make({.folder = folder, .goal = {.metric = "loss"}}, 1,
-                                    [&heard](const trials::progress_record& news) {
-                                      for (const auto& each : news.points) {
-                                        heard[concat(each.metric, each.epoch)] = each.value;
-                                      }
-                                      return true;
-                                    });
+  return support::lone_trial({.folder = folder, .goal = {.metric = "loss"}},
+                             [&heard](const trials::progress_record& news) {
+                               for (const auto& each : news.points) {
+                                 heard[concat(each.metric, each.epoch)] = each.value;
+                               }
+                             });
 }
 
 /// Its best epoch is the second. It leaves the loop by an exception before epoch `fails_at`.

@@ -38,6 +38,7 @@
 #include <drover/sweep/trial.hpp>
 
 #include "support/forked.hpp"
+#include "support/lone_trial.hpp"
 #include "support/scratch.hpp"
 
 namespace {
@@ -100,8 +101,7 @@ branch branch_of(int depth) {
 std::string with_checksum(const std::string& text) { return line_checksum(text) + ' ' + text; }
 
 drover::trial trial_in(const std::filesystem::path& folder, const char* owner = "a") {
-  return trial_access::make({.owner = owner, .folder = folder}, 1,
-                            [](const progress_record&) { return true; });
+  return support::lone_trial({.owner = owner, .folder = folder});
 }
 
 /// Restores the numbers in `folder`, and returns the first if all are equal.

@@ -106,10 +106,10 @@ inline std::size_t occurrences(const std::string& text, const std::string& part)
 /// Kills the sweep in `dir` up to `most` times, each a little after its journal has grown by a
 /// random number of lines, and then lets it finish. Returns how many kills there were.
 inline int finish_despite_kills(const std::filesystem::path& dir, int most,
-                                drover::generator& random) {
+                                drover::generator& random, int most_lines = 30) {
   for (int kills = 0;; ++kills) {
     const auto lines = [&] { return std::ranges::count(journal_of(dir), '\n'); };
-    const auto enough = lines() + random.below(30);
+    const auto enough = lines() + random.below(most_lines);
     subject run({dir});
     if (kills < most && run.run_until([&] { return lines() >= enough; })) {
       std::this_thread::sleep_for(std::chrono::microseconds(random.below(3000)));

@@ -20,6 +20,7 @@
 #include <drover/torch.hpp>
 
 #include "support/catch_after_torch.hpp"
+#include "support/lone_trial.hpp"
 #include "support/python.hpp"
 #include "support/scratch.hpp"
 #include "sweep/subject.hpp"
@@ -164,8 +165,7 @@ void require_as_unbroken(const results& got) {
 
 /// A trial with no sweep around it.
 drover::trial lone_trial(const fs::path& folder) {
-  return trials::trial_access::make({.folder = folder, .goal = {.metric = "loss"}}, 1,
-                                    [](const trials::progress_record&) { return true; });
+  return support::lone_trial({.folder = folder, .goal = {.metric = "loss"}});
 }
 
 }  // namespace
@@ -377,11 +377,9 @@ TEST_CASE("a change that a checkpoint cannot hold is a warning") {
   const support::scratch dir;
   std::string warnings;
   for (const bool first : {true, false}) {
-    drover::trial trial = trials::trial_access::make({.folder = dir.path()}, 1,
-                                                     [&](const trials::progress_record& news) {
-                                                       warnings += news.warning;
-                                                       return true;
-                                                     });
+    drover::trial trial =
+        support::lone_trial({.folder = dir.path()},
+                            [&](const trials::progress_record& news) { warnings += news.warning; });
     torch::nn::LeakyReLU net;
     drover::checkpoint state{trial, net};
     if (!first) break;

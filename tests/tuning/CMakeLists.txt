@@ -1,1 +1,1 @@
-drover_add_suite(tuning kills.cpp longer.cpp population.cpp reading.cpp repeats.cpp stored.cpp)
+drover_add_suite(tuning kills.cpp longer.cpp population.cpp reading.cpp repeats.cpp stacks.cpp stored.cpp)

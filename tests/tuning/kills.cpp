@@ -22,7 +22,8 @@ constexpr std::size_t searched = 12;
 results run_named(const fs::path& dir) {
   drover::sweep_options options{.dir = dir, .minimize = "loss", .quiet = true, .repeats = 2};
   options.train_longer = {.epochs = 10, .best = 2};
-  if (dir.filename() == "population") {
+  if (dir.extension() == ".stacked") options.stack_size = 5;
+  if (dir.stem() == "population") {
     return run(drover::pbt{rates(), {.members = 4, .interval = 2}}, options, 7, 2);
   }
   options.asha = drover::asha{.reduction = 2};
@@ -62,7 +63,7 @@ void require_sound(const fs::path& dir) {
     REQUIRE(each.repeats.at(0).epochs == each.repeats.at(1).epochs);
   }
   REQUIRE(std::ranges::count(got, 10, &result::epochs) == 2);
-  if (dir.filename() == "population") return require_same(got, unbroken_population());
+  if (dir.stem() == "population") return require_same(got, unbroken_population());
   REQUIRE((got.size() == searched && configs.size() == searched));
   REQUIRE(trials_of(got).rbegin()->first + 1 == 2 * searched);
 }
@@ -81,8 +82,20 @@ TEST_CASE("100 kills of a population, and of a pruned search, lose nothing and r
   }
 }
 
+TEST_CASE("100 kills of the same in stacks lose nothing and repeat nothing") {
+  drover::generator random(17);
+  for (const char* name : {"population.stacked", "search.stacked"}) {
+    for (int left = 50; left > 0;) {
+      ::alarm(240);
+      const support::scratch dir;
+      left -= support::finish_despite_kills(dir / name, left, random, 120);
+      require_sound(dir / name);
+    }
+  }
+}
+
 TEST_CASE("shards share a population or a search, though one is killed and another starts late") {
-  for (const char* name : {"population", "search"}) {
+  for (const char* name : {"population", "search", "population.stacked", "search.stacked"}) {
     const support::scratch dir;
     std::array<std::optional<support::subject>, 3> shards;
     const auto start = [&](std::size_t index) {

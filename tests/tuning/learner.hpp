@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -32,9 +33,13 @@ using drover::detail::concat;
 
 struct config {
   double lr = 0;
-  /// If there are any, the losses of each repeat by epoch; the last lasts. -1 throws.
+  /// If there are any, the losses of each repeat by epoch; the last lasts. -1 throws, and
+  /// -2 crashes.
   std::vector<std::vector<double>> script{};
   bool reports_early = false;
+
+  /// In a stack, only those that are alike in this may go together.
+  bool shape() const { return lr > 0.5; }
 
   friend bool operator==(const config&, const config&) = default;
 };
@@ -59,6 +64,15 @@ struct model {
 using results = drover::sweep_results<config, model>;
 using result = results::value_type;
 
+inline double loss_of(const config& c, const model& net, int repeat, int epoch) {
+  if (c.script.empty()) return net.distance;
+  const std::vector<double>& losses = c.script.at(static_cast<std::size_t>(repeat));
+  const double loss = losses.at(std::min(static_cast<std::size_t>(epoch), losses.size() - 1));
+  if (loss == -1 && std::getenv("MENDED") == nullptr) throw std::runtime_error("bad luck");
+  if (loss == -2) std::raise(SIGKILL);
+  return loss;
+}
+
 /// Leaves in the trial's file "steps" the line "+e" when epoch e begins, and "=e" when it is saved.
 inline model train(drover::trial& trial, const config& c, int epochs) {
   model net{.seed = trial.seed()};
@@ -68,17 +82,38 @@ inline model train(drover::trial& trial, const config& c, int epochs) {
   for (const int epoch : trial.epochs(epochs)) {
     std::ofstream(trial.dir() / "steps", std::ios::app) << concat('+', epoch, '\n');
     net.step(lr);
-    double loss = net.distance;
-    if (!c.script.empty()) {
-      const std::vector<double>& losses = c.script.at(static_cast<std::size_t>(trial.repeat()));
-      loss = losses.at(std::min(static_cast<std::size_t>(epoch), losses.size() - 1));
-    }
-    if (loss == -1 && std::getenv("MENDED") == nullptr) throw std::runtime_error("bad luck");
-    trial.report("loss", loss);
+    trial.report("loss", loss_of(c, net, trial.repeat(), epoch));
     trial.save();
     std::ofstream(trial.dir() / "steps", std::ios::app) << concat('=', epoch, '\n');
   }
   return net;
+}
+
+/// The same for a stack. Each epoch leaves in a member's file "stacks" its stack's size and first
+/// trial.
+inline std::vector<model> train_stack(drover::trial_group& group,
+                                      const std::vector<config>& configs, int epochs) {
+  static_cast<void>(drover::common(configs, &config::shape));
+  auto nets =
+      drover::each(group, [](const drover::trial& one) { return model{.seed = one.seed()}; });
+  auto rates = drover::each(configs, &config::lr);
+  group.keep(nets, rates);
+  for (const int epoch : group.epochs(epochs)) {
+    std::vector<double> losses;
+    for (std::size_t i = 0; i != group.size(); ++i) {
+      std::ofstream(group[i].dir() / "steps", std::ios::app) << concat('+', epoch, '\n');
+      std::ofstream(group[i].dir() / "stacks", std::ios::app)
+          << concat(group.size(), ' ', group[0].number(), '\n');
+      nets[i].step(rates[i]);
+      losses.push_back(loss_of(configs[i], nets[i], group[i].repeat(), epoch));
+    }
+    group.report("loss", losses);
+    group.save();
+    for (std::size_t i = 0; i != group.size(); ++i) {
+      std::ofstream(group[i].dir() / "steps", std::ios::app) << concat('=', epoch, '\n');
+    }
+  }
+  return nets;
 }
 
 inline drover::sweep_options in(const fs::path& dir) {
@@ -89,11 +124,13 @@ inline drover::pool_options with_workers(std::size_t count) {
   return {.workers = count, .threads_per_worker = 1, .handle_signals = false};
 }
 
+/// In stacks, if the options give their size.
 template <class Search = const std::vector<config>&>
 results run(Search&& search, const drover::sweep_options& options, int epochs,
             std::size_t workers = 1) {
   drover::process_pool pool{with_workers(workers)};
-  return drover::sweep<train>(pool, search, options, epochs);
+  return options.stack_size > 0 ? drover::sweep<train_stack>(pool, search, options, epochs)
+                                : drover::sweep<train>(pool, search, options, epochs);
 }
 
 inline drover::search_space<config> rates() {

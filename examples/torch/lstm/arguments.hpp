@@ -50,6 +50,8 @@ The run
   --devices D     auto, cpu, gpu, or a list of GPUs such as 0,2 (default auto)
   --precision P   float32, bfloat16 or float16, for training (default float32)
   --graph         on a GPU, replay each step as a CUDA graph
+  --stack         train the models that differ only in rate or seed as one stack; a --dir that
+                  began with this needs it again
   --dir FOLDER    holds the checkpoints and the report; give the same one to continue a run
                   (default: a new one under runs/lstm)
   --save FILE     write the best model as safetensors
@@ -98,6 +100,7 @@ struct training_arguments {
         epochs(line.number("--epochs").value_or(10)),
         devices(line.text("--devices").value_or("auto")),
         step{.precision = read_precision(line), .graph = line.flag("--graph")},
+        stack(line.flag("--stack")),
         dir(line.text("--dir")),
         save(line.text("--save")) {
     if (line.text("--out")) throw usage_error("--out needs --predict");
@@ -106,6 +109,9 @@ struct training_arguments {
     if (x && !window && !y) throw usage_error("--x needs --y, or --window to predict X");
     if (x && !window && horizon) throw usage_error("--horizon needs --window");
     if (x && !y && horizon == 0) throw usage_error("--horizon 0 needs --y");
+    if (stack && step.precision == torch::kFloat16) {
+      throw usage_error("--stack needs a --precision of float32 or bfloat16");
+    }
     if (save) check_output("--save", *save, {x, y});
   }
 
@@ -116,6 +122,7 @@ struct training_arguments {
   int repeats, workers, epochs;
   std::string devices;
   drover::step_options step;
+  bool stack;
   std::optional<std::string> dir, save;
 };
 

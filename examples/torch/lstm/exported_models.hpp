@@ -40,6 +40,7 @@ struct model_arguments {
     }
     if (files.empty()) return;
     fine_tune = line.flag("--fine-tune");
+    if (line.flag("--stack")) throw usage_error("--stack does not go with --model");
     for (const std::string name : {"--cell", "--hidden", "--layers", "--models", "--search"}) {
       if (line.text(name)) throw usage_error(name + " does not go with --model");
     }

@@ -7,9 +7,11 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include <torch/torch.h>
 
+#include <drover/stack.hpp>
 #include <drover/torch.hpp>
 
 #include "sequence_data.hpp"
@@ -32,24 +34,42 @@ inline torch::Tensor loss_of(const sequence_data& data, const torch::Tensor& pre
              : torch::mse_loss(predicted, targets);
 }
 
-inline score evaluate(const sequence_data& data,
-                      const std::function<torch::Tensor(const torch::Tensor&)>& model,
-                      torch::Device device) {
+inline torch::Tensor stacked_loss_of(const sequence_data& data, const torch::Tensor& predicted,
+                                     const torch::Tensor& targets) {
+  return data.classes > 0
+             ? drover::stack::cross_entropy(predicted, targets.flatten().to(torch::kInt64))
+             : drover::stack::mse_loss(predicted, targets);
+}
+
+using predictor = std::function<torch::Tensor(const torch::Tensor&)>;
+
+/// The score of each member of a stack.
+inline std::vector<score> evaluate_stack(const sequence_data& data, const predictor& stack,
+                                         torch::Device device) {
   const torch::NoGradGuard no_grad;
   const auto held_out = split(data).validation;
   auto batches = batches_of(data, held_out, {.batch_size = 512});
   const torch::Tensor y_unit = torch::tensor(data.y_scale.stddev, torch::kFloat64).to(device);
-  double loss = 0;
-  double metric = 0;
+  std::vector<score> scores;
   for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(0), device)) {
-    const torch::Tensor predicted = model(inputs);
-    const torch::Tensor each = data.classes > 0 ? predicted.argmax(1, true).eq(targets)
-                                                : ((predicted - targets) * y_unit).square();
+    const std::vector<torch::Tensor> members = stack(drover::stack::shared(inputs)).unbind();
     const double share = static_cast<double>(inputs.size(0)) / static_cast<double>(held_out.size());
-    loss += share * loss_of(data, predicted, targets).item<double>();
-    metric += share * each.mean(torch::kFloat64).item<double>();
+    scores.resize(members.size(), {.loss = 0});
+    for (auto sum = scores.begin(); const torch::Tensor& predicted : members) {
+      const torch::Tensor each = data.classes > 0 ? predicted.argmax(1, true).eq(targets)
+                                                  : ((predicted - targets) * y_unit).square();
+      *sum->loss += share * loss_of(data, predicted, targets).item<double>();
+      sum->metric += share * each.mean(torch::kFloat64).item<double>();
+      ++sum;
+    }
   }
-  return {.loss = loss, .metric = data.classes > 0 ? metric : std::sqrt(metric)};
+  for (score& each : scores) each.metric = data.classes > 0 ? each.metric : std::sqrt(each.metric);
+  return scores;
+}
+
+inline score evaluate(const sequence_data& data, const predictor& model, torch::Device device) {
+  const auto alone = [&](const torch::Tensor& shared) { return model(shared[0]).unsqueeze(0); };
+  return evaluate_stack(data, alone, device).front();
 }
 
 /// What a model scores if it ignores its inputs: the mean target, or how common each class is.

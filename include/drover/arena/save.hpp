@@ -23,7 +23,8 @@ using named_ref = std::pair<std::string, tensor_ref>;
 DROVER_RUNTIME void write_elements(atomic_file& file, const tensor_ref& tensor);
 
 DROVER_RUNTIME void write_safetensors(const std::filesystem::path& path,
-                                      std::vector<named_ref> tensors, const metadata& notes);
+                                      std::vector<named_ref> tensors, const metadata& notes,
+                                      syncing when = syncing::now);
 
 }  // namespace detail
 

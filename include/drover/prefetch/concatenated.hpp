@@ -56,11 +56,7 @@ class concatenated {
   [[nodiscard]] std::int64_t overlap() const noexcept { return overlap_; }
   /// A digest of which samples these are, by which a shared feed tells sources apart.
   [[nodiscard]] std::uint64_t selection(detail::selection_key /*key*/) const {
-    generator digest(all_->parts.size());
-    for (const Source& part : all_->parts) {
-      digest = digest.fork(static_cast<std::int64_t>(detail::selection_of(part)));
-    }
-    return digest();
+    return detail::selection_of_all(all_->parts);
   }
   [[nodiscard]] std::vector<std::byte> padding(detail::padding_key key) const {
     return all_->whole.columns()[key.field].padding;

@@ -109,6 +109,15 @@ std::uint64_t selection_of(const Source& source) {
   }
 }
 
+template <class Source>
+std::uint64_t selection_of_all(const std::vector<Source>& sources) {
+  generator digest(sources.size());
+  for (const Source& each : sources) {
+    digest = digest.fork(static_cast<std::int64_t>(selection_of(each)));
+  }
+  return digest();
+}
+
 /// Keeps `padding` for drover's own sources too.
 struct padding_key {
   std::size_t field = 0;

@@ -4,7 +4,7 @@
 #include <exception>
 #include <iterator>
 
-#include <drover/sweep/detail/trial/trial_state.hpp>
+#include <drover/sweep/detail/trial/group_state.hpp>
 
 namespace drover {
 
@@ -26,9 +26,9 @@ class epoch_range {
 
    private:
     friend epoch_range;
-    explicit iterator(detail::trials::trial_state* state) noexcept : state_(state) {}
+    explicit iterator(detail::trials::group_state* state) noexcept : state_(state) {}
 
-    detail::trials::trial_state* state_;
+    detail::trials::group_state* state_;
   };
 
   epoch_range(const epoch_range&) = delete;
@@ -46,10 +46,11 @@ class epoch_range {
 
  private:
   friend class trial;
-  epoch_range(detail::trials::trial_state* state, int total) noexcept
+  friend class trial_group;
+  epoch_range(detail::trials::group_state* state, int total) noexcept
       : state_(state), total_(total) {}
 
-  detail::trials::trial_state* state_;
+  detail::trials::group_state* state_;
   int total_;
   bool begun_ = false;
 };

@@ -14,14 +14,15 @@ namespace drover {
 /// time that it has run `reduction` times as many. It goes on if it is among the best one in
 /// `reduction` of the trials that have come that far.
 struct asha {
-  int first_rung = 1;
-  int reduction = 3;
+  int first_rung = 1;  ///< the count of epochs after which a trial is first judged
+  int reduction = 3;   ///< about one in this many goes on from each rung
 };
 
 /// One of `count` processes that divide a sweep's trials among them.
 struct shard {
   /// Which shard this is, from 0.
   std::int64_t index = 0;
+  /// How many there are.
   std::int64_t count = 1;
 
   friend bool operator==(const shard&, const shard&) = default;
@@ -40,9 +41,11 @@ struct train_longer {
 struct sweep_options {
   /// Holds all that the sweep writes. A sweep that is already there is continued.
   std::filesystem::path dir{};
-  /// The metric that ranks the trials. Set at most one; pruning needs one.
+  /// The metric that ranks the trials, if less of it is better. Pruning needs a metric.
   std::string minimize{};
+  /// The same if more is better. Set at most one of the two.
   std::string maximize{};
+  /// Ends the trials that are behind the others.
   std::optional<drover::asha> asha{};
   /// Ends a trial whose metric has not improved for this many epochs. Zero never does.
   int patience = 0;
@@ -59,6 +62,9 @@ struct sweep_options {
   int repeats = 1;
   /// Takes effect once every trial has ended, in this run or an earlier one.
   std::optional<drover::train_longer> train_longer{};
+  /// For a function that takes a `trial_group`: the most trials in one, up to 4,096. Zero lets the
+  /// sweep choose. It may differ from one run of a folder to the next.
+  std::size_t stack_size = 0;
 };
 
 }  // namespace drover

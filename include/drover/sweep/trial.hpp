@@ -4,15 +4,17 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include <drover/arena/save.hpp>
 #include <drover/io/detail/tensor_file.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
-#include <drover/sweep/detail/trial/trial_state.hpp>
+#include <drover/sweep/detail/trial/group_state.hpp>
 #include <drover/sweep/epoch_range.hpp>
 
 namespace drover {
@@ -34,6 +36,20 @@ DROVER_RUNTIME void add_values(checkpoint_contents& contents, const json& values
 DROVER_RUNTIME json read_values(const tensor_file& file, std::size_t expected,
                                 std::size_t extra = 0);
 
+/// `plain_variables` for those that `find()` gives, as a tuple of references, at each use.
+template <class... Values, class Find>
+kept_variables variables_of(Find find) {
+  const auto write = [](const Values&... values) {
+    return encode_list<purpose::record>(max_value_nesting + 1, values...);
+  };
+  const auto read = [find]([[maybe_unused]] const json& stored) {
+    [[maybe_unused]] std::size_t i = 0;
+    std::apply([&](Values&... values) { ((values = decode<Values>(item_of(stored, i++))), ...); },
+               find());
+  };
+  return plain_variables(sizeof...(Values), [=] { return std::apply(write, find()); }, read);
+}
+
 }  // namespace detail::trials
 
 /// What a sweep gives its training function. It is for that function's own thread.
@@ -44,31 +60,32 @@ class trial {
   ~trial() = default;
 
   /// Counts from 0, and names the trial's files.
-  [[nodiscard]] std::size_t number() const noexcept { return state_.order().number; }
+  [[nodiscard]] std::size_t number() const noexcept { return state_->order().number; }
   /// Which of its config's `sweep_options::repeats` this is, from 0. It can choose a fold.
-  [[nodiscard]] int repeat() const noexcept { return state_.order().repeat; }
+  [[nodiscard]] int repeat() const noexcept { return state_->order().repeat; }
   /// Depends only on the sweep's seed, the config and the repeat; a fork has its parent's. LibTorch
   /// is already seeded with it.
-  [[nodiscard]] std::uint64_t seed() const noexcept { return state_.order().seed; }
+  [[nodiscard]] std::uint64_t seed() const noexcept { return state_->order().seed; }
   /// A folder for files of the trial's own. Throws `file_error` if it cannot be created.
   [[nodiscard]] DROVER_RUNTIME const std::filesystem::path& dir() const;
 
   /// The epochs from the checkpoint's, or 0, to `total` - 1. They end early if the trial is pruned,
   /// and each boundary is an interruption point. A second loop counts on from the first.
   /// `sweep_options::train_longer` raises the `total` of the last loop.
-  [[nodiscard]] epoch_range epochs(int total) { return {&state_, total}; }
-  [[nodiscard]] bool pruned() const noexcept { return state_.pruned(); }
+  [[nodiscard]] epoch_range epochs(int total) { return {group_.get(), total}; }
+  /// Whether the sweep has ended its epochs early.
+  [[nodiscard]] bool pruned() const noexcept { return state_->pruned(); }
 
   /// Records a metric for the epoch in hand, in place of any earlier value. A new best value of
   /// the sweep's metric saves the best model, and throws `file_error` if that fails.
-  void report(std::string metric, double value) { state_.report(std::move(metric), value); }
+  void report(const std::string& metric, double value) { group_->report(metric, {&value, 1}); }
 
   /// Records a metric at one step, for TensorBoard and the report; it ranks nothing. Steps count
   /// from the start of the trial, and at most 1,000 of a metric's, evenly spread, are kept. Throws
   /// `error` if a step is negative or less than the metric's last, and `file_error` if the curves
   /// cannot be written.
   void report_step(std::string_view metric, std::int64_t step, double value) {
-    state_.report_step(metric, step, value);
+    group_->report_step(metric, step, {&value, 1});
   }
 
   /// Makes these variables the trial's checkpoint, and restores them if it has run before. Returns
@@ -76,43 +93,40 @@ class trial {
   /// of the trial. With LibTorch, use `checkpoint` instead.
   template <class... Values>
   bool keep(Values&... values) {
-    using namespace detail::trials;
-    const auto write = [&values...] {
-      return encode_list<purpose::record>(max_value_nesting + 1, values...);
-    };
-    const auto read = [&values...]([[maybe_unused]] const json& stored) {
-      [[maybe_unused]] std::size_t i = 0;
-      ((values = decode<Values>(item_of(stored, i++))), ...);
-    };
-    return state_.attach(plain_variables(sizeof...(Values), write, read));
+    return group_->attach([&](std::size_t /*member*/) {
+      return detail::trials::variables_of<Values...>([&values...] { return std::tie(values...); });
+    });
   }
 
   /// Saves the epoch in hand as done, so call it last in the epoch. A failure throws `file_error`
   /// and leaves the previous checkpoint as it was.
-  void save() { state_.save(detail::trials::save_kind::between_epochs); }
+  void save() { group_->save(detail::trials::save_kind::between_epochs); }
   /// Saves between two steps. A trial that resumes from here enters the same epoch again.
-  void save_mid_epoch() { state_.save(detail::trials::save_kind::mid_epoch); }
+  void save_mid_epoch() { group_->save(detail::trials::save_kind::mid_epoch); }
 
   /// Call this between two steps. If the trial has been asked to stop, it saves and leaves the
   /// training function by an exception, which a `catch (...)` must throw again.
-  void interruption_point() { state_.interruption_point(); }
+  void interruption_point() { group_->interruption_point(); }
 
  private:
   friend detail::trials::trial_access;
 
-  trial(detail::trials::trial_order order, std::size_t attempt, detail::trials::news_line send,
-        detail::trials::question_line ask)
-      : state_(std::move(order), attempt, std::move(send), std::move(ask)) {}
+  trial(std::shared_ptr<detail::trials::group_state> group, std::size_t member)
+      : group_(std::move(group)), state_(&(*group_)[member]) {}
 
-  detail::trials::trial_state state_;
+  std::shared_ptr<detail::trials::group_state> group_;
+  const detail::trials::trial_state* state_;
 };
 
 struct detail::trials::trial_access {
-  static trial make(trial_order order, std::size_t attempt, news_line send,
-                    question_line ask = {}) {
-    return {std::move(order), attempt, std::move(send), std::move(ask)};
+  static trial make(std::shared_ptr<group_state> group, std::size_t member = 0) {
+    return {std::move(group), member};
   }
-  static trial_state& state_of(trial& running) noexcept { return running.state_; }
+  /// Of a `trial` or a `trial_group`.
+  template <class Running>
+  static group_state& state_of(Running& running) noexcept {
+    return *running.group_;
+  }
 };
 
 }  // namespace drover

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <exception>
 
 #include <drover/sweep/trial.hpp>
+#include <drover/sweep/trial_group.hpp>
 #include <drover/torch/detail/checkpoint/part_list.hpp>
 
 namespace drover {
@@ -24,17 +26,29 @@ class checkpoint {
   /// if the file does not fit the parts.
   template <class... Parts>
   explicit checkpoint(trial& running, Parts&... parts)
-      : trial_(&running), parts_(detail::trials::trial_access::state_of(running)) {
+      : state_(&detail::trials::trial_access::state_of(running)), parts_(*state_) {
     (parts_.add(parts), ...);
-    resumed_ = parts_.attach();
+    resumed_ = state_->attach([this](std::size_t /*member*/) { return parts_.variables_of_one(); });
   }
+
+  /// The same for a stack, with `<drover/stack.hpp>`. Each member gets a file of its own, so that
+  /// it can go on in another stack. That has its share of each module, optimiser of `stack`,
+  /// `training_step`, tensor and `std::vector`, whose first dimensions count the members. It also
+  /// has what they have in common: schedules, queues, generators, and single numbers and strings.
+  template <class... Parts>
+  explicit checkpoint(trial_group& running, Parts&... parts)
+      : state_(&detail::trials::trial_access::state_of(running)), parts_(*state_) {
+    static_assert(
+        requires { attach_stack(running, parts_, parts...); },
+        "drover: the checkpoint of a trial_group needs #include <drover/stack.hpp>");
+    resumed_ = attach_stack(running, parts_, parts...);
+  }
+
   checkpoint(const checkpoint&) = delete;
   checkpoint& operator=(const checkpoint&) = delete;
 
   /// If the trial has not reported the sweep's metric, the weights as they are now are its model.
-  ~checkpoint() {
-    detail::trials::trial_access::state_of(*trial_).detach(std::uncaught_exceptions() == 0);
-  }
+  ~checkpoint() { state_->detach(std::uncaught_exceptions() == 0); }
 
   /// Whether there was anything to restore. In a resumed trial, what the code before the epochs
   /// does to the parts is undone, since the checkpoint has its effect already. After this call it
@@ -44,12 +58,13 @@ class checkpoint {
     return resumed_;
   }
 
-  /// As `trial::save` and `trial::save_mid_epoch`.
-  void save() { trial_->save(); }
-  void save_mid_epoch() { trial_->save_mid_epoch(); }
+  /// As `trial::save`.
+  void save() { state_->save(detail::trials::save_kind::between_epochs); }
+  /// As `trial::save_mid_epoch`.
+  void save_mid_epoch() { state_->save(detail::trials::save_kind::mid_epoch); }
 
  private:
-  trial* trial_;
+  detail::trials::group_state* state_;
   mutable detail::trials::part_list parts_;
   bool resumed_ = false;
 };

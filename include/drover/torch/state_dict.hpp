@@ -31,6 +31,14 @@ using tensor_dict = std::map<std::string, torch::Tensor>;
 
 namespace detail {
 
+/// A model and all the modules in it. Parents come first.
+template <class Module>
+std::vector<Module*> modules_of(Module& model) {
+  std::vector<Module*> all{&model};
+  for (const auto& child : model.modules(false)) all.push_back(child.get());
+  return all;
+}
+
 /// A module's own parameters and buffers, not copies.
 inline tensor_dict live_state(const torch::nn::Module& model) {
   tensor_dict state;
@@ -102,16 +110,26 @@ inline void require_fitting(const torch::nn::Module& model, const tensor_dict& l
   fail(start, "; build the model as it was when saved:", list);
 }
 
+inline tensor_dict copied_to_cpu(tensor_dict state) {
+  for (auto& [name, tensor] : state) {
+    tensor = tensor.detach().to(torch::kCPU, /*non_blocking=*/false, /*copy=*/true);
+  }
+  return state;
+}
+
+/// Copies `state` into `live`, which is of `model`, if all of it fits.
+inline void copy_state(const torch::nn::Module& model, const tensor_dict& live,
+                       const tensor_dict& state) {
+  require_fitting(model, live, state);
+  for (const auto& [name, tensor] : state) live.at(name).detach().copy_(tensor.detach());
+}
+
 }  // namespace detail
 
 /// A copy on the CPU of a model's parameters and buffers, under the names that Python gives them.
 /// Further training does not change it.
 [[nodiscard]] inline tensor_dict state_dict(const torch::nn::Module& model) {
-  tensor_dict state = detail::live_state(model);
-  for (auto& [name, tensor] : state) {
-    tensor = tensor.detach().to(torch::kCPU, /*non_blocking=*/false, /*copy=*/true);
-  }
-  return state;
+  return detail::copied_to_cpu(detail::live_state(model));
 }
 
 template <class Module>
@@ -122,9 +140,7 @@ template <class Module>
 /// Copies `state` into a model, converting to its devices and dtypes. If names or shapes differ,
 /// throws an `error` that lists them and leaves the model as it was.
 inline void load_state_dict(torch::nn::Module& model, const tensor_dict& state) {
-  const tensor_dict live = detail::live_state(model);
-  detail::require_fitting(model, live, state);
-  for (const auto& [name, tensor] : state) live.at(name).detach().copy_(tensor.detach());
+  detail::copy_state(model, detail::live_state(model), state);
 }
 
 template <class Module>

@@ -26,7 +26,7 @@ void write_elements(atomic_file& file, const tensor_ref& tensor) {
 }
 
 void write_safetensors(const std::filesystem::path& path, std::vector<named_ref> tensors,
-                       const metadata& notes) {
+                       const metadata& notes, syncing when) {
   // The format allows no padding, so only widest-first leaves every tensor aligned for `map`.
   std::ranges::stable_sort(tensors, std::greater<>(),
                            [](const named_ref& t) { return size_of(t.second.dtype()); });
@@ -42,7 +42,7 @@ void write_safetensors(const std::filesystem::path& path, std::vector<named_ref>
   atomic_file file(path);
   file.write(header);
   for (const named_ref& entry : tensors) write_elements(file, entry.second);
-  file.commit();
+  file.commit(when);
 }
 
 }  // namespace drover::detail

@@ -20,6 +20,9 @@
 
 namespace drover::detail {
 
+/// When a file reaches the disk: before it takes its name, or with the next `sync_file_system`.
+enum class syncing : bool { now, later };
+
 /// Writes a file so that readers, and a machine that crashes, see all of it or what was there
 /// before. Without `commit` the target is untouched. Failures throw `file_error`.
 ///
@@ -67,9 +70,9 @@ class atomic_file {
   }
 
   /// Makes the contents durable and puts them in place. Call it once, last.
-  void commit() {
+  void commit(syncing when = syncing::now) {
     flush();
-    check(uninterrupted([&] { return ::fsync(file_.get()); }) == 0);
+    check(when == syncing::later || uninterrupted([&] { return ::fsync(file_.get()); }) == 0);
     if (stage_.empty()) {
       const std::string self = concat("/proc/self/fd/", file_.get());
       name_stage([&](const char* name) {
@@ -78,6 +81,7 @@ class atomic_file {
     }
     check(::rename(stage_.c_str(), target_.c_str()) == 0);
     stage_.clear();
+    if (when == syncing::later) return;
     // A folder that cannot be opened or synced is a property of the file system, not a failure.
     const unique_fd parent(::open(folder().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     check(!parent || uninterrupted([&] { return ::fsync(parent.get()); }) == 0 || errno == EINVAL);
@@ -136,6 +140,13 @@ inline void write_atomically(const std::filesystem::path& path, std::string_view
   atomic_file file(path);
   file.write(bytes);
   file.commit();
+}
+
+/// Makes all that was written to the file system of `folder` durable, at about the cost of syncing
+/// one file. Throws `file_error`.
+inline void sync_file_system(const std::filesystem::path& folder) {
+  const unique_fd any(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!any || ::syncfs(any.get()) != 0) fail_file("save", folder, errno);
 }
 
 }  // namespace drover::detail

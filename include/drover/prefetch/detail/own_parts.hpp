@@ -12,6 +12,7 @@
 #include <drover/prefetch/order.hpp>
 #include <drover/prefetch/rows.hpp>
 #include <drover/prefetch/sharded.hpp>
+#include <drover/prefetch/side_by_side.hpp>
 #include <drover/prefetch/subset.hpp>
 #include <drover/prefetch/weighted.hpp>
 
@@ -34,6 +35,8 @@ template <class Source>
 inline constexpr bool own_part<subset<Source>> = own_part<Source>;
 template <class Source>
 inline constexpr bool own_part<concatenated<Source>> = own_part<Source>;
+template <class Source>
+inline constexpr bool own_part<side_by_side<Source>> = own_part<Source>;
 template <class Order>
 inline constexpr bool own_part<sharded<Order>> = own_part<Order>;
 

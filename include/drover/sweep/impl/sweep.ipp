@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,19 +19,47 @@
 
 namespace drover::detail::trials {
 
-task_options options_for(const trial_order& order, task_options task) {
-  task.name = concat("trial ", order.number);
+task_options options_for(const group_order& order, const std::vector<task_options>& members,
+                         const pool_options& pool) {
+  const trial_order& first = order.members.front();
+  task_options task = members.front();
+  task.name = concat("trial ", first.number);
   task.seed = order.seed;
-  task.log = log_file(order.folder.parent_path().parent_path(), order.number);
+  task.log = log_file(first.folder.parent_path().parent_path(), first.number);
+  if (members.size() == 1) return task;
+
+  task.name = concat("the stack of ", task.name);
+  task.retries = 0;  // it is split instead
+  if (!task.timeout) task.timeout = pool.timeout;
+  for (const task_options& each : members | std::views::drop(1)) {
+    const std::optional<seconds> limit = each.timeout ? each.timeout : pool.timeout;
+    task.timeout = task.timeout && limit ? std::optional(*task.timeout + *limit) : std::nullopt;
+    task.gpu_memory += std::min(each.gpu_memory, ~task.gpu_memory);
+    task.host_memory += std::min(each.host_memory, ~task.host_memory);
+  }
   return task;
+}
+
+future<std::vector<trial_exit>> submit_group(pool_core& pool, const group_order& order,
+                                             task_spec task) {
+  task.size_class = static_cast<std::uint16_t>(order.members.size());
+  std::vector<task_spec> tasks;
+  tasks.push_back(std::move(task));
+  return future_access::make<std::vector<trial_exit>>(
+      pool.submit(std::move(tasks), pool_core::admission::always).front());
 }
 
 sweep_account run_sweep(const sweep_options& options, identity sweep, const sweep_names& names,
                         config_supply supply, pool_adapter pool, const result_sink& collect) {
+  if (options.stack_size > 0 && !pool.shape_of) {
+    fail("stack_size is for a function that takes (drover::trial_group&, std::vector<config>, ",
+         "...). This one takes a single trial, so leave it unset");
+  }
   trial_recorder recorder(options, std::move(sweep), supply, pool.threads);
   history& known = recorder.known();
   std::optional<evolution> population = supply.evolution;
-  trial_queue queue(std::move(supply), recorder);
+  stack_planner planner(options, pool, known);
+  trial_queue queue(std::move(supply), recorder, planner);
 
   tensorboard_writer curves(known, options.dir, names.config);
   report_writer reports(known, options.dir, names, recorder.lock());
@@ -41,7 +72,8 @@ sweep_account run_sweep(const sweep_options& options, identity sweep, const swee
   });
   observers.push_back(&mistakes);
 
-  sweep_runner(options, std::move(population), recorder, queue, std::move(pool), observers).run();
+  sweep_runner(options, std::move(population), recorder, queue, planner, std::move(pool), observers)
+      .run();
   std::string summary = summarise(known, options.dir, names.config);
   for (sweep_observer* each : observers) each->run_ended(summary);
   collect_results(known, options.dir, collect);

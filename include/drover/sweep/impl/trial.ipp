@@ -62,8 +62,8 @@ kept_variables plain_variables(std::size_t count, const std::function<json()>& w
 namespace drover {
 
 const std::filesystem::path& trial::dir() const {
-  detail::trials::make_folder(state_.order().folder);
-  return state_.order().folder;
+  detail::trials::make_folder(state_->order().folder);
+  return state_->order().folder;
 }
 
 }  // namespace drover

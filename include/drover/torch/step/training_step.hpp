@@ -25,7 +25,8 @@ namespace drover {
 template <std::derived_from<torch::optim::Optimizer> Optimiser, class Loss>
 class training_step {
  public:
-  /// `loss` takes a batch's tensors and returns one number. Throws `error` for bad options.
+  /// `loss` takes a batch's tensors and returns one number, or with an optimiser of `stack`
+  /// one for each member. Throws `error` for bad options.
   training_step(Optimiser& optimiser, Loss loss, const step_options& options = {})
       : optimiser_(&optimiser), loss_(std::move(loss)), stepper_(optimiser, options) {}
 
@@ -50,6 +51,7 @@ class training_step {
   /// What float16's loss is multiplied by, and otherwise 1. It waits for the device.
   [[nodiscard]] double loss_scale() const { return stepper_.loss_scale(); }
 
+  /// The one that it steps.
   [[nodiscard]] Optimiser& optimiser() const noexcept { return *optimiser_; }
 
  private:

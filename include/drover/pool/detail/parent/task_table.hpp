@@ -43,7 +43,9 @@ class task_table {
 
   void add(std::shared_ptr<task> fresh) {
     const task_spec& spec = fresh->spec();
-    const auto function = reinterpret_cast<std::uintptr_t>(spec.work.entry);
+    // No address of code uses its top 16 bits.
+    const std::uintptr_t function = reinterpret_cast<std::uintptr_t>(spec.work.entry) |
+                                    (std::uintptr_t{spec.size_class} << 48U);
     const std::uint64_t tensors =
         has_gpus_ ? std::min(spec.options.gpu_memory, memory_ledger::boundless) : 0;
     const scheduler::demand wants{

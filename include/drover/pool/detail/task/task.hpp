@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -62,6 +63,8 @@ struct task_spec {
   task_options options{};
   task_id gang = 0;  ///< the first of the tasks that must start together
   bool own_gpu = false;
+  /// Tasks of one function that differ in this are not expected to need the same memory.
+  std::uint16_t size_class = 0;
 };
 
 /// What a future shares with the engine. All but `spec` is thread-safe.

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-
 #include <cstddef>
 #include <filesystem>
 #include <memory>
@@ -11,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include <drover/os/descriptor.hpp>
 #include <drover/os/home_process.hpp>
 #include <drover/sweep/detail/report/live_reports.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
@@ -46,10 +43,7 @@ class report_writer final : public sweep_observer {
 
   /// The journal has the same text, so a failure to write loses nothing.
   void trial_ending(const end_record& end) override {
-    if (end.outcome != outcome::failed) return;
-    const std::filesystem::path path = log_file(dir_, end.trial);
-    const unique_fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-    if (file) write_all(file.get(), end.error + '\n');
+    if (end.outcome == outcome::failed) append_to_log(dir_, end.trial, end.error);
   }
 
   /// The page goes on reloading while other shards run. Throws `file_error`.

@@ -43,6 +43,10 @@ inline objective checked_objective(const sweep_options& options, const config_su
   if (options.repeats < 1 || std::cmp_greater(options.repeats, most_repeats)) {
     fail("repeats must be from 1 to ", most_repeats, ", not ", options.repeats);
   }
+  if (options.stack_size > most_members) {
+    fail("stack_size must be at most ", most_members, ", not ", options.stack_size,
+         "; 0 lets the sweep choose");
+  }
   if (options.train_longer && options.train_longer->epochs < 1) {
     fail("train_longer needs epochs: how many each trial is to have run in all");
   }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <drover/pool/future.hpp>
@@ -19,8 +20,12 @@ namespace drover::detail::trials {
 struct pool_adapter {
   std::size_t workers = 1;
   std::size_t threads = 1;
-  std::function<future<trial_exit>(const trial_order&, const trial_channels&)> submit{};
+  bool on_gpus = false;
+  std::function<future<std::vector<trial_exit>>(const group_order&, const trial_channels&)>
+      submit{};
   std::function<bool()> stopping{};
+  /// A config's `shape()` as text. It is empty unless the function takes a `trial_group`.
+  std::function<std::string(const json&)> shape_of{};
 };
 
 /// How a listed population changes as it trains.

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -13,6 +15,7 @@
 #include <drover/sweep/detail/run/extension.hpp>
 #include <drover/sweep/detail/run/generation.hpp>
 #include <drover/sweep/detail/run/pool_adapter.hpp>
+#include <drover/sweep/detail/run/stack_planner.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
 #include <drover/sweep/detail/run/trial_judge.hpp>
 #include <drover/sweep/detail/run/trial_launcher.hpp>
@@ -26,16 +29,17 @@ namespace drover::detail::trials {
 /// to the recorder, the policy and the observers.
 class sweep_runner {
  public:
-  /// The recorder, the queue and the observers must outlive it. Observers are called in their
-  /// order.
+  /// The recorder, the queue, the planner and the observers must outlive it. Observers are called
+  /// in their order.
   sweep_runner(const sweep_options& options, std::optional<evolution> population,
-               trial_recorder& recorder, trial_queue& queue, pool_adapter pool,
-               std::vector<sweep_observer*> observers)
+               trial_recorder& recorder, trial_queue& queue, stack_planner& planner,
+               pool_adapter pool, std::vector<sweep_observer*> observers)
       : dir_(std::filesystem::absolute(options.dir)),
         longer_(options.train_longer),
         population_(std::move(population)),
         recorder_(&recorder),
         queue_(&queue),
+        planner_(&planner),
         policy_(options, population_ ? population_->interval : 0, recorder),
         launcher_(options, recorder.this_run(),
                   {.goal = recorder.this_run().goal,
@@ -57,14 +61,15 @@ class sweep_runner {
       const seconds limit = launcher_.idle() ? poll_period : sync_period;
       launcher_.listen(
           std::min(do_chores(), limit),
-          [this](const auto& trial, const bulletin& message) { hear(trial, message); },
-          [this](std::size_t number, auto& trial) { end(number, trial); });
+          [this](const launched& group, const bulletin& message) { hear(group, message); },
+          [this](launched& group) { end(group); });
     }
     recorder_->close();
   }
 
  private:
   using clock = std::chrono::steady_clock;
+  using launched = trial_launcher::launched;
   static constexpr seconds sync_period{2};
   static constexpr seconds poll_period{0.05};
 
@@ -80,17 +85,21 @@ class sweep_runner {
   }
 
   void launch() {
-    // A list keeps a trial in hand for each worker. A search chooses as late as it can.
+    // A list keeps a group in hand for each worker. A search chooses as late as it can.
     while (launcher_.has_room(queue_->adaptive() ? 1 : 2)) {
-      const std::optional<std::size_t> number = queue_->next();
-      if (!number) return;
-      if (policy_.keeps_waiting(*number)) continue;
-      const trial_history& trial = recorder_->known()[*number];
-      if (!trial.paused()) recorder_->add(*trial.definition);
-      recorder_->flush();  // before the trial can leave a file under its number
-      const auto pause = pauses_.extract(*number);
-      launcher_.launch(recorder_->known(), *number,
-                       pause && pause.mapped() == trial.last_attempt());
+      std::vector<std::size_t> members = queue_->next(launcher_.idle_workers());
+      if (members.empty()) return;
+      std::erase_if(members, [&](std::size_t number) { return policy_.keeps_waiting(number); });
+      if (members.empty()) continue;
+      const history& known = recorder_->known();
+      for (const std::size_t number : members) {
+        if (!known[number].paused()) recorder_->add(*known[number].definition);
+      }
+      recorder_->flush();  // before a trial can leave a file under its number
+      launcher_.launch(known, members, [&](std::size_t number) {
+        const auto pause = pauses_.extract(number);
+        return pause && pause.mapped() == known[number].last_attempt();
+      });
     }
   }
 
@@ -132,41 +141,96 @@ class sweep_runner {
     for (const std::size_t each : recorder_->known().repeats_of(number)) wake(each);
   }
 
-  void hear(const trial_launcher::launched& trial, const bulletin& message) {
-    const progress_record& news = message.news;
-    if (!recorder_->known()[news.trial].attempts.contains(news.attempt)) {
-      recorder_->add_attempts(news.trial, trial.earlier_attempts, trial.outcome.attempts());
+  void record_attempts(const launched& group) {
+    const std::vector<attempt> attempts = group.outcome.attempts();
+    const auto stack =
+        planner_->stacks() ? std::optional(group.members.front().number) : std::nullopt;
+    for (const auto& [number, earlier] : group.members) {
+      recorder_->add_attempts(number, earlier, attempts, stack);
     }
-    if (news.planned > 0 || !news.points.empty() || !news.warning.empty() ||
-        message.is != bulletin::kind::news) {
-      recorder_->add(news);
-    }
-    for (sweep_observer* each : observers_) each->trial_progressed(news);
-    if (message.is != bulletin::kind::question) return;
-    const ruling answer = policy_.rule(news.trial);
-    trial.verdicts.send({.attempt = news.attempt, .answer = answer});
-    if (answer.what != ruling::action::pause) wake_repeats_of(news.trial);
   }
 
-  void end(std::size_t number, trial_launcher::launched& trial) {
-    const std::size_t earlier = trial.earlier_attempts;
-    recorder_->add_attempts(number, earlier, trial.outcome.attempts());
-    const std::optional<end_record> ending =
-        judge_end(number, trial.outcome, recorder_->known()[number], earlier,
-                  launcher_.stopping() ? nullptr : &stalls_);
-    if (!ending) return queue_->put_back(number);
-    for (sweep_observer* each : observers_) each->trial_ending(*ending);
-    recorder_->add(*ending);
-    if (ending->outcome == outcome::interrupted) {
+  void hear(const launched& group, const bulletin& message) {
+    const progress_record& first = message.news.front();
+    if (!recorder_->known()[first.trial].attempts.contains(first.attempt)) record_attempts(group);
+    for (const progress_record& news : message.news) {
+      if (news.planned > 0 || !news.points.empty() || !news.warning.empty() || message.last ||
+          !message.asking.empty()) {
+        recorder_->add(news);
+      }
+      for (sweep_observer* each : observers_) each->trial_progressed(news);
+    }
+    if (message.asking.empty()) return;
+    const std::vector<ruling> answers = policy_.rule(message.asking);
+    group.verdicts.send({.attempt = first.attempt, .answers = answers});
+    for (std::size_t i = 0; i != answers.size(); ++i) {
+      if (answers[i].what != ruling::action::pause) wake_repeats_of(message.asking[i]);
+    }
+  }
+
+  void end(launched& group) {
+    record_attempts(group);
+    const task_ending task(group.outcome);
+    if (task.failed() && group.members.size() > 1) return split(group, task);
+    for (std::size_t i = 0; i != group.members.size(); ++i) {
+      const auto [number, earlier] = group.members[i];
+      const std::optional<std::uint64_t> mark = task.error ? std::nullopt : task.exits.at(i).mark;
+      if (mark) planner_->found_at(number, *mark);
+      const std::optional<end_record> ending =
+          judge_end(number, task, i, recorder_->known()[number], earlier,
+                    launcher_.stopping() ? nullptr : &stalls_);
+      ending && !mark ? end(*ending) : requeue(number, ending);
+    }
+  }
+
+  void end(const end_record& ending) {
+    const std::size_t number = ending.trial;
+    for (sweep_observer* each : observers_) each->trial_ending(ending);
+    recorder_->add(ending);
+    planner_->moved_on(number);
+    if (ending.outcome == outcome::interrupted) {
       queue_->put_back(number);  // only its worker may have been told to stop
-    } else if (ending->outcome == outcome::paused) {
-      pauses_[number] = ending->attempt;
+    } else if (ending.outcome == outcome::paused) {
+      pauses_[number] = ending.attempt;
       wake(number);
     } else {
       wake_repeats_of(number);
       queue_->ended(number);
     }
     for (sweep_observer* each : observers_) each->trial_ended(number);
+  }
+
+  /// For a trial that has had no fair attempt. It has no `ending` if it has had none at all.
+  void requeue(std::size_t number, const std::optional<end_record>& ending) {
+    if (ending) recorder_->add(*ending);
+    queue_->put_back(number);
+  }
+
+  /// Nobody knows yet which member of a failed stack is to blame, if any is.
+  void split(const launched& group, const task_ending& task) {
+    std::vector<std::size_t> numbers;
+    for (const auto& [number, earlier] : group.members) numbers.push_back(number);
+    planner_->split(numbers, task.error->kind() == failure::out_of_memory);
+    if (task.attempts > 0) warn_of_split(group, *task.error);
+    for (const auto& [number, earlier] : group.members) {
+      const end_record ending{.trial = number, .attempt = earlier + task.attempts};
+      requeue(number, task.attempts > 0 ? std::optional(ending) : std::nullopt);
+    }
+  }
+
+  void warn_of_split(const launched& group, const task_error& cause) {
+    const std::size_t first = group.members.front().number;
+    const auto& [count, last] = *recorder_->known()[first].attempts.rbegin();
+    const std::string report = as_utf8(cause.what());
+    const progress_record news{
+        .trial = first,
+        .attempt = count,
+        .seconds = last.heard_for,
+        .waited = last.waited,
+        .warning = concat("its stack of ", group.members.size(), " was split in two, because ",
+                          report.substr(0, report.find('\n')))};
+    recorder_->add(news);
+    for (sweep_observer* each : observers_) each->trial_progressed(news);
   }
 
   /// Does what goes by the clock, and returns how long it is until more is due.
@@ -191,6 +255,7 @@ class sweep_runner {
   std::optional<evolution> population_;
   trial_recorder* recorder_;
   trial_queue* queue_;
+  stack_planner* planner_;
   trial_policy policy_;
   trial_launcher launcher_;
   std::map<std::size_t, std::size_t> pauses_;  // the attempts at which trials paused in this run

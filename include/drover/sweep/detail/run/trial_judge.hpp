@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include <drover/pool/future.hpp>
 #include <drover/pool/task_error.hpp>
@@ -31,25 +32,44 @@ class stall_count {
   std::map<std::size_t, std::pair<std::uint64_t, int>> trials_;
 };
 
-/// For a task that has ended, and whose attempts follow `earlier` others. Nothing if it was stopped
-/// before it began. `stalls` is null if the sweep is stopping.
-inline std::optional<end_record> judge_end(std::size_t number, future<trial_exit>& task,
-                                           const trial_history& trial, std::size_t earlier,
-                                           stall_count* stalls) {
-  const std::size_t last = earlier + task.attempts().size();
-  end_record end{.trial = number, .attempt = std::max(last, earlier + 1)};
+/// How the task of a group has ended: with an exit for each member, or else with an error.
+struct task_ending {
+  explicit task_ending(future<std::vector<trial_exit>>& task) : attempts(task.attempts().size()) {
+    try {
+      exits = task.get();
+    } catch (const task_error& e) {
+      error = e;
+    }
+  }
+
+  /// Whether it has an error, and not because it was stopped.
+  [[nodiscard]] bool failed() const noexcept {
+    return error && error->kind() != failure::interrupted && error->kind() != failure::cancelled;
+  }
+
+  std::size_t attempts;
+  std::vector<trial_exit> exits;
+  std::optional<task_error> error;
+};
+
+/// For trial `number`, which was `member` of a task whose attempts follow `earlier` others of its
+/// own. Nothing if it was stopped before it began. `stalls` is null if the sweep is stopping.
+inline std::optional<end_record> judge_end(std::size_t number, const task_ending& task,
+                                           std::size_t member, const trial_history& trial,
+                                           std::size_t earlier, stall_count* stalls) {
+  if (task.attempts == 0 && !task.failed()) return std::nullopt;
+  end_record end{.trial = number, .attempt = earlier + std::max<std::size_t>(task.attempts, 1)};
   auto work = static_cast<std::uint64_t>(trial.epochs);
-  try {
-    const trial_exit ending = task.get();
+  if (!task.error) {
+    const trial_exit& ending = task.exits.at(member);
+    if (ending.mark) return end;
     end.outcome = ending.outcome;
     end.value = json::parse(ending.value);
     end.value_in_file = ending.value_in_file;
     work = ending.saved_work;
-  } catch (const task_error& e) {
-    const bool stopped = e.kind() == failure::interrupted || e.kind() == failure::cancelled;
-    if (stopped && last == earlier) return std::nullopt;
-    end.outcome = stopped ? outcome::interrupted : outcome::failed;
-    if (!stopped) end.error = as_utf8(e.what());
+  } else if (task.failed()) {
+    end.outcome = outcome::failed;
+    end.error = as_utf8(task.error->what());
   }
   if (end.outcome == outcome::interrupted && stalls != nullptr &&
       stalls->is_stalled(number, work)) {

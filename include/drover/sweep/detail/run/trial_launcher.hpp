@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <list>
 #include <map>
 #include <optional>
 #include <string>
@@ -21,14 +22,19 @@
 
 namespace drover::detail::trials {
 
-/// Gives trials to the pool, and brings back what they say and how they end.
+/// Gives groups of trials to the pool, and brings back what they say and how they end.
 class trial_launcher {
  public:
-  /// A trial that the pool has.
-  struct launched {
-    future<trial_exit> outcome;
-    channel<verdict> verdicts;
+  struct member {
+    std::size_t number = 0;
     std::size_t earlier_attempts = 0;
+  };
+
+  /// A group of trials that the pool has.
+  struct launched {
+    future<std::vector<trial_exit>> outcome;
+    channel<verdict> verdicts;
+    std::vector<member> members;
   };
 
   /// `common` has what the orders of all trials share.
@@ -49,56 +55,85 @@ class trial_launcher {
   ~trial_launcher() {
     if (!home_.is_here()) return;
     news_.close();
-    for (const auto& [number, each] : trials_) each.outcome.cancel();
+    for (const launched& each : tasks_) each.outcome.cancel();
     // A trial that runs in this process cannot be killed, and may be waiting for a verdict.
-    for (const auto& [number, each] : trials_) each.verdicts.close();
-    for (const auto& [number, each] : trials_) each.outcome.wait();
+    for (const launched& each : tasks_) each.verdicts.close();
+    for (const launched& each : tasks_) each.outcome.wait();
   }
 
-  [[nodiscard]] bool idle() const noexcept { return trials_.empty(); }
-  [[nodiscard]] bool has(std::size_t number) const { return trials_.contains(number); }
+  [[nodiscard]] bool idle() const noexcept { return tasks_.empty(); }
+  [[nodiscard]] std::size_t idle_workers() const noexcept {
+    return pool_.workers - std::min(pool_.workers, tasks_.size());
+  }
+  [[nodiscard]] bool has(std::size_t number) const { return task_of_.contains(number); }
   [[nodiscard]] bool stopping() const { return pool_.stopping(); }
-  [[nodiscard]] bool has_room(std::size_t trials_a_worker) const {
-    return trials_.size() < pool_.workers * trials_a_worker && !pool_.stopping();
+  [[nodiscard]] bool has_room(std::size_t tasks_a_worker) const {
+    return tasks_.size() < pool_.workers * tasks_a_worker && !pool_.stopping();
   }
 
-  /// With `paused_here`, this run's journal has all the trial's reports.
-  void launch(const history& known, std::size_t number, bool paused_here) {
-    trial_order order = order_for(known, number);
-    if (paused_here) order.reports_known = known[number].points.size();
+  /// Launches these trials as one group. If `paused_here(number)`, this run's journal has all that
+  /// trial's reports.
+  template <class PausedHere>
+  void launch(const history& known, const std::vector<std::size_t>& numbers,
+              PausedHere paused_here) {
+    group_order order;
+    std::vector<member> members;
+    for (const std::size_t number : numbers) {
+      trial_order& own = order.members.emplace_back(order_for(known, number));
+      if (paused_here(number)) own.reports_known = known[number].points.size();
+      members.push_back({.number = number, .earlier_attempts = own.earlier_attempts});
+      if (number != numbers.front()) refer_to_log(number, numbers.front());
+    }
+    order.seed =
+        pool_.shape_of ? digest().add(concat(seed_, " stack")).value() : order.members.front().seed;
     const trial_channels line{.news = news_, .verdicts = channel<verdict>(capacity)};
-    const auto added = trials_.emplace(
-        order.number, launched{pool_.submit(order, line), line.verdicts, order.earlier_attempts});
-    events_.watch(added.first->second.outcome);
+    tasks_.push_back({pool_.submit(order, line), line.verdicts, std::move(members)});
+    for (const std::size_t number : numbers) task_of_[number] = &tasks_.back();
+    events_.watch(tasks_.back().outcome);
   }
 
-  /// Sleeps until a trial has news or has ended, or for `limit`. Calls `hear(trial, bulletin)` for
-  /// all the news, and then `end(number, trial)` for each trial that has ended.
+  /// Sleeps until a group has news or has ended, or for `limit`. Calls `hear(group, bulletin)` for
+  /// all the news, and then `end(group)` for each group that has ended.
   template <class Hear, class End>
   void listen(seconds limit, Hear hear, End end) {
     events_.wait(limit);
-    std::vector<std::size_t> ended;  // all their news is in the channel by now
-    for (const auto& [number, each] : trials_) {
-      if (each.outcome.ready()) ended.push_back(number);
+    std::vector<std::list<launched>::iterator> ended;  // all their news is in the channel by now
+    for (auto each = tasks_.begin(); each != tasks_.end(); ++each) {
+      if (each->outcome.ready()) ended.push_back(each);
     }
     while (const std::optional<bulletin> message = events_.take(news_)) {
-      const auto sender = trials_.find(message->news.trial);
-      if (sender != trials_.end()) hear(sender->second, *message);
+      const auto sender = task_of_.find(message->news.front().trial);
+      if (sender != task_of_.end()) hear(*sender->second, *message);
     }
-    for (const std::size_t number : ended) end(number, trials_.extract(number).mapped());
+    for (const auto& each : ended) {
+      launched task = std::move(*each);
+      tasks_.erase(each);
+      for (const member& one : task.members) task_of_.erase(one.number);
+      end(task);
+    }
   }
 
   [[nodiscard]] launched_trials snapshot() const {
     launched_trials all;
-    for (const auto& [number, each] : trials_) {
+    for (const launched& each : tasks_) {
       const std::vector<attempt> runs = each.outcome.attempts();
-      all[number] = !runs.empty() && !runs.back().ended ? std::optional(runs.back()) : std::nullopt;
+      const bool running = !runs.empty() && !runs.back().ended;
+      for (const member& one : each.members) {
+        all[one.number] = running ? std::optional(runs.back()) : std::nullopt;
+      }
     }
     return all;
   }
 
  private:
   static constexpr std::size_t capacity = 65536;
+
+  /// A stack's output goes to the log of its first member.
+  void refer_to_log(std::size_t number, std::size_t first) const {
+    append_to_log(dir_, number,
+                  concat("drover: this trial is in a stack whose output is in ",
+                         log_file(dir_, first).filename().native()));
+  }
 
   [[nodiscard]] trial_order order_for(const history& known, std::size_t number) const {
     const trial_history& trial = known[number];
@@ -134,7 +169,8 @@ class trial_launcher {
   trial_order common_;
   event_waiter events_;
   channel<bulletin> news_{capacity};
-  std::map<std::size_t, launched> trials_;
+  std::list<launched> tasks_;
+  std::map<std::size_t, launched*> task_of_;  // by trial
 };
 
 }  // namespace drover::detail::trials

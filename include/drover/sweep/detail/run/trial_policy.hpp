@@ -48,6 +48,18 @@ class trial_policy {
     return all;
   }
 
+  /// The same for the members of a stack. They reach a rung at once, so each is compared with all.
+  std::vector<ruling> rule(const std::vector<std::size_t>& numbers) {
+    for (const std::size_t number : numbers) {
+      if (numbers.size() == 1 || !is_at_new_rung(number)) continue;
+      if (const auto entry = rung_entry(number)) known_->enter(*entry);
+    }
+    std::vector<ruling> answers;
+    answers.reserve(numbers.size());
+    for (const std::size_t number : numbers) answers.push_back(rule(number));
+    return answers;
+  }
+
   /// Whether a trial is paused, and would only pause again.
   [[nodiscard]] bool keeps_waiting(std::size_t number) {
     return trial(number).paused() && rule(number).what == pause;
@@ -103,35 +115,48 @@ class trial_policy {
     });
   }
 
-  /// A trial is judged at its first report from a rung on, among the configs of every shard.
-  ruling by_halving(std::size_t number) {
-    if (!halving_ || trial(number).extension) return {};
-    const objective& goal = known_->goal();
-    const std::size_t first = known_->first_of(number);
+  /// A trial is judged at its first report from a rung on.
+  [[nodiscard]] bool is_at_new_rung(std::size_t number) const {
+    if (!halving_ || trial(number).extension) return false;
     const int rung = rung_within(*halving_, trial(number).epochs);
-    const ruling to_next =
-        until(rung == 0 ? halving_->first_rung : std::int64_t{rung} * halving_->reduction);
+    const point* const own = known_->goal().first_from(trial(number).points, rung);
+    return rung > 0 && own != nullptr && own->epoch == trial(number).epochs &&
+           !known_->was_judged(known_->first_of(number), rung);
+  }
+
+  /// For a trial at a new rung: its config's mean there. Nothing until every repeat has come.
+  [[nodiscard]] std::optional<verdict_record> rung_entry(std::size_t number) const {
+    const objective& goal = known_->goal();
+    const int rung = rung_within(*halving_, trial(number).epochs);
     const point* const own = goal.first_from(trial(number).points, rung);
-    if (rung == 0 || own == nullptr || own->epoch != trial(number).epochs ||
-        known_->was_judged(first, rung)) {
-      return to_next;
-    }
     const auto repeats = known_->repeats_of(number);
-    verdict_record verdict{.trial = first, .epochs = rung, .rung = rung};
+    verdict_record entry{.trial = known_->first_of(number), .epochs = rung, .rung = rung};
     for (const std::size_t each : repeats | std::views::reverse) {  // the last tends to be latest
       const point* report = goal.first_from(trial(each).points, rung);
       if (report == nullptr || report->epoch > trial(each).epochs) {
-        if (!known_->finished(each)) return {.what = pause};
+        if (!known_->finished(each)) return std::nullopt;
         report = goal.latest(trial(each).points);
       }
-      verdict.value += (report != nullptr ? report : own)->value;
+      entry.value += (report != nullptr ? report : own)->value;
     }
-    verdict.value /= static_cast<double>(repeats.size());
+    entry.value /= static_cast<double>(repeats.size());
+    return entry;
+  }
+
+  /// It compares a config with those of every shard.
+  ruling by_halving(std::size_t number) {
+    if (!halving_ || trial(number).extension) return {};
+    const int rung = rung_within(*halving_, trial(number).epochs);
+    const ruling to_next =
+        until(rung == 0 ? halving_->first_rung : std::int64_t{rung} * halving_->reduction);
+    if (!is_at_new_rung(number)) return to_next;
+    const std::optional<verdict_record> entry = rung_entry(number);
+    if (!entry) return {.what = pause};
     recorder_->read_other_shards();
     stop_reason reason =
-        known_->survives(verdict, *halving_) ? stop_reason::none : stop_reason::asha;
-    if (!std::isfinite(verdict.value)) reason = stop_reason::divergence;
-    return record(verdict, reason).what == stop ? ruling{.what = stop} : to_next;
+        known_->survives(*entry, *halving_) ? stop_reason::none : stop_reason::asha;
+    if (!std::isfinite(entry->value)) reason = stop_reason::divergence;
+    return record(*entry, reason).what == stop ? ruling{.what = stop} : to_next;
   }
 
   ruling by_patience(std::size_t number) {

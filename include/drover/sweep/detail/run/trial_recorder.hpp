@@ -85,7 +85,8 @@ class trial_recorder {
   }
 
   /// Records what is new in the pool's account of a trial, which follows `earlier` attempts.
-  void add_attempts(std::size_t number, std::size_t earlier, const std::vector<attempt>& attempts) {
+  void add_attempts(std::size_t number, std::size_t earlier, const std::vector<attempt>& attempts,
+                    std::optional<std::size_t> stack) {
     std::size_t count = earlier;
     for (const attempt& each : attempts) {
       const auto recorded = known_[number].attempts.find(++count);
@@ -103,7 +104,8 @@ class trial_recorder {
           .ended = each.ended ? std::optional(wall_time(*each.ended)) : std::nullopt,
           .failure = each.failed ? std::string(to_string(*each.failed)) : "",
           .gpu_memory = each.peak_gpu_memory,
-          .held_back = each.held_back.count()};
+          .held_back = each.held_back.count(),
+          .stack = stack};
       add(entry);
     }
   }

@@ -83,11 +83,14 @@ class history {
   [[nodiscard]] bool was_judged(std::size_t first, int at_rung) const {
     return judged_.contains({first, at_rung});
   }
-  /// Enters a config at a rung, and says whether it goes on.
+  /// Enters a config at a rung.
+  void enter(const verdict_record& entry) {
+    rungs_[entry.rung].enter(entry.trial, entry.value, goal_);
+  }
+  /// The same, and says whether it goes on.
   [[nodiscard]] bool survives(const verdict_record& entry, const asha& rule) {
-    rung& level = rungs_[entry.rung];
-    level.enter(entry.trial, entry.value, goal_);
-    return level.survives(entry.trial, rule);
+    enter(entry);
+    return rungs_[entry.rung].survives(entry.trial, rule);
   }
 
   [[nodiscard]] trial_status status(std::size_t number) const {
@@ -180,7 +183,7 @@ class history {
 
   void take(const verdict_record& verdict) {
     if (verdict.rung > 0) {
-      rungs_[verdict.rung].enter(verdict.trial, verdict.value, goal_);
+      enter(verdict);
       judged_.emplace(verdict.trial, verdict.rung);
     }
     using enum stop_reason;

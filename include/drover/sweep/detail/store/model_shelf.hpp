@@ -91,13 +91,13 @@ class model_shelf {
 
   /// Shows a new model, and returns its checksum.
   std::string add(const std::vector<named_ref>& tensors, const std::string& config, int epochs,
-                  std::optional<double> score) {
+                  std::optional<double> score, syncing when = syncing::now) {
     metadata notes{{"drover.config", config}, {"drover.epochs", std::to_string(epochs)}};
     if (score) notes["drover.score"] = score_text(*score);
     notes = sealed(digest_of(tensors), std::move(notes));
     if (notes[checksum_note] == shown_) return shown_;
     put_away();
-    write_safetensors(folder_ / best_file, tensors, notes);
+    write_safetensors(folder_ / best_file, tensors, notes, when);
     return shown_ = notes[checksum_note];
   }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fcntl.h>
+
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -13,6 +15,7 @@
 
 #include <drover/io/detail/file_index.hpp>
 #include <drover/io/file_error.hpp>
+#include <drover/os/descriptor.hpp>
 #include <drover/pool/codec.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
 #include <drover/sweep/detail/store/objective.hpp>
@@ -123,6 +126,8 @@ struct attempt_record {
   std::string failure{};
   std::uint64_t gpu_memory = 0;
   double held_back = 0;
+  /// For a function over a group: the first of the trials that shared this attempt.
+  std::optional<std::size_t> stack{};
 };
 
 /// News from a running trial. After a restore it starts with all that the checkpoint knew.
@@ -219,6 +224,14 @@ inline std::filesystem::path snapshot_folder(const std::filesystem::path& dir, s
 
 inline std::filesystem::path log_file(const std::filesystem::path& dir, std::size_t trial) {
   return dir / "logs" / (std::to_string(trial) + ".log");
+}
+
+/// Adds a line to a trial's log, if it can.
+inline void append_to_log(const std::filesystem::path& dir, std::size_t trial,
+                          const std::string& line) {
+  const std::filesystem::path path = log_file(dir, trial);
+  const unique_fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (file) write_all(file.get(), line + '\n');
 }
 
 inline constexpr const char* latest_file = "latest.safetensors";

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -40,6 +41,13 @@ struct bookmark {
   std::string metric{};  ///< by which the next two were chosen
   std::string settled_model{};
   std::string last_model{};
+  std::uint64_t common = 0;  ///< as in `checkpoint_contents`
+
+  /// Trials can go on as one group from checkpoints that agree in this. It is never zero, which
+  /// stands for the start.
+  [[nodiscard]] std::uint64_t mark() const {
+    return digest().add(concat(epochs, ' ', loop, ' ', mid_epoch, left_early, common)).value() | 1U;
+  }
 };
 
 /// The files in a trial's folder: two checkpoints, its reports and its best models. Whenever the
@@ -55,12 +63,34 @@ class trial_archive {
   };
 
   /// `order` must outlive it. It touches no file before `open`.
-  explicit trial_archive(const trial_order& order)
-      : order_(&order), shelf_(order.folder), log_(order.folder / reports_file) {}
+  trial_archive(const trial_order& order, syncing when)
+      : order_(&order), when_(when), shelf_(order.folder), log_(order.folder / reports_file) {}
 
   [[nodiscard]] const standing& scores() const noexcept { return scores_; }
   /// Differs between any two checkpoints that hold different work; zero if there is none.
   [[nodiscard]] std::uint64_t saved_work() const noexcept { return saved_work_; }
+
+  /// That of the checkpoint that `open` restored.
+  [[nodiscard]] std::uint64_t mark() const noexcept { return mark_; }
+  /// Whether it has left a file to be synced later, since the last call.
+  [[nodiscard]] bool take_unsynced() noexcept { return std::exchange(unsynced_, false); }
+
+  /// The mark of `latest_file` or `previous_file`, or else of where the trial starts. It reads only
+  /// headers, and leaves any damage for `open` to find.
+  [[nodiscard]] std::uint64_t mark_of(const char* name) const try {
+    std::optional<tensor_file> file = open_header(order_->folder / name);
+    if (!file && !order_->snapshot.empty()) file = open_header(order_->snapshot / latest_file);
+    return file ? bookmark_in(*file).mark() : 0;
+  } catch (const json::exception&) {
+    return 0;
+  }
+
+  /// Drops the latest checkpoint, so that `open` finds the one before.
+  void go_back() const {
+    const std::filesystem::path latest = order_->folder / latest_file;
+    if (std::rename((order_->folder / previous_file).c_str(), latest.c_str()) == 0) return;
+    if (errno != ENOENT || ::unlink(latest.c_str()) != 0) fail_file("restore", latest, errno);
+  }
 
   /// Restores the variables from the newest checkpoint that is sound, or else a fork's from its
   /// parent's.
@@ -120,7 +150,7 @@ class trial_archive {
   void record_final_model(int epochs, const kept_variables& kept) {
     if (scores_.last || shelf_.shows_own_file()) return;
     final_model_ = shelf_.add(kept.gather(save_kind::best_model).tensors, order_->config, epochs,
-                              std::nullopt);
+                              std::nullopt, next_write());
     tidy();
   }
 
@@ -139,11 +169,12 @@ class trial_archive {
                         .logged_hash = log_.hash(),
                         .metric = order_->goal.metric,
                         .settled_model = scores_.settled ? scores_.settled->model : "",
-                        .last_model = scores_.last ? scores_.last->model : ""};
+                        .last_model = scores_.last ? scores_.last->model : "",
+                        .common = contents.common};
     const std::uint64_t tensors = digest_of(contents.tensors);
     set_aside(order_->folder / latest_file, order_->folder / previous_file);
     write_safetensors(order_->folder / latest_file, contents.tensors,
-                      sealed(tensors, {{"drover.trial", json_text(encode(mark))}}));
+                      sealed(tensors, {{"drover.trial", json_text(encode(mark))}}), next_write());
     of_previous_ = models_of(std::exchange(saved_scores_, scores_));
     saved_work_ = tensors + static_cast<std::uint64_t>(at.epochs);
     tidy();
@@ -165,6 +196,15 @@ class trial_archive {
   }
 
  private:
+  static bookmark bookmark_in(const tensor_file& file) {
+    return decode<bookmark>(parse_json(note_of(file.metadata(), "drover.trial")));
+  }
+
+  syncing next_write() noexcept {
+    unsynced_ = when_ == syncing::later;
+    return when_;
+  }
+
   static std::set<std::string> models_of(const standing& scores) {
     return {scores.settled ? scores.settled->model : "", scores.best_model()};
   }
@@ -173,7 +213,7 @@ class trial_archive {
     standing::entry& last = *scores.last;
     if (!std::isfinite(last.value)) return;
     last.model = shelf_.add(kept.gather(save_kind::best_model).tensors, order_->config, last.epoch,
-                            last.value);
+                            last.value, next_write());
   }
 
   void start_from_snapshot(const kept_variables& kept, opening& result) {
@@ -206,7 +246,7 @@ class trial_archive {
            checkpoint_version,
            ". Use a newer drover, or delete its folder to start the trial again");
     }
-    const auto mark = decode<bookmark>(parse_json(note_of(file->metadata(), "drover.trial")));
+    const bookmark mark = bookmark_in(*file);
     if (mark.owner != order_->owner && !result.from_snapshot) {
       fail("it belongs to another config or dataset. Delete its folder to start the trial again");
     }
@@ -236,6 +276,7 @@ class trial_archive {
     }
     kept.restore(*file, request);
     log_ = std::move(log);
+    mark_ = mark.mark();
     scores_ = saved_scores_ = scores;
     saved_work_ = digest_of(*file) + static_cast<std::uint64_t>(mark.epochs);
     result.points = std::move(*points);
@@ -270,6 +311,7 @@ class trial_archive {
   }
 
   const trial_order* order_;
+  syncing when_;
   model_shelf shelf_;
   report_log log_;
   standing scores_;
@@ -278,7 +320,9 @@ class trial_archive {
   std::string final_model_;
   std::string initial_;  // the variables as the function made them, as JSON
   std::uint64_t saved_work_ = 0;
+  std::uint64_t mark_ = 0;
   bool opened_ = false;
+  bool unsynced_ = false;
 };
 
 }  // namespace drover::detail::trials

@@ -40,6 +40,14 @@ struct trial_order {
   bool returns_object = false;
 };
 
+inline constexpr std::size_t most_members = 4096;
+
+/// The trials that one task trains. A function that takes a `trial` has a group of one.
+struct group_order {
+  std::vector<trial_order> members{};
+  std::uint64_t seed = 0;  ///< for what the members have in common
+};
+
 /// The sweep's answer to a trial that has reported its metric and ended an epoch.
 struct ruling {
   /// Of several rules' answers, the greatest holds.
@@ -49,10 +57,15 @@ struct ruling {
   int ask_from = std::numeric_limits<int>::max();  ///< the count of epochs at which to ask again
 };
 
-/// Takes news to the sweep.
-using news_line = std::function<void(const progress_record&)>;
-/// The same, and waits for a ruling on it.
-using question_line = std::function<ruling(const progress_record&)>;
+/// What a group tells the sweep at one time.
+struct bulletin {
+  std::vector<progress_record> news{};
+  std::vector<std::size_t> asking{};  ///< the trials that wait for a ruling on it
+  bool last = false;
+};
+
+/// Takes a bulletin to the sweep, and returns a ruling for each trial that asks.
+using news_line = std::function<std::vector<ruling>(const bulletin&)>;
 
 enum class save_kind : std::uint8_t { best_model, between_epochs, mid_epoch };
 
@@ -60,6 +73,8 @@ enum class save_kind : std::uint8_t { best_model, between_epochs, mid_epoch };
 struct checkpoint_contents {
   std::vector<named_ref> tensors{};
   std::shared_ptr<void> owner{};
+  /// A digest of the part that belongs to a whole group, and not to this member.
+  std::uint64_t common = 0;
 };
 
 /// What a restore is told beside its file.

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <drover/io/detail/atomic_file.hpp>
 #include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/sweep/detail/store/records.hpp>
@@ -19,11 +20,13 @@ namespace drover::detail::trials {
 class step_log;
 class trial_archive;
 
-/// One attempt at a trial, inside its worker: where it is, when it saves and when it must end.
+/// One attempt at a trial, inside its worker: where it is and when it saves. Its `group_state`
+/// calls it, carries its news and decides when it ends.
 class trial_state {
  public:
-  DROVER_RUNTIME trial_state(trial_order order, std::size_t attempt, news_line send,
-                             question_line ask);
+  /// It adds its news to `outbox`, which must outlive it.
+  DROVER_RUNTIME trial_state(trial_order order, std::size_t attempt,
+                             std::vector<progress_record>& outbox, syncing when);
   trial_state(const trial_state&) = delete;
   trial_state& operator=(const trial_state&) = delete;
   DROVER_RUNTIME ~trial_state();
@@ -33,8 +36,10 @@ class trial_state {
   [[nodiscard]] bool in_epoch() const noexcept { return in_epoch_; }
   [[nodiscard]] bool pruned() const noexcept { return at_.pruned; }
   [[nodiscard]] bool paused() const noexcept { return paused_; }
-  [[nodiscard]] DROVER_RUNTIME bool has_score() const noexcept;
-  [[nodiscard]] DROVER_RUNTIME std::uint64_t saved_work() const noexcept;
+  [[nodiscard]] bool has_epochs_left() const noexcept {
+    return at_.epochs < at_.planned && !at_.pruned;
+  }
+  [[nodiscard]] trial_archive& archive() const noexcept { return *archive_; }
 
   /// Makes these the variables to save. If there is a checkpoint, restores them and goes to its
   /// place. Returns whether there was.
@@ -43,9 +48,19 @@ class trial_state {
   /// The variables are about to go. With `done`, they hold the trial's final model.
   DROVER_RUNTIME void detach(bool done) noexcept;
 
-  DROVER_RUNTIME void begin_epochs(int planned);
+  /// Returns false if the trial had come past this loop by its checkpoint's time.
+  [[nodiscard]] DROVER_RUNTIME bool begin_epochs(int planned);
 
-  DROVER_RUNTIME void next_epoch();
+  DROVER_RUNTIME void end_epoch();
+
+  // At the boundary before an epoch, the group calls the next four in this order.
+
+  /// Tells of the epochs done, and returns whether they are to be judged.
+  [[nodiscard]] DROVER_RUNTIME bool reach_boundary();
+  DROVER_RUNTIME void obey(const ruling& answer) noexcept;
+  /// Unless the whole group `goes_on`, it saves what it must, and pauses if it has epochs left.
+  DROVER_RUNTIME void cross_boundary(bool goes_on, bool stopping);
+  DROVER_RUNTIME void begin_epoch();
 
   /// The loop is gone. Unless it is `done`, an exception is passing.
   DROVER_RUNTIME void end_epochs(bool done) noexcept;
@@ -56,7 +71,8 @@ class trial_state {
 
   DROVER_RUNTIME void save(save_kind kind);
 
-  DROVER_RUNTIME void interruption_point();
+  /// Saves in the midst of an epoch, if it has anything to save.
+  DROVER_RUNTIME void save_for_stop();
 
   /// Tells the user, through the sweep.
   DROVER_RUNTIME void warn(std::string text);
@@ -82,17 +98,11 @@ class trial_state {
 
   DROVER_RUNTIME void leave_epoch(bool done) noexcept;
 
-  DROVER_RUNTIME void enter_epoch();
-
-  /// Tells the sweep of the epochs done, and has them judged if it is time.
-  DROVER_RUNTIME ruling::action judgement();
-
-  [[noreturn]] DROVER_RUNTIME void pause();
+  DROVER_RUNTIME void pause();
 
   trial_order order_;
   std::size_t attempt_;
-  news_line send_;
-  question_line ask_;
+  std::vector<progress_record>* outbox_;
   kept_variables kept_;
   kept_variables left_behind_;  // the weights that they had at `detach`, for a later report
   std::unique_ptr<trial_archive> archive_;

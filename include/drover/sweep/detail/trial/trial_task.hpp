@@ -1,31 +1,30 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <drover/os/linkage.hpp>
 #include <drover/pool/channel.hpp>
 #include <drover/pool/detail/wire/signature.hpp>
+#include <drover/sweep/detail/trial/group_state.hpp>
 #include <drover/sweep/detail/trial/trial_order.hpp>
 #include <drover/sweep/trial.hpp>
+#include <drover/sweep/trial_group.hpp>
 
-// The task that a pool runs for each trial.
+// The task that a pool runs for each group of trials.
 namespace drover::detail::trials {
 
 struct verdict {
-  std::size_t attempt = 0;
-  ruling answer{};
-};
-
-struct bulletin {
-  enum class kind : std::uint8_t { news, question, last };
-
-  progress_record news{};
-  kind is = kind::news;
+  std::size_t attempt = 0;  ///< of the first trial in the bulletin that it answers
+  std::vector<ruling> answers{};
 };
 
 struct trial_channels {
@@ -38,50 +37,76 @@ struct trial_exit {
   std::string value = "null";  ///< as JSON
   bool value_in_file = false;
   std::uint64_t saved_work = 0;  ///< tells its checkpoints apart
+  /// If its group was out of step: the mark of its own checkpoint.
+  std::optional<std::uint64_t> mark{};
 };
 
-/// For a question, it waits for the answer.
-DROVER_RUNTIME ruling send_news(const trial_channels& line, const progress_record& news,
-                                bulletin::kind is);
+/// `line` must outlive the group.
+DROVER_RUNTIME std::shared_ptr<group_state> begin_group(group_order order,
+                                                        const trial_channels& line);
 
-/// `line` must outlive the trial.
-DROVER_RUNTIME trial begin_trial(trial_order order, const trial_channels& line);
+/// Fills in how each member ended, for a function that has `returned` or else was interrupted.
+DROVER_RUNTIME void conclude(std::vector<trial_exit>& exits, const group_state& group,
+                             bool returned);
 
-DROVER_RUNTIME void keep_value(trial_exit& ending, const trial& running, const json& value);
+DROVER_RUNTIME void keep_value(trial_exit& ending, const trial_state& member, const json& value);
 
+/// Calls a function that takes a `trial`, and returns its value as a group's function would.
 template <auto Function, class Config, class... Arguments>
-trial_exit run_trial(trial_order order, const trial_channels& line, Arguments... arguments) {
-  auto config = decode<Config>(parse_json(order.config));
-  using result = std::remove_cv_t<result_t<Function>>;
-  order.returns_object = !std::is_void_v<result> && !std::is_scalar_v<result>;
-  trial running = begin_trial(std::move(order), line);
-  trial_state& state = trial_access::state_of(running);
-  const auto call = [&] { return Function(running, std::move(config), std::move(arguments)...); };
-  trial_exit ending;
-  try {
-    if constexpr (std::is_void_v<result>) {
-      call();
-      state.returned();
+auto call_alone(const std::shared_ptr<group_state>& group, Config config, Arguments&... arguments) {
+  using value = std::remove_cv_t<result_t<Function>>;
+  trial running = trial_access::make(group);
+  if constexpr (std::is_void_v<value>) {
+    Function(running, std::move(config), std::move(arguments)...);
+  } else {
+    return std::array<value, 1>{Function(running, std::move(config), std::move(arguments)...)};
+  }
+}
+
+/// `Function` takes a `Running`, which is a `trial` or a `trial_group`, and returns a `Value` for
+/// each trial.
+template <auto Function, class Running, class Value, class Config, class... Arguments>
+std::vector<trial_exit> run_trials(group_order order, const trial_channels& line,
+                                   Arguments... arguments) {
+  constexpr bool alone = std::same_as<Running, trial>;
+  std::vector<Config> configs;
+  for (trial_order& each : order.members) {
+    configs.push_back(decode<Config>(parse_json(each.config)));
+    each.returns_object = !std::is_void_v<Value> && !(alone && std::is_scalar_v<Value>);
+  }
+  const std::shared_ptr<group_state> state = begin_group(std::move(order), line);
+  const auto call = [&] {
+    if constexpr (alone) {
+      return call_alone<Function, Config>(state, std::move(configs.front()), arguments...);
     } else {
-      const auto value = call();
-      state.returned();
-      if constexpr (std::floating_point<result>) {
-        const std::string& metric = state.order().goal.metric;
-        if (!metric.empty() && !state.has_score()) state.report(metric, static_cast<double>(value));
-      }
-      keep_value(ending, running, encode(value));
+      trial_group running(state);
+      return Function(running, std::move(configs), std::move(arguments)...);
     }
-    state.close();
-    ending.outcome = state.pruned() ? outcome::pruned : outcome::completed;
+  };
+  std::vector<trial_exit> exits(state->size());
+  try {
+    if constexpr (std::is_void_v<Value>) {
+      call();
+      state->returned();
+    } else {
+      const auto values = call();
+      state->returned();
+      state->require_one_each(values.size(), "element in the vector that its function returns");
+      if constexpr (std::floating_point<Value>) state->score_by(numbers_in(values));
+      for (std::size_t i = 0; i != values.size(); ++i) {
+        keep_value(exits[i], (*state)[i], encode<purpose::record, Value>(values[i]));
+      }
+    }
+    state->close();
+    conclude(exits, *state, /*returned=*/true);
   } catch (const interruption&) {
-    if (state.paused()) ending.outcome = outcome::paused;
-    ending.saved_work = state.saved_work();
+    conclude(exits, *state, /*returned=*/false);
   } catch (...) {
-    send_news(line, state.news(), bulletin::kind::last);
+    state->sign_off();
     throw;
   }
-  send_news(line, state.news(), bulletin::kind::last);
-  return ending;
+  state->sign_off();
+  return exits;
 }
 
 }  // namespace drover::detail::trials

@@ -109,12 +109,7 @@ class model_part final : public part {
     return decode<std::vector<named_index>>(field_of(saved, "tensors"));
   }
 
-  /// Parents come first.
-  [[nodiscard]] std::vector<torch::nn::Module*> modules() const {
-    std::vector<torch::nn::Module*> all{&model_()};
-    for (const auto& child : model_().modules(false)) all.push_back(child.get());
-    return all;
-  }
+  [[nodiscard]] std::vector<torch::nn::Module*> modules() const { return modules_of(model_()); }
 
   void restore_modes(const json& training) const {
     for (std::size_t i = 0; torch::nn::Module* each : modules()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <functional>
@@ -7,13 +8,14 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include <ATen/Context.h>
 
 #include <drover/prefetch/prefetch_queue.hpp>
-#include <drover/sweep/detail/trial/trial_state.hpp>
+#include <drover/sweep/detail/trial/group_state.hpp>
 #include <drover/sweep/trial.hpp>
 #include <drover/torch/detail/checkpoint/model_part.hpp>
 #include <drover/torch/detail/checkpoint/optimiser_part.hpp>
@@ -30,23 +32,51 @@ concept model_handle = requires(T& handle) {
   { *handle } -> std::convertible_to<torch::nn::Module&>;
 };
 
+/// Finds the module at each use, since a handle may be given another.
+template <class T>
+std::function<torch::nn::Module&()> model_in(T& thing) {
+  return [&thing]() -> torch::nn::Module& {
+    if constexpr (model_handle<T>) {
+      return *thing;
+    } else {
+      return thing;
+    }
+  };
+}
+
+/// The parts that are neither models nor values.
+template <class T>
+concept machinery = std::derived_from<T, torch::optim::Optimizer> ||
+                    std::derived_from<T, torch::optim::LRScheduler> || has_saved_state<T> ||
+                    requires(T& thing) { resumable_step(thing); } ||
+                    requires(T& thing) { queue_access::line_of(thing); };
+
+template <class T>
+concept handle_of_part = machinery<std::remove_cvref_t<decltype(*std::declval<T&>())>>;
+
+/// The tensor of a stacked trial's checkpoint that holds, as JSON text, its own values.
+inline constexpr const char* member_tensor = "drover/member";
+
 /// The parts of one checkpoint, which it saves and restores together.
 class part_list {
  public:
-  explicit part_list(trial_state& trial) : trial_(&trial) {}
+  explicit part_list(group_state& trial) : trial_(&trial) {}
   part_list(const part_list&) = delete;
   part_list& operator=(const part_list&) = delete;
   ~part_list() = default;
 
   template <class T>
   void add(T& thing) {
-    parts_.push_back(part_for(thing));
-    parts_.back()->prefix = concat("drover/", parts_.size() - 1, '/');
+    add_part(part_for(thing));
   }
 
-  /// Call it after the last `add`. Returns whether there was anything to restore. Throws `error`
-  /// for a part that could not be saved.
-  bool attach() {
+  void add_part(std::unique_ptr<part> next) {
+    next->prefix = concat("drover/", parts_.size(), '/');
+    parts_.push_back(std::move(next));
+  }
+
+  /// Call it once, after the last `add`. Throws `error` for a part that could not be saved.
+  kept_variables variables() {
     add(cpu_generator_);  // last, in case restoring another part draws a number
     if (torch_device().is_cuda()) {
       gpu_generator_ = at::globalContext().defaultGenerator(torch_device());
@@ -56,14 +86,26 @@ class part_list {
     json initial = save_parts(rehearsal);
     rehearsal.table.record_in(originals_);
     static_cast<void>(weights());
-    return trial_->attach(
-        {.gather = [this](save_kind kind) { return gather(kind); },
-         .restore = std::bind_front(&part_list::restore, this),
-         .initial = [&] { return std::move(initial); },
-         .loop_resumes = [this] { restore_again(restoring::before_epochs); },
-         .epoch_begins = [this] { epoch_begins(); },
-         .repeating = [this] { return trial_->in_epoch() && is_due(restoring::before_batches); },
-         .announce_their_end = true});
+    return {.gather = [this](save_kind kind) { return gather(kind); },
+            .restore = std::bind_front(&part_list::restore, this),
+            .initial = [initial = std::move(initial)]() mutable { return std::move(initial); },
+            .loop_resumes = [this] { restore_again(restoring::before_epochs); },
+            .epoch_begins = [this] { epoch_begins(); },
+            .repeating = [this] { return trial_->in_epoch() && is_due(restoring::before_batches); },
+            .announce_their_end = true};
+  }
+
+  /// The same for a function that takes a single trial.
+  kept_variables variables_of_one() {
+    kept_variables kept = variables();
+    kept.restore = [this](const tensor_file& file, const restore_request& request) {
+      if (std::ranges::count(file.all(), member_tensor, &stored_tensor::name) > 0) {
+        fail("it was saved by a function that takes a trial_group. Finish the sweep with that, or ",
+             "delete the trial's folder to start it again");
+      }
+      restore(file, request);
+    };
+    return kept;
   }
 
   /// Whatever the program does to the parts from here to its epochs is meant, and stands.
@@ -80,16 +122,14 @@ class part_list {
   template <class T>
   std::unique_ptr<part> part_for(T& thing) {
     if constexpr (model_handle<T> || std::derived_from<T, torch::nn::Module>) {
-      const auto model = [&thing]() -> torch::nn::Module& {
-        if constexpr (model_handle<T>) {
-          return *thing;
-        } else {
-          return thing;
-        }
-      };
-      return next_model(model);
+      return next_model(model_in(thing));
     } else if constexpr (script_module<T>) {
       return next_model(script_model<T>(thing));
+    } else if constexpr (
+        requires { optimises_stack(thing); } || requires { optimises_stack(thing.optimiser()); }) {
+      static_assert(!std::same_as<T, T>,
+                    "drover: an optimiser of drover::stack belongs in the checkpoint of a group. "
+                    "Make the sweep's function take a drover::trial_group&");
     } else if constexpr (std::derived_from<T, torch::optim::Optimizer>) {
       return make_optimiser_part(thing);
     } else if constexpr (requires { resumable_step(thing); }) {
@@ -104,6 +144,10 @@ class part_list {
           [this] { restore_again(restoring::before_batches); });
     } else if constexpr (std::same_as<T, at::Generator>) {
       return std::make_unique<generator_part>(thing);
+    } else if constexpr (handle_of_part<T>) {
+      static_assert(!handle_of_part<T>,
+                    "drover: a checkpoint takes an optimiser, schedule, step or queue itself, and "
+                    "no pointer to it. Pass *pointer");
     } else {
       return std::make_unique<value_part<T>>(thing);
     }
@@ -230,7 +274,7 @@ class part_list {
     for (const auto& each : parts_) each->epoch_begins();
   }
 
-  trial_state* trial_;
+  group_state* trial_;
   at::Generator cpu_generator_ = at::globalContext().defaultGenerator(torch::kCPU);
   at::Generator gpu_generator_;
   std::optional<generator_part> gpu_part_;

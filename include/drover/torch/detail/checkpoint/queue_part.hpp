@@ -7,7 +7,7 @@
 
 #include <drover/prefetch/detail/pipeline.hpp>
 #include <drover/prefetch/queue_position.hpp>
-#include <drover/sweep/detail/trial/trial_state.hpp>
+#include <drover/sweep/detail/trial/group_state.hpp>
 #include <drover/torch/detail/checkpoint/part.hpp>
 
 namespace drover::detail::trials {
@@ -16,7 +16,7 @@ namespace drover::detail::trials {
 class queue_position_part final : public part {
  public:
   /// `before_resuming` is called as the loop in which the trial had stopped starts again.
-  queue_position_part(std::function<pipeline*()> line, trial_state& trial,
+  queue_position_part(std::function<pipeline*()> line, group_state& trial,
                       std::function<void()> before_resuming)
       : part(stage::value),
         line_(std::move(line)),
@@ -98,7 +98,7 @@ class queue_position_part final : public part {
 
   std::function<pipeline*()> line_;
   pipeline* watched_ = nullptr;
-  trial_state* trial_;
+  group_state* trial_;
   std::function<void()> before_resuming_;
   queue_position resumed_at_;
   std::optional<queue_position> expected_;

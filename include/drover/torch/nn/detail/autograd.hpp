@@ -10,15 +10,12 @@
 #include <utility>
 #include <vector>
 
-#include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/types.h>
 
 #include <drover/torch/nn/detail/direction.hpp>
 
 namespace drover::detail::recurrent {
-
-using torch::autograd::variable_list;
 
 inline variable_list as_list(const operands& of) {
   return {of.input, of.h, of.c, of.input_weights, of.hidden_weights, of.input_bias, of.hidden_bias};
@@ -27,8 +24,6 @@ inline variable_list as_list(const operands& of) {
 inline operands as_operands(const variable_list& list) {
   return {list[0], list[1], list[2], list[3], list[4], list[5], list[6]};
 }
-
-inline bool learns(const Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
 
 /// What the kernel computes, step by step in LibTorch's operators.
 inline results step_by_step(const direction& how, const operands& in) {
@@ -60,31 +55,6 @@ inline results step_by_step(const direction& how, const operands& in) {
   const Tensor output = at::stack(steps);
   return {layout.packed() ? std::get<0>(at::_pack_padded_sequence(output, lengths, false)) : output,
           h, c};
-}
-
-/// Gradients that have a graph of their own, for `create_graph`. The kernel's have none.
-inline variable_list differentiable_gradients(const direction& how, const operands& in,
-                                              const results& gradients) {
-  // Through views, or a tensor given twice would get its whole gradient twice.
-  variable_list all = as_list(in);
-  variable_list wanted;
-  for (Tensor& operand : all) {
-    if (learns(operand)) wanted.push_back(operand = operand.view_as(operand));
-  }
-  const results out = step_by_step(how, as_operands(all));
-  variable_list used;
-  variable_list seeds;
-  for (const auto part : {&results::output, &results::h, &results::c}) {
-    if (!(gradients.*part).defined()) continue;
-    used.push_back(out.*part);
-    seeds.push_back(gradients.*part);
-  }
-  if (used.empty()) return variable_list(all.size());
-  const variable_list found = torch::autograd::grad(used, wanted, seeds, /*retain_graph=*/true,
-                                                    /*create_graph=*/true, /*allow_unused=*/true);
-  auto next = found.begin();
-  for (Tensor& operand : all) operand = learns(operand) ? *next++ : Tensor();
-  return all;
 }
 
 struct kernel_node : torch::autograd::Function<kernel_node> {
@@ -120,10 +90,15 @@ struct kernel_node : torch::autograd::Function<kernel_node> {
     const operands in = as_operands(saved);
     const results from = as_results(how, gradients);
     const bool of_weights = std::any_of(saved.begin() + 3, saved.end(), learns);
-    variable_list to = at::GradMode::is_enabled()
-                           ? differentiable_gradients(how, in, from)
-                           : as_list(kernel_call(how, in).backward(saved.back(), from,
-                                                                   learns(in.input), of_weights));
+    variable_list to =
+        at::GradMode::is_enabled()
+            ? differentiable_gradients(as_list(in), {from.output, from.h, from.c},
+                                       [&](const variable_list& views) -> variable_list {
+                                         const results out = step_by_step(how, as_operands(views));
+                                         return {out.output, out.h, out.c};
+                                       })
+            : as_list(
+                  kernel_call(how, in).backward(saved.back(), from, learns(in.input), of_weights));
     to.emplace_back();  // for `how`
     return to;
   }

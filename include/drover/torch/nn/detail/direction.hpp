@@ -3,20 +3,17 @@
 // One direction of one recurrent layer, as tensors for the kernel.
 
 #include <cstdint>
-#include <type_traits>
 
-#include <ATen/Parallel.h>
-#include <ATen/TensorIterator.h>
-#include <c10/util/FunctionRef.h>
 #include <torch/types.h>
 
 #include <drover/kernels/float_mode.hpp>
 #include <drover/kernels/recurrent_job.hpp>
+#include <drover/torch/nn/detail/kernel_operands.hpp>
 
 namespace drover::detail::recurrent {
 
 using kernels::cell;
-using torch::Tensor;
+using namespace kernel_operands;
 
 /// Which rows of a tensor are which steps of which samples. All three are int64, on the CPU.
 struct step_layout {
@@ -60,16 +57,6 @@ struct direction {
   step_layout layout{};
 };
 
-template <class T>
-T* address(const Tensor& tensor) {
-  if (!tensor.defined()) return nullptr;
-  if constexpr (std::is_const_v<T>) {
-    return tensor.const_data_ptr<std::remove_const_t<T>>();
-  } else {
-    return tensor.mutable_data_ptr<T>();
-  }
-}
-
 template <class Float>
 kernels::sequences<Float> sequences_of(const Tensor& rows) {
   if (!rows.defined()) return {};
@@ -80,15 +67,6 @@ template <class Float>
 kernels::layer_weights<Float> weights_of(const operands& all) {
   return {address<Float>(all.input_weights), address<Float>(all.hidden_weights),
           address<Float>(all.input_bias), address<Float>(all.hidden_bias)};
-}
-
-/// With its values really in its memory: autograd passes on some zeros and negations only as flags.
-inline Tensor resolved(const Tensor& tensor) {
-  return tensor._is_zerotensor() ? at::zeros(tensor.sizes(), at::kFloat) : tensor.resolve_neg();
-}
-
-inline Tensor dense(const Tensor& tensor) {
-  return tensor.defined() ? resolved(tensor).contiguous() : tensor;
 }
 
 inline Tensor dense_rows(const Tensor& rows) {
@@ -132,8 +110,8 @@ class kernel_call {
         .output = sequences_of<float>(out.output),
         .final = {address<float>(out.h), address<float>(out.c)},
         .tape = address<float>(tape)};
-    share_groups(
-        [&](std::int64_t first, std::int64_t last) { how_.form->forward(job, first, last); });
+    share_out(plan_.groups,
+              [&](std::int64_t first, std::int64_t last) { how_.form->forward(job, first, last); });
     return out;
   }
 
@@ -161,7 +139,7 @@ class kernel_call {
         .weights = weights_of<float>(to)};
     const Tensor sums = of_weights ? new_floats({plan_.groups, plan_.partial_floats}) : Tensor();
     auto* const partials = address<float>(sums);
-    share_groups([&](std::int64_t first, std::int64_t last) {
+    share_out(plan_.groups, [&](std::int64_t first, std::int64_t last) {
       how_.form->backward(job, first, last, partials);
     });
     if (of_weights) {
@@ -183,25 +161,6 @@ class kernel_call {
     if (how_.layout.packed()) return new_floats({in_.input.size(0), features});
     const Tensor rows = new_floats({layer_.shape.steps, layer_.shape.batch, features});
     return layer_.lengths != nullptr ? rows.zero_() : rows;
-  }
-
-  /// Calls `work` for ranges of the groups, on LibTorch's threads.
-  void share_groups(c10::function_ref<void(std::int64_t, std::int64_t)> work) const {
-    const auto in_mode = [&](std::int64_t first, std::int64_t last) {
-      const kernels::float_mode mode;
-      work(first, last);
-    };
-    if (plan_.groups == 1 || at::get_num_threads() == 1) return in_mode(0, plan_.groups);
-    // `at::parallel_for` is inline, and runs on one thread unless the program has -fopenmp. This
-    // loop is compiled into LibTorch.
-    const Tensor numbers = at::arange(plan_.groups, at::kLong);
-    at::TensorIteratorConfig().add_const_input(numbers).build().for_each(
-        [&](char** data, const std::int64_t* /*strides*/, std::int64_t count,
-            std::int64_t /*one*/) {
-          const std::int64_t first = *reinterpret_cast<const std::int64_t*>(data[0]);
-          in_mode(first, first + count);
-        },
-        /*grain_size=*/1);
   }
 
   direction how_;

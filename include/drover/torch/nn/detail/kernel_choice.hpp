@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include <drover/kernels/recurrent_forms.hpp>
+#include <drover/kernels/forms.hpp>
 #include <drover/kernels/recurrent_job.hpp>
 
 namespace drover::detail::recurrent {

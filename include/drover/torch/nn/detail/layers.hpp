@@ -140,14 +140,6 @@ struct layer_stack {
   }
 
  private:
-  static bool plain(const Tensor& tensor) {
-    return tensor.defined() && tensor.is_cpu() && tensor.scalar_type() == at::kFloat &&
-           tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor._fw_grad(0).defined();
-  }
-  static bool plain(const Tensor& tensor, c10::IntArrayRef sizes) {
-    return plain(tensor) && tensor.sizes() == sizes;
-  }
-
   [[nodiscard]] std::int64_t directions() const { return options.bidirectional() ? 2 : 1; }
   [[nodiscard]] std::int64_t weights_each() const { return options.bias() ? 4 : 2; }
 
@@ -164,13 +156,15 @@ struct layer_stack {
   }
 };
 
+/// One part of each of the results, along a new first dimension. Undefined if they lack it.
+inline Tensor stacked(const std::vector<results>& all, Tensor results::* part) {
+  variable_list parts;
+  for (const results& each : all) parts.push_back(each.*part);
+  return parts.front().defined() ? at::stack(parts) : Tensor();
+}
+
 inline module_state final_state(const std::vector<results>& all) {
-  const auto stacked = [&](Tensor results::* part) {
-    variable_list parts;
-    for (const results& each : all) parts.push_back(each.*part);
-    return parts.front().defined() ? at::stack(parts) : Tensor();
-  };
-  return {.h = stacked(&results::h), .c = stacked(&results::c)};
+  return {.h = stacked(all, &results::h), .c = stacked(all, &results::c)};
 }
 
 }  // namespace drover::detail::recurrent

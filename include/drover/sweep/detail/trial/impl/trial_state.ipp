@@ -24,30 +24,22 @@
 
 namespace drover::detail::trials {
 
-trial_state::trial_state(trial_order order, std::size_t attempt, news_line send, question_line ask)
+trial_state::trial_state(trial_order order, std::size_t attempt,
+                         std::vector<progress_record>& outbox, syncing when)
     : order_(std::move(order)),
       attempt_(attempt),
-      send_(std::move(send)),
-      ask_(std::move(ask)),
-      archive_(std::make_unique<trial_archive>(order_)),
+      outbox_(&outbox),
+      archive_(std::make_unique<trial_archive>(order_, when)),
       steps_(std::make_unique<step_log>(order_.folder)),
       waits_before_(process_wide<data_waits>().nanoseconds) {
-  send_(news());
+  outbox_->push_back(news());
 }
 
 trial_state::~trial_state() = default;
 
-bool trial_state::has_score() const noexcept { return archive_->scores().last.has_value(); }
-
-std::uint64_t trial_state::saved_work() const noexcept { return archive_->saved_work(); }
-
 bool trial_state::attach(kept_variables kept) {
   require_sound();
-  if (std::exchange(attached_, true)) {
-    fail(
-        "a trial has one checkpoint: give all that it must keep to one call of keep(), or to "
-        "one drover::checkpoint");
-  }
+  attached_ = true;
   if (at_.planned > 0) fail("create a trial's checkpoint before its loop over epochs");
   const trial_archive::opening found = archive_->open(kept);
   kept_ = std::move(kept);
@@ -62,7 +54,7 @@ bool trial_state::attach(kept_variables kept) {
       order_.reports_known == found.points.size()) {
     progress_record update = news();
     update.continues = true;
-    send_(update);
+    outbox_->push_back(update);
     return true;
   }
   constexpr std::ptrdiff_t most_in_line = 10'000;
@@ -70,7 +62,7 @@ bool trial_state::attach(kept_variables kept) {
   do {
     const auto first =
         std::exchange(next, next + std::min(most_in_line, found.points.end() - next));
-    send_(news({first, next}));
+    outbox_->push_back(news({first, next}));
   } while (next != found.points.end());
   return true;
 }
@@ -88,26 +80,52 @@ void trial_state::detach(bool done) noexcept {
   }
 }
 
-void trial_state::begin_epochs(int planned) {
+bool trial_state::begin_epochs(int planned) {
   require_sound();
   if (planned < 0) fail("a trial cannot run for ", planned, " epochs");
   if (in_epoch_) fail("a trial's loops over epochs cannot be nested");
   // The checkpoint may be from a later loop, or from after a `break` out of this one.
   if (++loops_ == at_.loop && kept_.loop_resumes) kept_.loop_resumes();
-  if (loops_ < at_.loop || (loops_ == at_.loop && at_.left_early)) return;
+  if (loops_ < at_.loop || (loops_ == at_.loop && at_.left_early)) return false;
   at_.loop = loops_;
   const std::optional<extension>& longer = order_.longer;
   extended_ = longer && loops_ >= longer->loop && planned >= longer->planned;
   at_.planned = extended_ ? longer->epochs : planned;
   at_.left_early = false;
-  enter_epoch();
+  return true;
 }
 
-void trial_state::next_epoch() {
+void trial_state::end_epoch() {
   require_sound();
   unsaved_ = !closed_;
   leave_epoch(true);
-  enter_epoch();
+}
+
+bool trial_state::reach_boundary() {
+  if (has_epochs_left() && at_.mid_epoch) return false;
+  outbox_->push_back(news());
+  const std::optional<standing::entry>& last = archive_->scores().last;
+  return has_epochs_left() && order_.judged && last && last->epoch == at_.epochs &&
+         (at_.epochs >= ask_from_ || !std::isfinite(last->value));
+}
+
+void trial_state::obey(const ruling& answer) noexcept {
+  ask_from_ = answer.ask_from;
+  at_.pruned = answer.what == ruling::action::stop;
+}
+
+void trial_state::cross_boundary(bool goes_on, bool stopping) {
+  ran_out_ = !has_epochs_left();
+  if (!goes_on && !ran_out_) return pause();
+  if (kept_.gather && unsaved_ && (ran_out_ || stopping)) {
+    write_checkpoint(save_kind::between_epochs);
+  }
+  if (kept_.gather && ran_out_) archive_->record_final_model(reporting_epoch(), kept_);
+}
+
+void trial_state::begin_epoch() {
+  in_epoch_ = true;
+  if (kept_.epoch_begins) kept_.epoch_begins();
 }
 
 void trial_state::end_epochs(bool done) noexcept {
@@ -142,8 +160,7 @@ void trial_state::report(std::string metric, double value) {
   archive_->add_report(fresh, source.gather ? &source : nullptr);
   last_reported_ = fresh.epoch;
   has_reported_ = true;
-  send_(news({fresh}));
-  if (fresh.metric == order_.goal.metric) archive_->tidy();  // only now that the sweep knows
+  outbox_->push_back(news({fresh}));
 }
 
 void trial_state::report_step(std::string_view metric, std::int64_t step, double value) {
@@ -171,17 +188,15 @@ void trial_state::save(save_kind kind) {
   }
 }
 
-void trial_state::interruption_point() {
-  if (!this_task::stop_requested()) return;
+void trial_state::save_for_stop() {
   if (kept_.gather && !closed_) save(save_kind::mid_epoch);
-  throw interruption{};
 }
 
 void trial_state::warn(std::string text) {
   progress_record update = news();
   notice(text);
   update.warning = std::move(text);
-  send_(update);
+  outbox_->push_back(update);
 }
 
 void trial_state::returned() {
@@ -214,7 +229,6 @@ progress_record trial_state::news(std::vector<point> points) const {
 
 void trial_state::require_sound() {
   home_.require("trial");
-  if (paused_) throw interruption{};  // the function had caught it
   if (put_off_) std::rethrow_exception(std::exchange(put_off_, nullptr));
 }
 
@@ -245,46 +259,15 @@ void trial_state::leave_epoch(bool done) noexcept {
   closed_ = at_.mid_epoch = false;
 }
 
-void trial_state::enter_epoch() {
-  const bool more = at_.epochs < at_.planned && !at_.pruned;
-  if (!more) {
-    send_(news());
-  } else if (!at_.mid_epoch) {
-    const ruling::action next = judgement();
-    if (next == ruling::action::pause) pause();
-    at_.pruned = next == ruling::action::stop;
-  }
-  ran_out_ = !more || at_.pruned;
-  const bool stopping = !ran_out_ && this_task::stop_requested();
-  if (kept_.gather && unsaved_ && (ran_out_ || stopping)) {
-    write_checkpoint(save_kind::between_epochs);
-  }
-  if (kept_.gather && ran_out_) archive_->record_final_model(reporting_epoch(), kept_);
-  if (stopping) throw interruption{};
-  in_epoch_ = !ran_out_;
-  if (in_epoch_ && kept_.epoch_begins) kept_.epoch_begins();
-}
-
-ruling::action trial_state::judgement() {
-  const std::optional<standing::entry>& last = archive_->scores().last;
-  if (!order_.judged || !last || last->epoch != at_.epochs ||
-      (at_.epochs < ask_from_ && std::isfinite(last->value))) {
-    send_(news());
-    return ruling::action::go_on;
-  }
-  const ruling answer = ask_(news());
-  ask_from_ = answer.ask_from;
-  return answer.what;
-}
-
 void trial_state::pause() {
   if (!kept_.gather) {
     fail("this trial must pause until others have caught up, but has no checkpoint. A population ",
-         "needs one, and so does pruning with repeats: call keep(), or make a drover::checkpoint");
+         "needs one, and so does pruning with repeats or in a stack: call keep(), or make a ",
+         "drover::checkpoint");
   }
   if (saved_epochs_ != at_.epochs) write_checkpoint(save_kind::between_epochs);
   paused_ = true;
-  throw interruption{};
+  kept_ = {};
 }
 
 }  // namespace drover::detail::trials

@@ -1,47 +1,61 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <drover/io/detail/atomic_file.hpp>
 #include <drover/pool/this_task.hpp>
+#include <drover/sweep/detail/trial/trial_archive.hpp>
 #include <drover/sweep/detail/trial/trial_order.hpp>
 #include <drover/sweep/detail/trial/trial_task.hpp>
-#include <drover/sweep/trial.hpp>
 
 namespace drover::detail::trials {
 
-ruling send_news(const trial_channels& line, const progress_record& news, bulletin::kind is) {
+inline std::vector<ruling> send_bulletin(const trial_channels& line, const bulletin& message) {
   try {
-    line.news.send({.news = news, .is = is});
-    while (is == bulletin::kind::question) {
-      const std::optional<verdict> reply = line.verdicts.receive();
+    line.news.send(message);
+    while (!message.asking.empty()) {
+      std::optional<verdict> reply = line.verdicts.receive();
       if (!reply) fail("the sweep has ended");
-      if (reply->attempt == news.attempt) return reply->answer;  // or its asker has died
+      // Any other is for an asker that has died.
+      if (reply->attempt == message.news.front().attempt) return std::move(reply->answers);
     }
   } catch (const error&) {
     // A stop ends any wait. The checkpoint has the news, and a resumed trial is judged then.
     if (!this_task::stop_requested()) throw;
   }
-  return {.ask_from = 0};
+  return std::vector<ruling>(message.asking.size(), {.ask_from = 0});
 }
 
-trial begin_trial(trial_order order, const trial_channels& line) {
-  const std::size_t attempt = order.earlier_attempts + this_task::attempt();
-  return trial_access::make(
-      std::move(order), attempt,
-      [&](const progress_record& news) { send_news(line, news, bulletin::kind::news); },
-      [&](const progress_record& news) { return send_news(line, news, bulletin::kind::question); });
+std::shared_ptr<group_state> begin_group(group_order order, const trial_channels& line) {
+  return std::make_shared<group_state>(
+      std::move(order), this_task::attempt(),
+      [&line](const bulletin& message) { return send_bulletin(line, message); });
 }
 
-void keep_value(trial_exit& ending, const trial& running, const json& value) {
+void conclude(std::vector<trial_exit>& exits, const group_state& group, bool returned) {
+  for (std::size_t i = 0; i != exits.size(); ++i) {
+    const trial_state& member = group[i];
+    trial_exit& ending = exits[i];
+    ending.saved_work = member.archive().saved_work();
+    if (group.out_of_step()) ending.mark = member.archive().mark();
+    if (returned) ending.outcome = member.pruned() ? outcome::pruned : outcome::completed;
+    if (member.paused()) ending.outcome = outcome::paused;
+  }
+}
+
+void keep_value(trial_exit& ending, const trial_state& member, const json& value) {
   constexpr std::size_t most_in_journal = 4096;
+  if (member.paused()) return;
   std::string text = value.dump();
   ending.value_in_file = text.size() > most_in_journal;
   if (ending.value_in_file) {
-    write_atomically(running.dir() / value_file, text);
+    make_folder(member.order().folder);
+    write_atomically(member.order().folder / value_file, text);
   } else {
     ending.value = std::move(text);
   }

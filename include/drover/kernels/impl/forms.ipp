@@ -1,6 +1,6 @@
 #pragma once
 
-// Compiles the recurrent kernel for each instruction set, whatever the program's own options are.
+// Compiles the kernels for each instruction set, whatever the program's own options are.
 //
 // Each form has all its functions inside the target's pragma. The shorter way, one template that is
 // inlined into a function for each target, makes Clang refuse wide vectors as arguments and GCC 15
@@ -15,7 +15,7 @@
 #include <immintrin.h>
 #endif
 
-#include <drover/kernels/recurrent_forms.hpp>
+#include <drover/kernels/forms.hpp>
 
 // The arithmetic is done as it is written, even under -ffast-math.
 #ifdef __clang__
@@ -41,7 +41,11 @@ using floats = float __attribute__((vector_size(16)));
   x = low > x ? low : x;
   return high < x ? high : x;
 }
-#include <drover/kernels/lanes/recurrent.hpp>
+[[gnu::always_inline]] inline floats square_root(floats x) noexcept {
+  for (int i = 0; i != 4; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+}
+#include <drover/kernels/lanes/all.hpp>
 }  // namespace portable
 
 #ifdef __x86_64__
@@ -62,7 +66,8 @@ using floats = float __attribute__((vector_size(32)));
 [[gnu::always_inline]] inline floats clamp(floats x, floats low, floats high) noexcept {
   return _mm256_min_ps(high, _mm256_max_ps(low, x));
 }
-#include <drover/kernels/lanes/recurrent.hpp>
+[[gnu::always_inline]] inline floats square_root(floats x) noexcept { return _mm256_sqrt_ps(x); }
+#include <drover/kernels/lanes/all.hpp>
 }  // namespace avx2
 #ifdef __clang__
 #pragma clang attribute pop
@@ -83,7 +88,10 @@ using floats = float __attribute__((vector_size(64)));
 [[gnu::always_inline]] inline floats clamp(floats x, floats low, floats high) noexcept {
   return _mm512_maskz_min_ps(0xffff, high, _mm512_maskz_max_ps(0xffff, low, x));
 }
-#include <drover/kernels/lanes/recurrent.hpp>
+[[gnu::always_inline]] inline floats square_root(floats x) noexcept {
+  return _mm512_maskz_sqrt_ps(0xffff, x);
+}
+#include <drover/kernels/lanes/all.hpp>
 }  // namespace avx512
 #ifdef __clang__
 #pragma clang attribute pop
@@ -104,23 +112,39 @@ using floats = float __attribute__((vector_size(64)));
 
 namespace drover::detail::kernels {
 
-std::vector<const recurrent_form*> supported_forms() {
-  std::vector<const recurrent_form*> forms;
+#ifndef __x86_64__
+namespace avx2 = portable;
+namespace avx512 = portable;
+#endif
+
+/// Those of a kernel's forms that this processor runs.
+template <class Form>
+std::vector<const Form*> supported([[maybe_unused]] const Form& for_avx512,
+                                   [[maybe_unused]] const Form& for_avx2, const Form& for_any) {
+  std::vector<const Form*> forms;
 #ifdef __x86_64__
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx512f")) forms.push_back(&avx512::form);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) forms.push_back(&avx2::form);
+  if (__builtin_cpu_supports("avx512f")) forms.push_back(&for_avx512);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) forms.push_back(&for_avx2);
 #endif
-  forms.push_back(&portable::form);
+  forms.push_back(&for_any);
   return forms;
 }
 
-const recurrent_form* fastest_form() {
-#if defined(__clang__) && !defined(__OPTIMIZE__)
-  return nullptr;
-#else
-  return supported_forms().front();
-#endif
+std::vector<const recurrent_form*> supported_forms() {
+  return supported(avx512::form, avx2::form, portable::form);
 }
+
+std::vector<const dense_form*> supported_dense_forms() {
+  return supported(avx512::dense::form, avx2::dense::form, portable::dense::form);
+}
+
+#if defined(__clang__) && !defined(__OPTIMIZE__)
+const recurrent_form* fastest_form() { return nullptr; }
+const dense_form* fastest_dense_form() { return nullptr; }
+#else
+const recurrent_form* fastest_form() { return supported_forms().front(); }
+const dense_form* fastest_dense_form() { return supported_dense_forms().front(); }
+#endif
 
 }  // namespace drover::detail::kernels

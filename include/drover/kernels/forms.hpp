@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include <drover/kernels/dense_job.hpp>
 #include <drover/kernels/recurrent_job.hpp>
 #include <drover/os/linkage.hpp>
 
@@ -14,8 +15,12 @@ DROVER_RUNTIME std::vector<const recurrent_form*> supported_forms();
 /// source.
 DROVER_RUNTIME const recurrent_form* fastest_form();
 
+/// The same two for the kernels of a stack.
+DROVER_RUNTIME std::vector<const dense_form*> supported_dense_forms();
+DROVER_RUNTIME const dense_form* fastest_dense_form();
+
 }  // namespace drover::detail::kernels
 
 #ifndef DROVER_SEPARATE_COMPILATION
-#include <drover/kernels/impl/recurrent_forms.ipp>
+#include <drover/kernels/impl/forms.ipp>
 #endif

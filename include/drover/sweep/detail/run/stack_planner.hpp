@@ -1,0 +1,131 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <drover/os/error.hpp>
+#include <drover/sweep/detail/run/pool_adapter.hpp>
+#include <drover/sweep/detail/store/history.hpp>
+#include <drover/sweep/options.hpp>
+
+namespace drover::detail::trials {
+
+/// Says which trials may be trained as one stack, and how many of them. For a function that takes a
+/// single trial, the answer is always one.
+class stack_planner {
+ public:
+  /// `known` must outlive it.
+  stack_planner(const sweep_options& options, const pool_adapter& pool, const history& known)
+      : known_(&known),
+        shape_of_(pool.shape_of),
+        workers_(pool.workers),
+        repeats_(static_cast<std::size_t>(options.repeats)),
+        chosen_(options.stack_size > 0),
+        size_(chosen_ ? options.stack_size : (pool.on_gpus ? gpu_size : cpu_size)) {
+    if (!stacks()) size_ = 1;
+  }
+
+  [[nodiscard]] bool stacks() const noexcept { return static_cast<bool>(shape_of_); }
+  /// The most members of any stack.
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+  /// Unless the user chose the size, lowers it so that the workers have equal shares of a list of
+  /// this many trials. It counts those that have finished, so that every run makes the same stacks.
+  void share_out(std::size_t trials) {
+    if (chosen_ || trials == 0) return;
+    const std::size_t rounds = divide_up(trials, workers_ * size_);
+    set_size(divide_up(trials, workers_ * rounds));
+  }
+
+  /// The same for a search, which learns nothing from the trials that it is asked for together.
+  void leave_turns_for_search(std::size_t trials) {
+    constexpr std::size_t least_turns = 4;
+    if (!chosen_) set_size(std::max(trials / (workers_ * least_turns), repeats_));
+  }
+
+  /// Trials of one kind may share a stack: they have one shape, and as far as is known their
+  /// checkpoints are from one place.
+  [[nodiscard]] std::string kind_of(std::size_t number) const {
+    const trial_history& trial = (*known_)[number];
+    const std::string shape =
+        concat(shape_of(number), ' ', trial.extension ? trial.extension->epochs : 0, ' ');
+    if (const auto found = apart_.find(number); found != apart_.end()) return shape + found->second;
+    if (const auto stack = broken_stack_of(trial)) return concat(shape, "stack ", *stack);
+    return concat(shape, "epoch ", std::max(trial.epochs, trial.definition->from_epoch));
+  }
+
+  /// The most members of a stack that starts with this trial, when `due` trials wait for `idle`
+  /// workers.
+  [[nodiscard]] std::size_t size_for(std::size_t number, std::size_t due, std::size_t idle) const {
+    std::size_t most = size_;
+    if (const auto found = fitting_.find(shape_of(number)); found != fitting_.end()) {
+      most = std::min(most, found->second);
+    }
+    // The few that are left of a sweep should not all go to one worker.
+    const trial_history& trial = (*known_)[number];
+    const bool regroups = trial.epochs > 0 && !broken_stack_of(trial);
+    return regroups && !chosen_ && idle > 1 ? std::min(most, divide_up(due, idle)) : most;
+  }
+
+  /// A stack has failed, so its halves are tried apart. If it ran out of memory, so would any other
+  /// of its shape and size.
+  void split(std::span<const std::size_t> members, bool out_of_memory) {
+    const std::size_t half = divide_up(members.size(), 2);
+    for (std::size_t i = 0; i != members.size(); ++i) {
+      apart_[members[i]] = concat("half from ", members[i < half ? 0 : half]);
+    }
+    if (!out_of_memory) return;
+    std::size_t& most = fitting_.try_emplace(shape_of(members.front()), half).first->second;
+    most = std::min(most, half);
+  }
+
+  /// A trial has turned out to have a checkpoint with this mark.
+  void found_at(std::size_t number, std::uint64_t mark) { apart_[number] = concat("mark ", mark); }
+  /// It has trained since it was split off or found.
+  void moved_on(std::size_t number) { apart_.erase(number); }
+
+ private:
+  // docs/stacks.md has the measurements behind the first. The second is not measured.
+  static constexpr std::size_t cpu_size = 32;
+  static constexpr std::size_t gpu_size = 128;
+
+  static std::size_t divide_up(std::size_t a, std::size_t b) noexcept { return (a + b - 1) / b; }
+
+  /// The stack in which a trial was stopped or killed. It is put together again, because on a GPU
+  /// the last bits of a member's results may depend on its stack's size.
+  static std::optional<std::size_t> broken_stack_of(const trial_history& trial) {
+    if (trial.attempts.empty() || trial.paused()) return std::nullopt;
+    const auto& [number, last] = *trial.attempts.rbegin();
+    if (trial.extension && number <= trial.extension->after_attempt) return std::nullopt;
+    return last.where.stack;
+  }
+
+  [[nodiscard]] std::string shape_of(std::size_t number) const {
+    return shape_of_((*known_)[number].definition->config);
+  }
+
+  /// The repeats of a config stay together if they can, since they are pruned together.
+  void set_size(std::size_t wanted) {
+    const std::size_t whole = divide_up(wanted, repeats_) * repeats_;
+    const std::size_t most = size_ < repeats_ ? size_ : size_ - (size_ % repeats_);
+    size_ = std::min(wanted < repeats_ ? wanted : whole, most);
+  }
+
+  const history* known_;
+  std::function<std::string(const json&)> shape_of_;
+  std::size_t workers_;
+  std::size_t repeats_;
+  bool chosen_;
+  std::size_t size_;
+  std::map<std::size_t, std::string> apart_;    // by trial: with which others it must stay
+  std::map<std::string, std::size_t> fitting_;  // by shape: the most that may fit in memory
+};
+
+}  // namespace drover::detail::trials

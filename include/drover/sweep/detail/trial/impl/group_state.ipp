@@ -1,0 +1,217 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <drover/io/detail/atomic_file.hpp>
+#include <drover/os/error.hpp>
+#include <drover/pool/this_task.hpp>
+#include <drover/sweep/detail/trial/group_state.hpp>
+#include <drover/sweep/detail/trial/trial_archive.hpp>
+
+namespace drover::detail::trials {
+
+group_state::group_state(group_order order, std::size_t attempt, news_line send)
+    : send_(std::move(send)), seed_(order.seed) {
+  // A sync for each file would take longer than a small model's epoch.
+  const syncing when = order.members.size() > 1 ? syncing::later : syncing::now;
+  for (trial_order& each : order.members) {
+    const std::size_t own_attempt = each.earlier_attempts + attempt;
+    members_.push_back(std::make_unique<trial_state>(std::move(each), own_attempt, outbox_, when));
+  }
+  send_news();
+}
+
+bool group_state::attach(const std::function<kept_variables(std::size_t)>& kept_by) {
+  if (std::exchange(attached_, true)) {
+    fail("a trial has one checkpoint: give all that it must keep to one call of keep(), or to ",
+         "one drover::checkpoint");
+  }
+  if (size() > 1) undo_partial_save();
+  bool resumed = false;
+  std::set<std::uint64_t> marks;
+  try {
+    for_each([&](trial_state& member, std::size_t i) {
+      resumed = member.attach(kept_by(i));
+      marks.insert(member.archive().mark());
+    });
+    send_news();
+    out_of_step_ = marks.size() > 1;
+    if (out_of_step_) throw interruption{};
+  } catch (...) {
+    detach(false);
+    throw;
+  }
+  return resumed;
+}
+
+/// A kill in the midst of a save leaves some members one checkpoint ahead. They go back, so that
+/// the group goes on as it was.
+void group_state::undo_partial_save() {
+  std::vector<std::uint64_t> latest;
+  for (const auto& each : members_) latest.push_back(each->archive().mark_of(latest_file));
+  const std::set<std::uint64_t> marks(latest.begin(), latest.end());
+  if (marks.size() != 2) return;
+  for (const std::uint64_t behind : marks) {
+    std::vector<const trial_archive*> ahead;
+    for (std::size_t i = 0; i != size(); ++i) {
+      if (latest[i] != behind) ahead.push_back(&members_[i]->archive());
+    }
+    const auto was_there = [&](const trial_archive* each) {
+      return each->mark_of(previous_file) == behind;
+    };
+    if (!std::ranges::all_of(ahead, was_there)) continue;
+    for (const trial_archive* each : ahead) each->go_back();
+    return;
+  }
+}
+
+void group_state::detach(bool done) noexcept {
+  ++moment_;
+  for (const auto& each : members_) each->detach(done);
+}
+
+void group_state::begin_epochs(int planned) {
+  bool entered = false;
+  for_each([&](trial_state& member, std::size_t) { entered = member.begin_epochs(planned); });
+  if (entered) enter_epoch();
+}
+
+void group_state::next_epoch() {
+  for_each([](trial_state& member, std::size_t) { member.end_epoch(); });
+  enter_epoch();
+}
+
+void group_state::enter_epoch() {
+  std::vector<trial_state*> judged;
+  std::vector<std::size_t> asking;
+  for_each([&](trial_state& member, std::size_t) {
+    if (!member.reach_boundary()) return;
+    judged.push_back(&member);
+    asking.push_back(member.order().number);
+  });
+  bool goes_on = true;
+  for (auto member = judged.begin(); const ruling& answer : send_news(std::move(asking))) {
+    (*member++)->obey(answer);
+    goes_on = goes_on && answer.what == ruling::action::go_on;
+  }
+  goes_on = goes_on && std::ranges::all_of(members_, &trial_state::has_epochs_left);
+  const bool stopping = goes_on && this_task::stop_requested();
+  for_each_durably(
+      [&](trial_state& member, std::size_t) { member.cross_boundary(goes_on, stopping); });
+  if (stopping) throw interruption{};
+  for_each([&](trial_state& member, std::size_t) {
+    if (goes_on) member.begin_epoch();
+  });
+}
+
+void group_state::end_epochs(bool done) noexcept {
+  try {
+    sync();
+  } catch (...) {
+    put_off_ = std::current_exception();
+  }
+  ++moment_;
+  for (const auto& each : members_) each->end_epochs(done);
+}
+
+void group_state::report(const std::string& metric, std::span<const double> values) {
+  require_one_each(values.size(), "value of \"" + metric + '"');
+  for_each([&](trial_state& member, std::size_t i) { member.report(metric, values[i]); });
+  const bool ranks = !outbox_.empty() && metric == lead().order().goal.metric;
+  send_news();
+  // Only now that the sweep knows of the new models.
+  if (ranks) for_each([](trial_state& member, std::size_t) { member.archive().tidy(); });
+}
+
+void group_state::report_step(std::string_view metric, std::int64_t step,
+                              std::span<const double> values) {
+  require_one_each(values.size(), "value of a metric");
+  for_each(
+      [&](trial_state& member, std::size_t i) { member.report_step(metric, step, values[i]); });
+  send_news();
+}
+
+void group_state::save(save_kind kind) {
+  for_each_durably([&](trial_state& member, std::size_t) { member.save(kind); });
+}
+
+void group_state::interruption_point() {
+  if (!this_task::stop_requested()) return;
+  for_each_durably([](trial_state& member, std::size_t) { member.save_for_stop(); });
+  throw interruption{};
+}
+
+void group_state::warn(std::string text) {
+  lead().warn(std::move(text));
+  send_news();
+}
+
+void group_state::returned() {
+  for_each([](trial_state& member, std::size_t) { member.returned(); });
+}
+
+void group_state::score_by(std::span<const double> values) {
+  const std::string& metric = lead().order().goal.metric;
+  if (!metric.empty() && !lead().archive().scores().last) report(metric, values);
+}
+
+void group_state::close() {
+  sync();
+  for_each([](trial_state& member, std::size_t) { member.close(); });
+}
+
+void group_state::sign_off() {
+  send_news();
+  bulletin message{.last = true};
+  for (const auto& each : members_) message.news.push_back(each->news());
+  send_(message);
+}
+
+void group_state::require_one_each(std::size_t count, std::string_view what) const {
+  if (count == size()) return;
+  fail("a group of ", size(), " trial(s) needs one ", what, " for each, but got ", count);
+}
+
+trial_state& group_state::lead() const noexcept {
+  return **std::ranges::find_if_not(members_.begin(), members_.end() - 1, &trial_state::paused);
+}
+
+void group_state::for_each(const member_action& act) {
+  // The function may have caught the first one.
+  if (out_of_step_ || lead().paused()) throw interruption{};
+  if (put_off_) std::rethrow_exception(std::exchange(put_off_, nullptr));
+  ++moment_;
+  for (std::size_t i = 0; i != size(); ++i) {
+    if (!members_[i]->paused()) act(*members_[i], i);
+  }
+}
+
+void group_state::for_each_durably(const member_action& act) {
+  sync();
+  for_each(act);
+  sync();
+}
+
+void group_state::sync() {
+  bool needed = false;
+  for (const auto& each : members_) needed = each->archive().take_unsynced() || needed;
+  if (needed) sync_file_system(lead().order().folder);
+}
+
+std::vector<ruling> group_state::send_news(std::vector<std::size_t> asking) {
+  if (outbox_.empty()) return {};
+  return send_({.news = std::exchange(outbox_, {}), .asking = std::move(asking)});
+}
+
+}  // namespace drover::detail::trials

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/pimpl.h>
+
+#include <drover/os/error.hpp>
+#include <drover/torch/stack/detail/stacked_module.hpp>
+#include <drover/torch/stack/members.hpp>
+
+namespace drover::stack {
+
+/// A `torch::nn::Embedding` for each member.
+class EmbeddingImpl : public detail::stacks::stacked_module {
+ public:
+  /// Throws `error` for `max_norm`, `scale_grad_by_freq` or `sparse`.
+  EmbeddingImpl(const members& all, const torch::nn::EmbeddingOptions& options)
+      : stacked_module(all) {
+    if (options.max_norm() || options.scale_grad_by_freq() || options.sparse()) {
+      detail::fail("a stack's Embedding has no max_norm, scale_grad_by_freq or sparse: leave them ",
+                   "unset, or train these models one by one");
+    }
+    padding_ = stack_from<torch::nn::EmbeddingImpl>(all, options)->options.padding_idx();
+    weight = tensor_named("weight");
+  }
+  /// For the indices below `count`, with no padding.
+  EmbeddingImpl(const members& all, std::int64_t count, std::int64_t features)
+      : EmbeddingImpl(all, torch::nn::EmbeddingOptions(count, features)) {}
+
+  /// From indices, [members or 1, samples, ...], to [members, samples, ..., features].
+  torch::Tensor forward(const torch::Tensor& input) {
+    detail::stacks::require_stacked(input, members_, 2, "samples, ...");
+    // One table for all would let an index that is out of range read another member's row.
+    const torch::Tensor indices =
+        input.flatten(1).unsqueeze(2).to(c10::promoteTypes(input.scalar_type(), torch::kInt64));
+    torch::Tensor rows = weight.gather(1, indices.expand({members_, -1, weight.size(2)}));
+    if (padding_) rows = torch::where(indices == *padding_, rows.detach(), rows);
+    return rows.unflatten(1, input.sizes().slice(1));
+  }
+
+  torch::Tensor weight;  ///< [members, count, features]
+
+ private:
+  std::optional<std::int64_t> padding_;
+};
+/// Holds an `EmbeddingImpl`.
+TORCH_MODULE(Embedding);
+
+}  // namespace drover::stack

@@ -1,0 +1,130 @@
+// Stacks of real models in a sweep. tests/tuning has how the stacks are chosen.
+
+#include <string_view>
+
+#include "stacked_sweep.hpp"
+
+namespace stacked {
+namespace {
+
+drover::pool_options on_the_cpu() {
+  return {.workers = 2, .threads_per_worker = 1, .devices = "cpu"};
+}
+
+TEST_CASE("no bit of a member depends on its stack, on a stop or on others being pruned") {
+  drover::process_pool pool{on_the_cpu()};
+  const support::scratch dir;
+  const results alone = run(pool, {.dir = dir / "alone", .stack_size = 1});
+  require_same(run(pool, {.dir = dir / "default"}), alone);
+  const results stopped =
+      run(pool, {.dir = dir / "stopped", .stack_size = 3}, {.stops = dir / "once"});
+  require_same(stopped, alone);
+  CHECK(support::occurrences(support::journal_of(dir / "stopped"), "\"interrupted\"") > 0);
+
+  const results pruned =
+      run(pool, {.dir = dir / "pruned", .asha = drover::asha{.reduction = 2}, .stack_size = 4});
+  require_same(pruned, alone);
+  CHECK_THAT(pruned.summary(), ContainsSubstring("by asha") && ContainsSubstring("completed"));
+}
+
+TEST_CASE("6 kills of a stacked sweep leave the weights of an unbroken one") { check_kills(6); }
+TEST_CASE("100 kills of a stacked sweep leave the weights of an unbroken one", "[.long]") {
+  check_kills(100);
+}
+
+/// It trains on the rate of its config, and a fork goes on with its own.
+template <class Running, class Configs>
+auto descend(Running& running, const Configs& configs, int epochs) {
+  constexpr bool alone = std::same_as<Running, drover::trial>;
+  const auto learn = [&](auto& net, auto& optimiser, auto report) {
+    drover::checkpoint state{running, net, optimiser};
+    for ([[maybe_unused]] const int epoch : running.epochs(epochs)) {
+      optimiser.zero_grad();
+      const Tensor loss = net->weight.square().flatten(-2).sum(-1);
+      loss.sum().backward();
+      optimiser.step();
+      report(loss);
+      state.save();
+    }
+  };
+  if constexpr (alone) {
+    nn::Linear net(3, 2);
+    torch::optim::SGD sgd(net->parameters(), configs.lr);
+    learn(net, sgd, [&](const Tensor& loss) { running.report("loss", loss.item<double>()); });
+    return drover::state_dict(net);
+  } else {
+    stack::Linear net(running, 3, 2);
+    stack::SGD sgd(net->parameters(), drover::each(configs, &config::lr));
+    learn(net, sgd, [&](const Tensor& losses) { running.report("loss", losses); });
+    std::vector<drover::tensor_dict> all;
+    while (all.size() != running.size()) all.push_back(stack::state_dict(net, std::ssize(all)));
+    return all;
+  }
+}
+
+constexpr auto descend_alone = descend<drover::trial, config>;
+constexpr auto descend_stacked = descend<drover::trial_group, std::vector<config>>;
+
+TEST_CASE("members start as their trials would alone, and a fork takes its own rate") {
+  drover::process_pool pool{on_the_cpu()};
+  const support::scratch dir;
+  const auto population = [] {
+    return drover::pbt{drover::search_space<config>{}.log_uniform(&config::lr, 0.01, 0.3),
+                       {.members = 4, .interval = 1}};
+  };
+  drover::sweep_options options{.dir = dir / "alone", .minimize = "loss", .quiet = true};
+  options.train_longer = {.epochs = 6, .best = 2};
+  const auto alone = drover::sweep<descend_alone>(pool, population(), options, 4);
+  options.dir = dir / "stacked";
+  options.stack_size = 4;
+  const auto stacked = drover::sweep<descend_stacked>(pool, population(), options, 4);
+  INFO(stacked.summary());
+  REQUIRE((stacked.finished() && stacked.size() == 7 && alone.size() == 7));
+  for (std::size_t rank = 0; rank != alone.size(); ++rank) {
+    REQUIRE(
+        (stacked[rank].number == alone[rank].number && stacked[rank].epochs == alone[rank].epochs));
+    CHECK(stacked[rank].value->at("bias").equal(alone[rank].value->at("bias")));
+    require_close(stacked[rank].value->at("weight"), alone[rank].value->at("weight"));
+  }
+
+  // Neither kind of function takes the other's checkpoints for its own.
+  options.train_longer = {.epochs = 8, .best = 1};
+  options.dir = dir / "alone";
+  CHECK_THAT(drover::sweep<descend_stacked>(pool, population(), options, 4).summary(),
+             ContainsSubstring("saved by a function that takes a single trial"));
+  options.dir = dir / "stacked";
+  options.stack_size = 0;
+  CHECK_THAT(drover::sweep<descend_alone>(pool, population(), options, 4).summary(),
+             ContainsSubstring("saved by a function that takes a trial_group"));
+}
+
+void misuse(drover::trial_group& group, const std::vector<config>& /*configs*/,
+            const std::string& how) {
+  stack::Sequential net(stack::Linear(group, 2, 1));
+  if (how == "shared layer") net->push_back(nn::Linear(1, 1));
+  Tensor loose = torch::ones({how == "loose tensor" ? 5 : 1});
+  const stack::Linear forgotten(group, 2, 1);
+  stack::SGD sgd(forgotten->parameters(), std::vector{0.1});
+  const drover::checkpoint state{group, net, loose, sgd};
+}
+
+TEST_CASE("a group's checkpoint refuses what it could not give back") {
+  drover::process_pool pool{on_the_cpu()};
+  const auto summary_of = [&](const char* how) {
+    return drover::sweep<misuse>(pool, std::vector<config>(1),
+                                 {.dir = support::scratch().path(), .quiet = true}, how)
+        .summary();
+  };
+  CHECK_THAT(summary_of("shared layer"), ContainsSubstring("all its members would share"));
+  CHECK_THAT(summary_of("loose tensor"), ContainsSubstring("first dimension counts"));
+  CHECK_THAT(summary_of("forgotten"), ContainsSubstring("Give its module"));
+}
+
+}  // namespace
+}  // namespace stacked
+
+int main(int argc, char** argv) {
+  drover::init(argc, argv);
+  if (argc == 3 && std::string_view(argv[1]) == "subject") return stacked::subject_main(argv[2]);
+  return Catch::Session().run(argc, argv);
+}
