@@ -1,5 +1,7 @@
 #pragma once
 
+// How many CPUs a process may use.
+
 #include <cstddef>
 
 #include <drover/os/linkage.hpp>

@@ -28,8 +28,11 @@ class DROVER_VISIBLE out_of_memory : public error {
         available_(available),
         remedy_size_(remedy.size()) {}
 
+  /// The bytes that were asked for.
   [[nodiscard]] std::size_t needed() const noexcept { return needed_; }
+  /// The bytes that could have been given.
   [[nodiscard]] std::size_t available() const noexcept { return available_; }
+  /// The end of `what()`, which says which limit was met and what to do about it.
   [[nodiscard]] std::string_view remedy() const noexcept {
     const std::string_view text = what();
     return text.substr(text.size() - remedy_size_);

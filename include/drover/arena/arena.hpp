@@ -19,6 +19,7 @@
 
 namespace drover {
 
+/// The limit that an `arena` keeps to.
 struct arena_options {
   /// The most that the arena's live tensors may occupy, in whole pages.
   std::size_t max_bytes = std::numeric_limits<std::size_t>::max();
@@ -35,46 +36,51 @@ class tensor_file;
 /// Copies of an arena share one account. Tensors may outlive it. Every member is thread-safe.
 class arena {
  public:
+  /// Limited only by the memory that this process may use.
   DROVER_RUNTIME arena();
+  /// With a cap, past which allocating throws `out_of_memory`.
   DROVER_RUNTIME explicit arena(arena_options options);
 
   /// A page-aligned tensor of zeros. Its pages are reserved here, so too little memory throws
   /// `out_of_memory` now and never raises a signal later.
   [[nodiscard]] DROVER_RUNTIME writable_tensor allocate(dtype type, shape sizes) const;
 
+  /// The same, with the dtype of `T`: `allocate<float>({60000, 784})`.
   template <element T>
   [[nodiscard]] writable_tensor allocate(shape sizes) const {
     return allocate(dtype_of<T>, std::move(sizes));
   }
 
-  /// A contiguous, frozen copy of any tensor, vector or span.
+  /// A contiguous, read-only copy of any tensor, vector or span. Throws `out_of_memory`.
   [[nodiscard]] DROVER_RUNTIME shared_tensor copy(const tensor_ref& source) const;
 
-  // Loading copies a .npy, .npz or safetensors file into frozen, contiguous tensors. Any other
-  // file, or a damaged one, throws `file_error`. Sizes are checked before anything is allocated.
-
-  /// The one tensor that the file holds.
+  /// Copies the one tensor of a .npy, .npz or safetensors file into shared memory, contiguous and
+  /// read-only. Throws `file_error` for any other file, a damaged one, or one that does not hold
+  /// exactly one tensor, and `out_of_memory`. Sizes are checked before anything is allocated.
   [[nodiscard]] DROVER_RUNTIME shared_tensor load(const std::filesystem::path& path) const;
 
+  /// Loads one of a file's tensors. Also throws `file_error` if none has this name.
   [[nodiscard]] DROVER_RUNTIME shared_tensor load(const std::filesystem::path& path,
                                                   std::string_view name) const;
 
+  /// Loads every tensor of a file, and its metadata. Throws `file_error` or `out_of_memory`.
   [[nodiscard]] DROVER_RUNTIME tensor_bundle load_all(const std::filesystem::path& path) const;
 
-  // Mapping views a file where it lies, so it may be larger than RAM and counts against no cap.
-  // Fortran order gives a strided view. Data that is compressed, big-endian or not aligned is
-  // loaded instead, with a notice on standard error, or throws `out_of_memory` if it does not fit.
-  // Throws `file_error` as loading does.
-  //
-  // A mapped file must not be rewritten in place. It may be deleted, or replaced as drover's saves
-  // do it; but once a process uses half of the descriptors that `ulimit -n` allows, workers open
-  // the rest by path, and a task fails if one of those is gone.
-
+  /// Views the one tensor of a file where it lies, so it may be larger than RAM and counts against
+  /// no cap. Fortran order gives a strided view. Data that is compressed, big-endian or not aligned
+  /// is loaded instead, with a notice on standard error, or throws `out_of_memory` if it does not
+  /// fit. Throws `file_error` as `load` does.
+  ///
+  /// A mapped file must not be rewritten in place. It may be deleted, or replaced as drover's saves
+  /// do it; but once a process uses half of the descriptors that `ulimit -n` allows, workers open
+  /// the rest by path, and a task fails if one of those is gone.
   [[nodiscard]] DROVER_RUNTIME shared_tensor map(const std::filesystem::path& path) const;
 
+  /// Maps one of a file's tensors. Also throws `file_error` if none has this name.
   [[nodiscard]] DROVER_RUNTIME shared_tensor map(const std::filesystem::path& path,
                                                  std::string_view name) const;
 
+  /// Maps every tensor of a file as `map` does, and reads its metadata.
   [[nodiscard]] DROVER_RUNTIME tensor_bundle map_all(const std::filesystem::path& path) const;
 
   /// The bytes that this arena's live tensors occupy, in whole pages.

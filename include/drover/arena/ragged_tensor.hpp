@@ -69,17 +69,21 @@ class ragged_tensor {
     return {values.freeze(), offsets.freeze()};
   }
 
+  /// All the rows end to end, [total, ...].
   [[nodiscard]] const shared_tensor& values() const noexcept { return values_; }
+  /// Where each row starts in `values()`, and then where the last one ends.
   [[nodiscard]] const shared_tensor& offsets() const noexcept { return offsets_; }
 
   /// The number of rows.
   [[nodiscard]] std::int64_t size() const noexcept {
     return std::max<std::int64_t>(offsets_.numel() - 1, 0);
   }
+  /// The size of one row's first dimension. Throws `error` if there is no such row.
   [[nodiscard]] DROVER_RUNTIME std::int64_t length(std::int64_t row) const;
+  /// That of the longest row, or 0 if there are no rows.
   [[nodiscard]] std::int64_t max_length() const noexcept { return max_length_; }
 
-  /// One row, as a view of shape [length, ...].
+  /// One row, as a view of shape [length, ...]. Throws `error` if there is no such row.
   [[nodiscard]] DROVER_RUNTIME shared_tensor operator[](std::int64_t row) const;
 
  private:

@@ -13,8 +13,6 @@
 #include <drover/io/metadata.hpp>
 #include <drover/os/linkage.hpp>
 
-// A save writes only a view's own elements, and replaces the file all at once. A failure, a full
-// disk say, throws `file_error` and leaves the old file as it was. Any thread may save.
 namespace drover {
 namespace detail {
 
@@ -28,10 +26,13 @@ DROVER_RUNTIME void write_safetensors(const std::filesystem::path& path,
 }  // namespace detail
 
 /// Saves a tensor, vector or span for `numpy.load`. NumPy has no bfloat16.
+///
+/// It writes only a view's own elements, and replaces the file all at once. A failure, a full disk
+/// say, throws `file_error` and leaves the old file as it was. Any thread may save.
 DROVER_RUNTIME void save_npy(const std::filesystem::path& path, const tensor_ref& tensor);
 
 /// Saves pairs of a name and a tensor: a map, or `{{"x", x}, {"y", y}}`. The format has no
-/// complex128.
+/// complex128. It replaces the file, and fails, as `save_npy` does.
 template <std::ranges::input_range Named = std::initializer_list<detail::named_ref>>
   requires std::is_lvalue_reference_v<std::ranges::range_reference_t<const Named>>
 void save_safetensors(const std::filesystem::path& path, const Named& tensors,

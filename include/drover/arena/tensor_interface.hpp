@@ -27,18 +27,26 @@ class tensor_interface {
   static constexpr bool owning = Ownership == ownership::owns;
 
  public:
+  /// The type of the elements.
   [[nodiscard]] drover::dtype dtype() const noexcept { return layout_.type; }
+  /// The length of each dimension, outermost first.
   [[nodiscard]] const drover::shape& shape() const noexcept { return layout_.sizes; }
   /// The step along each dimension, in elements.
   [[nodiscard]] const std::vector<std::int64_t>& strides() const noexcept {
     return layout_.strides;
   }
+  /// The number of dimensions.
   [[nodiscard]] std::size_t rank() const noexcept { return layout_.sizes.size(); }
+  /// The length of one dimension. Here and in the views, a negative `dim` counts from the end, and
+  /// one that does not exist throws `error`.
   [[nodiscard]] std::int64_t size(int dim) const { return layout_.sizes[dimension(layout_, dim)]; }
+  /// The number of elements.
   [[nodiscard]] std::int64_t numel() const noexcept { return element_count(layout_); }
+  /// The bytes in the elements, not counting any gaps between them.
   [[nodiscard]] std::size_t nbytes() const noexcept {
     return static_cast<std::size_t>(numel()) * size_of(dtype());
   }
+  /// Whether the elements lie in row-major order with no gaps.
   [[nodiscard]] bool is_contiguous() const noexcept { return is_dense(layout_); }
 
   /// The first element's address; it may be null if there are no elements.
@@ -48,7 +56,8 @@ class tensor_interface {
                            : base + (static_cast<std::size_t>(layout_.offset) * size_of(dtype()));
   }
 
-  /// Every element in row-major order. The tensor must be contiguous and hold `T`.
+  /// Every element in row-major order, const if the tensor is read-only. Throws `error` unless the
+  /// tensor is contiguous and holds `T`.
   template <element T>
   [[nodiscard]] std::span<qualified<T>> values() const& {
     if (!is_contiguous()) {
@@ -60,7 +69,8 @@ class tensor_interface {
     requires owning
   void values() const&& = delete;  // The span would outlive its memory: name the tensor first.
 
-  /// Indexed access for any strides. The tensor must hold `T` in `Rank` dimensions.
+  /// Indexed access for any strides, const if the tensor is read-only. Throws `error` unless the
+  /// tensor holds `T` in `Rank` dimensions.
   template <element T, std::size_t Rank>
   [[nodiscard]] tensor_view<qualified<T>, Rank> view() const& {
     if (rank() != Rank) fail("asked for ", Rank, " dimensions of shape ", shape_text(shape()));
@@ -74,36 +84,43 @@ class tensor_interface {
     requires owning
   void view() const&& = delete;  // The view would outlive its memory: name the tensor first.
 
-  /// The value of a tensor that has one element.
+  /// The value of a tensor that has one element. Throws `error` unless it has one, of type `T`.
   template <element T>
   [[nodiscard]] T item() const {
     if (numel() != 1) fail("item() needs one element, but the shape is ", shape_text(shape()));
     return *typed<T>();
   }
 
-  /// Positions `begin`, `begin + step`, ... before `end` of one dimension.
+  /// A view of positions `begin`, `begin + step`, ... before `end` of one dimension. Throws `error`
+  /// unless 0 <= begin <= end <= size(dim) and `step` is positive.
   [[nodiscard]] Tensor slice(int dim, std::int64_t begin, std::int64_t end,
                              std::int64_t step = 1) const {
     return with(sliced(layout_, dim, begin, end, step));
   }
-  /// One position of a dimension, which the result lacks.
+  /// A view of one position of a dimension, which the result lacks. Throws `error` unless 0 <=
+  /// index < size(dim).
   [[nodiscard]] Tensor select(int dim, std::int64_t index) const {
     return with(selected(layout_, dim, index));
   }
+  /// Short for `select(0, row)`.
   [[nodiscard]] Tensor operator[](std::int64_t row) const { return select(0, row); }
+  /// A view with two dimensions swapped.
   [[nodiscard]] Tensor transpose(int first, int second) const {
     return with(transposed(layout_, first, second));
   }
-  /// The same contiguous elements in another shape. One length may be -1, to be worked out.
+  /// A view of the same elements in another shape. One length may be -1, to be worked out. Throws
+  /// `error` if the tensor is not contiguous, or the number of elements would change.
   [[nodiscard]] Tensor reshape(const drover::shape& sizes) const {
     return with(reshaped(layout_, sizes));
   }
   /// Windows of `size` positions of one dimension, one every `step`. As in PyTorch, that dimension
-  /// then counts the windows and a new last one runs along each.
+  /// then counts the windows and a new last one runs along each. Throws `error` unless 1 <= size <=
+  /// size(dim) and `step` is positive.
   [[nodiscard]] Tensor unfold(int dim, std::int64_t size, std::int64_t step = 1) const {
     return with(unfolded(layout_, dim, size, step));
   }
   /// Any view that stays inside this contiguous tensor. `steps` and `offset` count its elements.
+  /// Throws `error` if the tensor is not contiguous or the view would leave it.
   [[nodiscard]] Tensor as_strided(drover::shape sizes, std::vector<std::int64_t> steps,
                                   std::int64_t offset = 0) const {
     return with(restrided(layout_, std::move(sizes), std::move(steps), offset));

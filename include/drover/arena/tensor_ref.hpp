@@ -37,6 +37,7 @@ class basic_tensor_ref
     detail::checked_reach(this->layout_);
   }
 
+  /// Borrows any of drover's tensors. A read-only one gives only a `tensor_ref`.
   template <class Tensor, class OtherByte, detail::ownership Ownership>
     requires std::convertible_to<OtherByte*, Byte*>
   explicit(false)
@@ -60,7 +61,9 @@ class basic_tensor_ref
   Byte* data_ = nullptr;
 };
 
+/// A borrowed tensor to read. As a parameter it takes any of drover's tensors, a vector or a span.
 using tensor_ref = basic_tensor_ref<const std::byte>;
+/// A borrowed tensor whose elements may be written.
 using mutable_tensor_ref = basic_tensor_ref<std::byte>;
 
 namespace detail {

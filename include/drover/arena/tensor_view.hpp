@@ -15,13 +15,17 @@ namespace drover {
 template <element T, std::size_t Rank>
 class tensor_view {
  public:
+  /// One number for each dimension.
   using indices = std::array<std::int64_t, Rank>;
 
+  /// `strides` count elements. A tensor's `view<T, Rank>()` is the usual way to get one.
   constexpr tensor_view(T* data, const indices& sizes, const indices& strides) noexcept
       : data_(data), sizes_(sizes), strides_(strides) {}
 
+  /// The length of one dimension. Throws `std::out_of_range` unless `dim` is less than `Rank`.
   [[nodiscard]] constexpr std::int64_t size(std::size_t dim) const { return sizes_.at(dim); }
 
+  /// The element at these indices, one for each dimension.
   template <std::integral... Index>
     requires(sizeof...(Index) == Rank)
   constexpr T& operator()(Index... index) const noexcept {

@@ -10,8 +10,8 @@ namespace drover {
 
 /// A GPU, or one MIG instance of a GPU.
 struct gpu {
-  std::string uuid;  ///< "GPU-..." or "MIG-...", as CUDA_VISIBLE_DEVICES accepts it
-  std::string name;
+  std::string uuid;               ///< "GPU-..." or "MIG-...", as CUDA_VISIBLE_DEVICES accepts it
+  std::string name;               ///< the model, as the driver gives it
   std::uint64_t total_bytes = 0;  ///< zero if the driver does not say, as with unified memory
 };
 

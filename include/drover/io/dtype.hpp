@@ -15,23 +15,24 @@
 
 namespace drover {
 
-/// The type of a tensor's elements. Journals hold these numbers, so a new one goes at the end.
+/// The type of a tensor's elements. A sweep's folder stores these numbers, so they never change and
+/// a new one goes at the end.
 enum class dtype : std::uint8_t {
-  boolean,
-  uint8,
-  uint16,
-  uint32,
-  uint64,
-  int8,
-  int16,
-  int32,
-  int64,
-  float16,
-  bfloat16,
-  float32,
-  float64,
-  complex64,
-  complex128,
+  boolean,     ///< `bool`
+  uint8,       ///< `std::uint8_t`
+  uint16,      ///< `std::uint16_t`
+  uint32,      ///< `std::uint32_t`
+  uint64,      ///< `std::uint64_t`
+  int8,        ///< `std::int8_t`
+  int16,       ///< `std::int16_t`
+  int32,       ///< `std::int32_t`
+  int64,       ///< `std::int64_t`
+  float16,     ///< `drover::float16`
+  bfloat16,    ///< `drover::bfloat16`
+  float32,     ///< `float`
+  float64,     ///< `double`
+  complex64,   ///< `std::complex<float>`
+  complex128,  ///< `std::complex<double>`
 };
 
 namespace detail {
@@ -71,6 +72,7 @@ constexpr decltype(auto) visit_dtype(dtype type, Visitor&& visitor) {
 template <class T>
 concept element = detail::element_index<std::remove_const_t<T>>() < detail::dtype_count;
 
+/// What a tensor that holds `T` reports: `dtype_of<float>` is `dtype::float32`.
 template <element T>
 inline constexpr dtype dtype_of =
     static_cast<dtype>(detail::element_index<std::remove_const_t<T>>());

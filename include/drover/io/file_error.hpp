@@ -14,13 +14,14 @@ namespace drover {
 /// A file could not be read or written, is damaged, or is not of a kind that drover reads.
 class DROVER_VISIBLE file_error : public error {
  public:
-  /// The message is "cannot <action> <path>: <reason>".
+  /// The message is `cannot <action> "<path>": <reason>`.
   file_error(std::string_view action, const std::filesystem::path& path, std::string_view reason,
              std::error_code code = {})
       : error(detail::concat("cannot ", action, " \"", path.native(), "\": ", reason)),
         path_(std::make_shared<const std::filesystem::path>(path)),
         code_(code) {}
 
+  /// The file or folder at fault.
   [[nodiscard]] const std::filesystem::path& path() const noexcept { return *path_; }
   /// What the system reported; no error if the trouble is in the contents.
   [[nodiscard]] std::error_code code() const noexcept { return code_; }

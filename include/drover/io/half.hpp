@@ -10,8 +10,10 @@ namespace drover {
 class float16 {
  public:
   float16() = default;
+  /// A value that is too large becomes infinite.
   constexpr explicit float16(float value) noexcept : bits_(narrow(value)) {}
 
+  /// Widens with no loss.
   constexpr explicit(false) operator float() const noexcept {
     const std::uint32_t bits = bits_;
     const std::uint32_t sign = (bits & 0x8000U) << 16U;
@@ -49,8 +51,10 @@ class float16 {
 class bfloat16 {
  public:
   bfloat16() = default;
+  /// Keeps a float's range, and 8 of its 24 significant bits.
   constexpr explicit bfloat16(float value) noexcept : bits_(narrow(value)) {}
 
+  /// Widens with no loss.
   constexpr explicit(false) operator float() const noexcept {
     return std::bit_cast<float>(std::uint32_t{bits_} << 16U);
   }

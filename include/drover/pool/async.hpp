@@ -1,5 +1,7 @@
 #pragma once
 
+// Futures in Boost.Asio: completion tokens and co_await.
+
 #include <memory>
 #include <utility>
 
@@ -44,13 +46,17 @@ auto async_wait(const future<T>& pending, Token&& token) {
   return asio::async_initiate<Token, void()>(start, token, detail::future_access::task_of(pending));
 }
 
-/// `double loss = co_await drover::async_get(pool.submit<train>(x));`
+/// Waits in an Asio coroutine, then returns the result or throws as `future::get` does. The future
+/// must outlive the wait.
 template <class T>
 boost::asio::awaitable<T> async_get(future<T>& pending) {
   co_await drover::async_wait(pending, boost::asio::use_awaitable);
   co_return pending.get();
 }
 
+/// The same for a temporary future, which it keeps:
+///
+///     double loss = co_await drover::async_get(pool.submit<train>(x));
 template <class T>
 boost::asio::awaitable<T> async_get(future<T>&& pending) {
   return [](future<T> own) -> boost::asio::awaitable<T> {

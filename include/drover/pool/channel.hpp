@@ -33,6 +33,7 @@ class DROVER_VISIBLE channel_timeout : public error {
 template <class T>
 class channel {
  public:
+  /// Holds up to `capacity` messages. Throws `error` if that is zero.
   explicit channel(std::size_t capacity)
       : port_(std::make_shared<detail::channel_queue>(capacity)) {
     if (capacity == 0) detail::fail("a channel needs a capacity of at least one message");

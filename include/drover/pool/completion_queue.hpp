@@ -43,6 +43,7 @@ class completion_queue {
     completion_queue* queue_;
   };
 
+  /// Adds a future, whose task may have ended already. Throws `error` if it is not `valid()`.
   void push(future<T> pending) {
     const auto task = detail::future_access::task_of(pending);
     pending_.emplace(++last_key_, std::move(pending));
@@ -69,6 +70,7 @@ class completion_queue {
     return std::move(node.mapped());
   }
 
+  /// Whether every future that was pushed has been given back.
   [[nodiscard]] bool empty() const noexcept { return pending_.empty(); }
 
   [[nodiscard]] iterator begin() { return iterator(*this); }
@@ -90,7 +92,9 @@ class completion_queue {
 
 static_assert(std::input_iterator<completion_queue<int>::iterator>);
 
-/// `for (auto& done : as_completed(pool.map<train>(configs))) use(done.get());`
+/// Takes futures, and gives them back in the order in which their tasks end:
+///
+///     for (auto& done : as_completed(pool.map<train>(configs))) use(done.get());
 template <class T>
 [[nodiscard]] completion_queue<T> as_completed(std::vector<future<T>>&& futures) {
   // Those that have ended already go in the order in which they did.

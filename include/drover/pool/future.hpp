@@ -42,16 +42,18 @@ class [[nodiscard]] future {
     if constexpr (!std::is_void_v<T>) return detail::unpack<T>(result);
   }
 
+  /// Blocks until the task has its outcome. A failure is not thrown until `get`.
   void wait() const { state().wait(std::nullopt); }
-  /// Returns whether the task has its outcome.
+  /// Waits for at most `limit`. Returns whether the task has its outcome.
   [[nodiscard]] bool wait_for(seconds limit) const { return state().wait(limit); }
+  /// Whether the task has its outcome, so that `get` would not wait for it.
   [[nodiscard]] bool ready() const { return wait_for(seconds::zero()); }
 
   /// A waiting task never starts. A running one is asked to stop and is killed after `grace`; if
   /// it returns first, its result stands. Does not wait.
   void cancel(seconds grace = {}) const { state().cancel(grace); }
 
-  /// Tasks count from 1 in order of submission.
+  /// The task's number. A pool's tasks count from 1 in order of submission.
   [[nodiscard]] std::uint64_t id() const { return state().spec().id; }
   /// Where and when the task has run so far.
   [[nodiscard]] std::vector<attempt> attempts() const { return state().attempts(); }

@@ -25,8 +25,9 @@ class gang_watch;
 /// waits for has failed or returned, or if the task is asked to stop while it waits.
 class gang {
  public:
-  /// Counts from 0.
+  /// Which of the gang's tasks this is, from 0.
   [[nodiscard]] std::int64_t rank() const noexcept { return static_cast<std::int64_t>(rank_); }
+  /// The number of ranks.
   [[nodiscard]] std::int64_t size() const noexcept {
     return static_cast<std::int64_t>(board_.ranks());
   }
@@ -34,7 +35,8 @@ class gang {
   /// Returns once every rank has called it.
   void barrier() const { detail::collective_run(board_, rank_, {}).meet(); }
 
-  /// Overwrites a contiguous tensor, vector or span with that of rank `root`.
+  /// Overwrites a contiguous tensor, vector or span with that of rank `root`. Throws `error` if
+  /// there is no such rank.
   void broadcast(const mutable_tensor_ref& values, std::int64_t root = 0) const {
     if (root < 0 || root >= size()) {
       detail::fail("cannot broadcast from rank ", root, " in a gang of ", size());
@@ -47,6 +49,7 @@ class gang {
         .broadcast(detail::collective_bytes(values));
   }
 
+  /// The same for one number.
   template <element T>
   void broadcast(T& value, std::int64_t root = 0) const {
     broadcast(std::span(&value, 1), root);
@@ -66,7 +69,7 @@ class gang {
         .all_reduce(detail::collective_bytes(target), fold);
   }
 
-  /// The ranks' numbers combined.
+  /// Returns the combination of one number from each rank.
   template <element T>
   [[nodiscard]] T all_reduce(T value, reduction how = reduction::sum) const {
     all_reduce(std::span(&value, 1), how);

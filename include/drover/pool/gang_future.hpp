@@ -17,10 +17,11 @@ namespace drover {
 template <class T>
 class [[nodiscard]] gang_future {
  public:
+  /// The ranks' results in rank order, or `void` if they return nothing.
   using value_type = std::conditional_t<std::is_void_v<T>, void, std::vector<T>>;
 
   gang_future() = default;
-  /// For `launch`.
+  /// @private For `launch`.
   explicit gang_future(std::shared_ptr<detail::gang_watch> watch) : watch_(std::move(watch)) {
     for (const auto& rank : watch_->ranks()) ranks_.push_back(detail::future_access::make<T>(rank));
   }
@@ -44,9 +45,11 @@ class [[nodiscard]] gang_future {
     }
   }
 
+  /// Blocks until every rank has ended. A failure is not thrown until `get`.
   void wait() const { state().wait(); }
-  /// Returns whether every rank has ended.
+  /// Waits for at most `limit`. Returns whether every rank has ended.
   [[nodiscard]] bool wait_for(seconds limit) const { return state().wait_for(limit); }
+  /// Whether every rank has ended. Does not wait.
   [[nodiscard]] bool ready() const { return wait_for(seconds::zero()); }
 
   /// Cancels every rank, as `future::cancel` does.

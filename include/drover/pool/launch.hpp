@@ -14,12 +14,13 @@
 
 namespace drover {
 
+/// How many ranks `launch` starts, and what each needs.
 struct gang_options {
   /// How many ranks. Zero means as many as the pool can run at once.
   std::size_t size = 0;
   /// If the pool has GPUs, whether each rank needs a different one.
   bool own_gpu = true;
-  /// For each rank. It may not ask for retries.
+  /// The options of each rank's task. They may not ask for retries.
   task_options task{};
 };
 

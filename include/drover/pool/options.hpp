@@ -11,20 +11,22 @@
 
 namespace drover {
 
-/// Any `std::chrono` duration converts to this.
+/// The type of timeouts and other lengths of time. Any `std::chrono` duration converts to it.
 using seconds = std::chrono::duration<double>;
 
+/// How a `process_pool` runs its workers, and the defaults for its tasks.
 struct pool_options {
   /// The most tasks that run at once. Zero means one for each CPU that this process may use.
   std::size_t workers = 0;
-  /// Zero divides the CPUs among the workers.
+  /// How many threads each worker should keep busy. Zero divides the CPUs among the workers.
   std::size_t threads_per_worker = 0;
   /// Run each task in a process of its own instead of reusing workers.
   bool fresh_workers = false;
   /// "auto", "cpu", "gpu" for every visible GPU, or a list of GPUs such as "0,2" or "GPU-8f3a".
   std::string devices = "auto";
-  /// For tasks that set none of their own.
+  /// The `task_options::timeout` of tasks that set none. Unset, they have no limit.
   std::optional<seconds> timeout{};
+  /// The `task_options::retries` of tasks that set none.
   unsigned retries = 0;
   /// Each task's seed derives from this and the task's id.
   std::uint64_t seed = 0;
@@ -42,13 +44,17 @@ struct pool_options {
   seconds start_timeout{300};
 };
 
+/// What one task needs, and where it differs from the pool's defaults.
 struct task_options {
-  /// For messages. The default is the function's name.
+  /// What messages call the task. The default is the function's name.
   std::string name{};
-  /// For each attempt, from when a worker is handed it. Time spent suspended does not count.
+  /// The longest that each attempt may run, from when a worker is handed it. Time spent suspended
+  /// does not count. Unset, it is the pool's.
   std::optional<seconds> timeout{};
-  /// How many more times to run the task after it throws, crashes, exits or times out.
+  /// How many more times to run the task after it throws, crashes, exits or times out. Unset, it is
+  /// the pool's.
   std::optional<unsigned> retries{};
+  /// What `this_task::seed` gives. Unset, it derives from the pool's seed and the task's id.
   std::optional<std::uint64_t> seed{};
   /// The bytes of GPU memory that the task's tensors need. Zero lets the pool learn it.
   std::uint64_t gpu_memory = 0;

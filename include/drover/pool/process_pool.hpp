@@ -56,11 +56,14 @@ class process_pool {
   using admission = detail::pool_core::admission;
 
  public:
-  /// Throws `error` if `init` has not been called, an option is wrong, or a GPU is missing.
+  /// A pool whose workers keep no state. Throws `error` if `init` has not been called, an option is
+  /// wrong, or a GPU is missing.
   explicit process_pool(pool_options options = {})
     requires std::is_void_v<State>
       : core_(std::move(options), std::nullopt) {}
 
+  /// A pool whose workers each make a `State`, as `setup<Function>(args...)` describes. Throws as
+  /// the other constructor does.
   process_pool(pool_options options, worker_setup<State> prepare)
       : core_(std::move(options), std::move(prepare.work_)) {}
 
@@ -79,6 +82,7 @@ class process_pool {
     return submit<Function>(task_options{}, std::forward<Args>(args)...);
   }
 
+  /// The same, with options for this task.
   template <auto Function, class... Args>
     requires detail::task_function<Function>
   future_of<Function> submit(task_options options, Args&&... args) {
@@ -86,7 +90,7 @@ class process_pool {
         *enqueue<Function>(admission::always, std::move(options), std::forward<Args>(args)...));
   }
 
-  /// With options that `choose(args...)` gives, a need for memory say.
+  /// The same, with the options that `choose(args...)` returns, such as a need for memory.
   template <auto Function, class Choose, class... Args>
     requires detail::task_function<Function> && detail::options_function<Choose, Args...>
   future_of<Function> submit(const Choose& choose, Args&&... args) {
@@ -101,6 +105,7 @@ class process_pool {
     return try_submit<Function>(task_options{}, std::forward<Args>(args)...);
   }
 
+  /// The same, with options for this task.
   template <auto Function, class... Args>
     requires detail::task_function<Function>
   [[nodiscard]] std::optional<future_of<Function>> try_submit(task_options options,
@@ -115,6 +120,7 @@ class process_pool {
     return map<Function>(task_options{}, std::forward<Range>(items), rest...);
   }
 
+  /// The same, with these options for every task.
   template <auto Function, std::ranges::input_range Range, class... Rest>
     requires detail::task_function<Function>
   [[nodiscard]] std::vector<future_of<Function>> map(const task_options& options, Range&& items,
@@ -123,7 +129,7 @@ class process_pool {
                          rest...);
   }
 
-  /// With options that `choose(item, rest...)` gives for each.
+  /// The same, with the options that `choose(item, rest...)` returns for each task.
   template <auto Function, class Choose, std::ranges::input_range Range, class... Rest>
     requires detail::task_function<Function> &&
              detail::options_function<Choose, std::ranges::range_value_t<Range>, Rest...>
@@ -152,6 +158,7 @@ class process_pool {
   /// Fails waiting and later tasks as `interrupted`, and asks running ones to stop. They are
   /// killed after `stop_grace`; one that returns first keeps its result. Does not wait.
   void request_stop() { core_.request_stop(); }
+  /// Whether `request_stop` has been called, or SIGINT or SIGTERM has stopped the pool.
   [[nodiscard]] bool stop_requested() const noexcept { return core_.stop_requested(); }
 
   /// The options, with the pool's own choices in place of zeros.

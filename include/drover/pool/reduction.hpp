@@ -9,7 +9,7 @@ enum class reduction : std::uint8_t {
   sum,   ///< of numbers; integers wrap around
   mean,  ///< of floating-point or complex numbers
   min,   ///< of real numbers or bools; a NaN wins
-  max,   ///< likewise
+  max,   ///< of real numbers or bools; a NaN wins
 };
 
 }  // namespace drover

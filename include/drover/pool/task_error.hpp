@@ -25,6 +25,7 @@ enum class failure : std::uint8_t {
   setup,          ///< no worker could be started for it
 };
 
+/// The failure's name, such as "timeout".
 constexpr std::string_view to_string(failure kind) {
   constexpr std::array<std::string_view, 8> names{"exception",   "signal",        "exit",
                                                   "timeout",     "out_of_memory", "cancelled",
@@ -50,18 +51,24 @@ struct failure_record {
 
 }  // namespace detail
 
-/// What `future::get` throws for a task that failed. `what()` is a report with all of the below.
+/// What `future::get` throws for a task that failed. `what()` is a report with all that the other
+/// members give.
 class DROVER_VISIBLE task_error : public error {
  public:
+  /// @private For the pool.
   DROVER_RUNTIME explicit task_error(detail::failure_record record);
 
+  /// Why the task has no result.
   [[nodiscard]] failure kind() const noexcept { return record_->kind; }
+  /// As `future::id` gives it.
   [[nodiscard]] std::uint64_t task_id() const noexcept { return record_->task; }
+  /// That in its `task_options`, or else its function's.
   [[nodiscard]] const std::string& task_name() const noexcept { return record_->name; }
-  /// The worker's; zero if the task never reached one.
+  /// The worker's process; zero if the task never reached one.
   [[nodiscard]] pid_t pid() const noexcept { return record_->pid; }
   /// The signal that ended the worker, or zero.
   [[nodiscard]] int signal() const noexcept { return record_->signal; }
+  /// The status with which the worker exited, or zero if it did not exit.
   [[nodiscard]] int exit_code() const noexcept { return record_->exit_code; }
   /// The original exception's `what()`, or else whatever more is known about the cause.
   [[nodiscard]] const std::string& message() const noexcept { return record_->message; }

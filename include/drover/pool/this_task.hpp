@@ -23,13 +23,15 @@ inline const task_context& running_task() {
 /// The task that this process is running. Any of its threads may ask.
 namespace drover::this_task {
 
-/// Tasks count from 1 in order of submission; a set-up function sees 0. Throws outside a task.
+/// The task's number, from 1 in order of submission; a set-up function sees 0. Throws `error`
+/// outside a task.
 inline std::uint64_t id() { return detail::running_task().id; }
 
-/// Counts from 1. Throws outside a task.
+/// Which run of the task this is, from 1. Throws `error` outside a task.
 inline std::uint64_t attempt() { return detail::running_task().attempt; }
 
-/// The same on every attempt and whichever worker runs it. Throws outside a task.
+/// For the task's random numbers. It is the same on every attempt and whichever worker runs it.
+/// Throws `error` outside a task.
 inline std::uint64_t seed() { return detail::running_task().seed; }
 
 /// True once the task should save what it must and end. Cheap enough to ask at every step.

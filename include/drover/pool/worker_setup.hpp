@@ -11,6 +11,7 @@ namespace drover {
 template <class State>
 class worker_setup {
  public:
+  /// @private For `setup`.
   explicit worker_setup(detail::call work) : work_(std::move(work)) {}
 
  private:

@@ -28,16 +28,20 @@ class batch {
   [[nodiscard]] std::span<const std::int64_t> samples() const& noexcept { return *samples_; }
   void samples() const&& = delete;  // The span would outlive its memory: name the batch first.
 
+  /// One field's tensor. Throws `std::out_of_range` unless `field` is less than `Fields`.
   [[nodiscard]] const Tensor& operator[](std::size_t field) const { return fields_.at(field); }
 
+  /// Field `I`, as structured bindings ask for it.
   template <std::size_t I>
   [[nodiscard]] Tensor& get() & noexcept {
     return std::get<I>(fields_);
   }
+  /// Field `I` of a const batch.
   template <std::size_t I>
   [[nodiscard]] const Tensor& get() const& noexcept {
     return std::get<I>(fields_);
   }
+  /// Field `I`, moved out of a temporary batch.
   template <std::size_t I>
   [[nodiscard]] Tensor get() && {
     return std::get<I>(std::move(fields_));

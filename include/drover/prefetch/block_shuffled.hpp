@@ -18,7 +18,8 @@ struct block_shuffled {
   /// The most blocks that are shuffled together. They should fit in a quarter of the memory.
   std::int64_t blocks = 16;
 
-  /// Throws `error` unless both numbers are positive.
+  /// One epoch's indices; see `sample_order`. Throws `error` unless `block_size` and `blocks` are
+  /// positive.
   [[nodiscard]] auto arrange(std::int64_t samples, std::int64_t /*epoch*/,
                              generator& random) const {
     if (block_size < 1 || blocks < 1) {

@@ -40,8 +40,10 @@ void convert_in_place(std::byte* data, std::size_t count) noexcept {
 /// Converts one field to `T`. Floating-point numbers become integers by truncation, and saturate.
 template <detail::real_element T>
 struct cast {
+  /// Which field to convert, from 0.
   std::size_t field = 0;
 
+  /// Gives the field its new dtype. Throws `error` if it does not exist or is complex.
   void describe(std::span<drover::field> fields) const {
     dtype& type = detail::field_at(fields, field, "cast").type;
     if (type == dtype::complex64 || type == dtype::complex128) {
@@ -51,6 +53,7 @@ struct cast {
     type = dtype_of<T>;
   }
 
+  /// Converts a batch in place; see `batch_transform`.
   void operator()(field_refs batch, generator& /*random*/) const {
     mutable_tensor_ref& values = batch[field];
     detail::visit_dtype(values.dtype(), [&]<class From>(std::type_identity<From>) {

@@ -45,7 +45,9 @@ class concatenated {
     all_ = std::move(all);
   }
 
+  /// The number of samples in all the parts.
   [[nodiscard]] std::int64_t size() const noexcept { return all_->whole.size(); }
+  /// The dtype and largest shape of each field, over all the parts.
   [[nodiscard]] std::array<field, field_count> fields() const {
     std::array<field, field_count> layouts;
     std::ranges::transform(all_->whole.columns(), layouts.begin(),
@@ -54,7 +56,7 @@ class concatenated {
   }
   /// The largest of the parts' overlaps.
   [[nodiscard]] std::int64_t overlap() const noexcept { return overlap_; }
-  /// A digest of which samples these are, by which a shared feed tells sources apart.
+  /// @private A digest of which samples these are, by which a shared feed tells sources apart.
   [[nodiscard]] std::uint64_t selection(detail::selection_key /*key*/) const {
     generator digest(all_->parts.size());
     for (const Source& part : all_->parts) {
@@ -62,13 +64,15 @@ class concatenated {
     }
     return digest();
   }
+  /// @private The element that fills a field's shorter rows.
   [[nodiscard]] std::vector<std::byte> padding(detail::padding_key key) const {
     return all_->whole.columns()[key.field].padding;
   }
   /// A thread makes a part's own state when it first reads from that part, and keeps it.
   [[nodiscard]] part_states thread_state() const { return part_states(all_->parts.size()); }
 
-  /// Every index is in [0, size()). A part's `sample_error` is nested in one that names the part.
+  /// Has each sample's own part write it to `out`. Every index is in [0, size()). A part's
+  /// `sample_error` is nested in one that names the part.
   void fill_batch(std::span<const std::int64_t> samples, field_refs out, generator& random,
                   part_states& states) const {
     all_->whole.fill(samples, out, random,

@@ -12,8 +12,10 @@ namespace drover {
 
 /// One of the tensors that make up a sample: its inputs, say, or its label.
 struct field {
+  /// That of its elements.
   dtype type = dtype::float32;
-  /// Without the batch dimension. Where it varies, the largest that it can be.
+  /// The shape in one sample, so without the batch dimension. Where it varies, the largest that it
+  /// can be.
   shape sample_shape{};
   /// Keeps the field in host memory when the batch goes to a device.
   bool on_host = false;

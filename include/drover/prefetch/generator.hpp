@@ -14,10 +14,14 @@ class generator {
  public:
   using result_type = std::uint64_t;
 
+  /// Equal seeds give equal streams.
   constexpr explicit generator(std::uint64_t seed) noexcept : state_(detail::splitmix::mix(seed)) {}
 
+  /// The least that a call returns: 0.
   static constexpr result_type min() noexcept { return 0; }
+  /// The most that a call returns: 2^64 - 1.
   static constexpr result_type max() noexcept { return std::numeric_limits<result_type>::max(); }
+  /// The next 64 random bits.
   constexpr result_type operator()() noexcept {
     return detail::splitmix::mix(state_ += detail::splitmix::step);
   }

@@ -43,6 +43,7 @@ concept sample_order =
 
 /// Every sample once, first to last.
 struct sequential {
+  /// The indices from 0 to `samples` - 1; see `sample_order`.
   [[nodiscard]] static auto arrange(std::int64_t samples, std::int64_t /*epoch*/,
                                     generator& /*random*/) {
     struct identity {
@@ -58,6 +59,7 @@ static_assert(sample_order<sequential>);
 
 /// Every sample once, in a new random order each epoch.
 struct shuffled {
+  /// A permutation that `random` decides; see `sample_order`.
   [[nodiscard]] static auto arrange(std::int64_t samples, std::int64_t /*epoch*/,
                                     generator& random) {
     return detail::permutation(samples, random);

@@ -17,13 +17,15 @@ namespace detail {
 class column_set;
 }
 
+/// How `padded` makes the rows of a batch equally long.
 struct padding_options {
   /// What fills each row beyond its length.
   double value = 0;
   /// Pads every batch to this length and cuts longer rows. Unset, a batch is as long as its
   /// longest row.
   std::optional<std::int64_t> length{};
-  /// Packing sequences for a recurrent network needs the lengths on the host.
+  /// Keeps the lengths in host memory when the batch goes to a device. Packing sequences for a
+  /// recurrent network needs them there.
   bool lengths_on_host = true;
 };
 
@@ -31,6 +33,7 @@ struct padding_options {
 /// [batch, length, ...], and their lengths, int64 [batch]. Bad options throw `error`.
 class padded {
  public:
+  /// Shares the tensor's memory, and pads only when a batch is made.
   DROVER_RUNTIME explicit padded(ragged_tensor tensor, padding_options options = {});
 
  private:

@@ -64,6 +64,7 @@ class prefetch_queue {
                 "a queue takes only one feed");
 
  public:
+  /// What a loop over an epoch receives.
   using batch_type = batch<detail::field_count<Source>>;
 
   /// Throws `error` for bad options, or a transform that does not suit its field.
@@ -85,7 +86,8 @@ class prefetch_queue {
                                       detail::next_host_batch<detail::field_count<Source>>);
   }
 
-  /// Counts the batch that the loop is working on, and none that is only prefetched.
+  /// How far the loop has come, for a later `seek`. It counts the batch that the loop is working
+  /// on, and none that is only prefetched.
   [[nodiscard]] queue_position position() const { return line_->position(); }
 
   /// Makes the next loop, if it is over `to.epoch`, skip the batches that `to` counts; after an
@@ -99,6 +101,7 @@ class prefetch_queue {
     line_->between_batches() = std::move(action);
   }
 
+  /// Counts and waiting times so far, which show whether the loop or the producers are slower.
   [[nodiscard]] queue_stats stats() const { return line_->stats(); }
 
  private:

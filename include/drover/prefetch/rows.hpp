@@ -63,26 +63,32 @@ class column_set {
 template <std::size_t Fields>
 class row_source {
  public:
+  /// @private For `rows` and `windows`.
   explicit row_source(std::initializer_list<detail::column> columns, std::int64_t overlap = 0)
       : columns_(columns), overlap_(overlap) {}
 
+  /// The number of samples.
   [[nodiscard]] std::int64_t size() const noexcept { return columns_.rows(); }
+  /// The dtype and shape of each of a sample's tensors.
   [[nodiscard]] std::array<field, Fields> fields() const {
     std::array<field, Fields> all;
     columns_.describe(all);
     return all;
   }
+  /// With how many of the following samples each one shares data. It is 0 for `rows`.
   [[nodiscard]] std::int64_t overlap() const noexcept { return overlap_; }
+  /// @private The element that fills a field's shorter rows.
   [[nodiscard]] std::vector<std::byte> padding(detail::padding_key key) const {
     return columns_.padding(key.field);
   }
 
-  /// By this a shared feed tells apart files of one length, which may be parts of a larger source.
+  /// @private By this a shared feed tells apart files of one length, which may be parts of a larger
+  /// source.
   [[nodiscard]] std::uint64_t selection(detail::selection_key /*key*/) const {
     return columns_.digest();
   }
 
-  /// Every index is in [0, size()).
+  /// Copies these samples to `out`. Every index is in [0, size()).
   void fill_batch(std::span<const std::int64_t> samples, field_refs out,
                   generator& /*random*/) const {
     columns_.copy(samples, out);

@@ -19,6 +19,7 @@ namespace drover {
 /// the original.
 class DROVER_VISIBLE sample_error : public error, public std::nested_exception {
  public:
+  /// Make it while handling the source's exception, which it nests. `cause` is that one's message.
   sample_error(std::span<const std::int64_t> samples, std::string_view cause)
       : error(detail::concat("cannot read ", name(samples), ": ", cause)),
         samples_(std::make_shared<std::vector<std::int64_t>>(samples.begin(), samples.end())) {}

@@ -9,9 +9,11 @@
 
 namespace drover {
 
+/// Which share of each epoch a `sharded` order takes.
 struct shard_options {
   /// Which shard this is, from 0.
   std::int64_t index = 0;
+  /// How many shards divide the samples.
   std::int64_t count = 1;
   /// Leaves out up to `count - 1` samples an epoch so that all shards are equally long, which
   /// ranks that step together need.
@@ -30,6 +32,7 @@ class sharded {
     }
   }
 
+  /// This shard's part of what the other order gives; see `sample_order`.
   [[nodiscard]] auto arrange(std::int64_t samples, std::int64_t epoch, generator& random) const {
     struct part {
       decltype(std::declval<const Order&>().arrange(samples, epoch, random)) whole;

@@ -17,6 +17,7 @@ namespace detail {
 class feed_client;
 }
 
+/// How large a `shared_feed` is.
 struct feed_options {
   /// The shared memory to take. Queues share while they are fewer batches apart than it holds.
   std::size_t bytes = std::size_t{64} << 20U;
@@ -48,6 +49,7 @@ class shared_feed {
     return {cache_, detail::concat(label_, label.size(), ':', label)};
   }
 
+  /// How much has been shared so far, in all processes.
   [[nodiscard]] feed_stats stats() const noexcept {
     return {.served = cache_.totals().served, .made = cache_.totals().made};
   }
@@ -71,6 +73,7 @@ class shared_feed {
   std::string label_;
 };
 
+/// @private Lets a feed be a task's argument.
 template <>
 struct codec<shared_feed> {
   using parts = std::pair<writable_tensor, std::string>;

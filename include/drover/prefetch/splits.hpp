@@ -18,17 +18,22 @@ namespace drover {
 /// Two parts of a source that share no data: `auto [train, validation] = time_split(all, 0.8)`.
 template <sample_source Source>
 struct data_split {
+  /// The samples to learn from.
   subset<Source> train;
+  /// The samples that are held out.
   subset<Source> validation;
 };
 
+/// How `k_fold` divides a source, and which part it holds out.
 struct fold_options {
+  /// How many parts: from 2 to the number of samples.
   std::int64_t folds = 5;
   /// Which fold is held out, from 0.
   std::int64_t fold = 0;
   /// Deals the samples to the folds at random, and lists them in 8 bytes each. Otherwise each fold
   /// is a consecutive run, and takes no memory.
   bool shuffle = false;
+  /// Decides the deal, with `shuffle`. Give every fold the same one.
   std::uint64_t seed = 0;
 };
 

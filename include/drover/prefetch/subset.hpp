@@ -62,7 +62,7 @@ class subset {
     size_ = end - begin;
   }
 
-  /// For `k_fold`: all but a run of samples, which must lie within the source.
+  /// @private For `k_fold`: all but a run of samples, which must lie within the source.
   subset(Source source, std::in_place_t /*tag*/, detail::left_out gap)
       : source_(std::move(source)),
         size_(detail::size_of_source(source_) - (gap.end - gap.begin)),
@@ -74,10 +74,13 @@ class subset {
     return first_ + index + (index < gap_.begin ? 0 : gap_.end - gap_.begin);
   }
 
+  /// The number of samples that were chosen.
   [[nodiscard]] std::int64_t size() const noexcept { return size_; }
+  /// Those of the whole source.
   [[nodiscard]] auto fields() const { return source_.fields(); }
+  /// That of the whole source, or 0 if it has none; see `sample_source`.
   [[nodiscard]] std::int64_t overlap() const { return detail::overlap_of(source_); }
-  /// A digest of which samples these are, by which a shared feed tells folds apart.
+  /// @private A digest of which samples these are, by which a shared feed tells folds apart.
   [[nodiscard]] std::uint64_t selection(detail::selection_key /*key*/) const {
     generator digest = generator(detail::selection_of(source_)).fork(first_).fork(size_);
     digest = digest.fork(gap_.begin).fork(gap_.end);
@@ -86,11 +89,14 @@ class subset {
     }
     return digest();
   }
+  /// @private The element that fills a field's shorter rows.
   [[nodiscard]] std::vector<std::byte> padding(detail::padding_key key) const {
     return detail::padding_of(source_, key.field);
   }
+  /// That of the whole source, or an empty value if it has none; see `sample_source`.
   [[nodiscard]] auto thread_state() const { return detail::make_thread_state(source_); }
 
+  /// Has the whole source write these samples to `out`. Every index is in [0, size()).
   void fill_batch(std::span<const std::int64_t> samples, field_refs out, generator& random,
                   detail::thread_state_of<Source>& state) const {
     std::vector<std::int64_t> originals(samples.size());

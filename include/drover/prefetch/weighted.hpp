@@ -23,6 +23,7 @@ class weighted {
   DROVER_RUNTIME explicit weighted(const tensor_ref& weights,
                                    std::optional<std::int64_t> draws = {});
 
+  /// One epoch's draws; see `sample_order`. Throws `error` unless there are `samples` weights.
   [[nodiscard]] auto arrange(std::int64_t samples, std::int64_t /*epoch*/,
                              generator& random) const {
     if (samples != std::ssize(*totals_)) {

@@ -10,6 +10,7 @@
 
 namespace drover {
 
+/// How `windows` cuts a series into inputs and targets.
 struct window_options {
   /// The steps in each input.
   std::int64_t length = 1;

@@ -34,6 +34,7 @@ class grid {
 
   [[nodiscard]] auto begin() const noexcept { return configs_.begin(); }
   [[nodiscard]] auto end() const noexcept { return configs_.end(); }
+  /// The number of combinations.
   [[nodiscard]] std::size_t size() const noexcept { return configs_.size(); }
 
  private:

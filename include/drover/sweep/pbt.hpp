@@ -25,9 +25,9 @@ struct pbt_options {
   /// This share of them, the worst, is then replaced by forks of as many of the best. It is above 0
   /// and at most a half, and at least one member is replaced.
   double replaced_share = 0.25;
-  /// A fork multiplies or divides each number of its parent's config by about this,
+  /// A fork multiplies or divides each number of its parent's config by about this. It is above 1.
   double factor = 1.2;
-  /// or, with this probability, draws it afresh.
+  /// The probability that a fork draws a dimension afresh instead.
   double redraw_chance = 0.25;
   /// Decides the first members, and every change.
   std::uint64_t seed = 0;

@@ -34,24 +34,26 @@ class random_search {
     }
   }
 
+  /// Draws a real number from `low` to `high`.
   template <std::floating_point Field, std::same_as<Config> Struct>
   [[nodiscard]] random_search uniform(Field Struct::* field, double low, double high) const {
     return draw(field, detail::search::real_domain<Field>(low, high, spacing::linear));
   }
 
-  /// Each factor of ten is as likely as any other.
+  /// Draws a real number above zero. Each factor of ten is as likely as any other.
   template <std::floating_point Field, std::same_as<Config> Struct>
   [[nodiscard]] random_search log_uniform(Field Struct::* field, double low, double high) const {
     return draw(field, detail::search::real_domain<Field>(low, high, spacing::logarithmic));
   }
 
-  /// Both bounds are included.
+  /// Draws a whole number. Both bounds are included.
   template <std::integral Field, std::same_as<Config> Struct>
   [[nodiscard]] random_search integer(Field Struct::* field, std::type_identity_t<Field> low,
                                       std::type_identity_t<Field> high) const {
     return draw(field, detail::search::integer_domain<Field>(low, high, Field{1}));
   }
 
+  /// Draws one of `values`, each as likely as any other.
   template <class Field, std::same_as<Config> Struct>
   [[nodiscard]] random_search choice(Field Struct::* field,
                                      const std::type_identity_t<std::vector<Field>>& values) const {
@@ -60,6 +62,7 @@ class random_search {
 
   [[nodiscard]] auto begin() const noexcept { return configs_.begin(); }
   [[nodiscard]] auto end() const noexcept { return configs_.end(); }
+  /// The number of configs.
   [[nodiscard]] std::size_t size() const noexcept { return configs_.size(); }
 
  private:

@@ -25,11 +25,12 @@ class sweep_results {
 
   [[nodiscard]] auto begin() const noexcept { return ranked_.begin(); }
   [[nodiscard]] auto end() const noexcept { return ranked_.end(); }
+  /// The number of configs.
   [[nodiscard]] std::size_t size() const noexcept { return ranked_.size(); }
-  /// The result of this rank, from 0.
+  /// The result of this rank, from 0. Throws `std::out_of_range` past the last.
   [[nodiscard]] const value_type& operator[](std::size_t rank) const { return ranked_.at(rank); }
 
-  /// Throws `error` if every trial failed, diverged or has no score.
+  /// The result that ranks first. Throws `error` if every trial failed, diverged or has no score.
   [[nodiscard]] const value_type& best() const& {
     if (ranked_.empty() || !ranked_.front().score ||
         ranked_.front().status == trial_status::failed) {
@@ -37,6 +38,7 @@ class sweep_results {
     }
     return ranked_.front();
   }
+  /// The same as a copy, which outlives temporary results.
   [[nodiscard]] value_type best() const&& { return best(); }
 
   /// False while some trial is waiting, is unfinished or has failed, or a search had more to ask.

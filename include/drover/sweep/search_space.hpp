@@ -21,8 +21,9 @@ class tpe;
 
 /// The configs that a search may choose from:
 ///
-///     drover::search_space<config>{}.log_uniform(&config::lr, 1e-4, 0.1).choice(&config::n, {1,
-///     2})
+///     drover::search_space<config>{}
+///         .log_uniform(&config::lr, 1e-4, 0.1)
+///         .choice(&config::layers, {1, 2})
 ///
 /// A `field` is a pointer to a member, or for a nested one a function such as
 /// `[](config& c) -> auto& { return c.adam.lr; }`. Bounds are included, and reals keep about six
@@ -35,6 +36,7 @@ class search_space {
   using spacing = detail::search::spacing;
 
  public:
+  /// No field is searched yet, and each has its default value.
   search_space() : space_(Config{}) {}
   /// The fields that are not searched are those of `base`.
   explicit search_space(Config base) : space_(std::move(base)) {}
@@ -79,7 +81,8 @@ class search_space {
     return with(field, detail::search::integer_domain<field_t<Access>>(low, high, step));
   }
 
-  /// Likewise for reals, as they would be written: three steps of 0.1 give 0.3.
+  /// One of the reals `low`, `low + step`, ... that do not pass `high`. They are as they would be
+  /// written: three steps of 0.1 give 0.3.
   template <detail::search::accessor<Config> Access>
     requires std::floating_point<field_t<Access>>
   [[nodiscard]] search_space stepped(Access field, double low, double high, double step) const {

@@ -21,6 +21,7 @@ template <class Config>
 struct tpe_options {
   /// How many configs to give in all. Required.
   std::size_t trials = 0;
+  /// Decides the search's random choices.
   std::uint64_t seed = 0;
   /// Whether a higher score is better. In a sweep, the sweep's own direction holds.
   bool maximize = false;
@@ -48,8 +49,8 @@ class tpe {
     for (const Config& config : start_) state_.reserve(space_.locate(config));
   }
 
-  /// The next config, which is running until it is told. Nothing once it knows `trials` configs, or
-  /// all that the space has.
+  /// The next config to try, which counts as running until `tell` has its score. Returns nothing
+  /// once the search knows `trials` configs, or all that the space has.
   std::optional<Config> ask() { return ask_for(state_.next_number()); }
 
   /// Takes a config's score, or NaN if it failed or has none. The config need not come from

@@ -16,14 +16,15 @@
 
 namespace drover {
 
-/// The last three are final. Running the sweep again continues a trial in any other.
+/// How far a trial has come. The last three are final; running the sweep again continues a trial in
+/// any other.
 enum class trial_status : std::uint8_t {
   waiting,     ///< it has not started
   unfinished,  ///< it was interrupted or paused, or is running now
   failed,      ///< it threw, crashed, timed out or did not fit
-  completed,
-  pruned,
-  diverged,  ///< it ended with a metric that is not finite
+  completed,   ///< its function returned, and it was not pruned
+  pruned,      ///< the sweep ended it early, for a `stop_reason`
+  diverged,    ///< it ended with a metric that is not finite
 };
 
 /// The status's name, such as "completed".
@@ -56,11 +57,14 @@ template <class Config, class Value = void>
 struct trial_result {
   /// Counts from 0, and names the trial's files. With repeats, it is the first one's.
   std::size_t number = 0;
+  /// What the training function was given.
   Config config;
+  /// Whether it has ended, and how.
   trial_status status = trial_status::waiting;
-  /// The best finite value of the sweep's metric. Empty if there is none, or the last is not.
+  /// The best finite value of the sweep's metric. Empty if there is none, or if the last value
+  /// reported is not finite.
   std::optional<double> score{};
-  /// How many it has run.
+  /// How many epochs it has run.
   int epochs = 0;
   /// Each metric, by the count of epochs after which it was reported.
   std::map<std::string, std::map<int, double>> metrics{};
@@ -68,8 +72,9 @@ struct trial_result {
   std::optional<std::conditional_t<std::is_void_v<Value>, std::monostate, Value>> value{};
   /// Why it failed.
   std::string error{};
-  /// How often it was started, and for how long it ran in all.
+  /// How often it was started.
   std::size_t attempts = 0;
+  /// For how long it ran, over all its attempts.
   seconds duration{};
   /// The model as it was at `score`. Empty if the trial has saved none.
   std::filesystem::path best_model{};
@@ -77,10 +82,12 @@ struct trial_result {
   std::filesystem::path log{};
   /// The total that its function gave to `trial::epochs`, whatever `train_longer` made of it.
   int planned_epochs = 0;
+  /// Why the sweep ended it early, if it did.
   stop_reason stopped_by = stop_reason::none;
   /// The sample standard deviation of the repeats' scores. Empty with fewer than two.
   std::optional<double> spread{};
-  /// In the order of `trial::repeat()`. Empty unless `sweep_options::repeats` is over 1.
+  /// Each repeat's own result, in the order of `trial::repeat()`. Empty unless
+  /// `sweep_options::repeats` is over 1.
   std::vector<trial_result> repeats{};
   /// The trial from whose checkpoint population-based training started this one.
   std::optional<std::size_t> parent{};

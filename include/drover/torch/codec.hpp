@@ -76,6 +76,7 @@ inline torch::Tensor unpack_by_value(const packed_tensor& packed) {
 /// writable CPU tensor with no gradient history.
 template <>
 struct codec<torch::Tensor> {
+  /// @private For the pool and for checkpoints.
   static detail::packed_tensor encode(const torch::Tensor& tensor) {
     detail::packed_tensor packed;
     if (!tensor.defined()) return packed;
@@ -98,6 +99,7 @@ struct codec<torch::Tensor> {
     return packed;
   }
 
+  /// @private Likewise.
   static torch::Tensor decode(const detail::packed_tensor& packed) {
     const auto* const table = detail::tensor_references::active();
     return table && table->unpack ? table->unpack(packed) : detail::unpack_by_value(packed);

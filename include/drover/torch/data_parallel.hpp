@@ -1,5 +1,8 @@
 #pragma once
 
+// Data-parallel training of a model that every rank of a gang has built alike. These are
+// collectives, and fail as `gang`'s do. Tensors on a GPU pass through host memory.
+
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -16,8 +19,6 @@
 #include <drover/torch/dtype.hpp>
 #include <drover/torch/tensor.hpp>
 
-// Data-parallel training of a model that every rank of a gang has built alike. These are
-// collectives, and fail as `gang`'s do. Tensors on a GPU pass through host memory.
 namespace drover {
 namespace detail {
 
@@ -50,7 +51,8 @@ inline void sum_gradients(const gang& ranks, const std::vector<torch::Tensor>& p
 
 }  // namespace detail
 
-/// Overwrites the model's parameters and buffers with those of rank `root`.
+/// Overwrites the model's parameters and buffers with those of rank `root`. Every rank must call
+/// it, with a model built alike, and it fails as the collectives of `gang` do.
 inline void broadcast_parameters(const gang& ranks, const torch::nn::Module& model,
                                  std::int64_t root = 0) {
   const torch::NoGradGuard no_grad;
@@ -65,6 +67,7 @@ inline void broadcast_parameters(const gang& ranks, const torch::nn::Module& mod
   }
 }
 
+/// The same for a module's holder, such as `torch::nn::Linear`.
 template <class Module>
 void broadcast_parameters(const gang& ranks, const torch::nn::ModuleHolder<Module>& model,
                           std::int64_t root = 0) {
@@ -102,6 +105,7 @@ inline void average_gradients(const gang& ranks, const torch::nn::Module& model,
   }
 }
 
+/// The same for a module's holder, such as `torch::nn::Linear`.
 template <class Module>
 void average_gradients(const gang& ranks, const torch::nn::ModuleHolder<Module>& model,
                        double weight = 1) {

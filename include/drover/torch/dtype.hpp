@@ -20,11 +20,13 @@ inline constexpr std::array<c10::ScalarType, dtype_count> scalar_types{
 
 }  // namespace detail
 
+/// LibTorch's name for one of drover's element types.
 constexpr c10::ScalarType to_scalar_type(dtype type) {
   return detail::scalar_types.at(static_cast<std::size_t>(type));
 }
 
-/// Throws `error` for a type that drover's tensors cannot hold, such as an 8-bit float.
+/// drover's name for one of LibTorch's element types. Throws `error` for one that drover's tensors
+/// cannot hold, such as an 8-bit float.
 inline dtype to_dtype(c10::ScalarType type) {
   const auto* const found = std::ranges::find(detail::scalar_types, type);
   if (found == detail::scalar_types.end()) {

@@ -114,6 +114,7 @@ inline void require_fitting(const torch::nn::Module& model, const tensor_dict& l
   return state;
 }
 
+/// The same for a module's holder, such as `torch::nn::Linear`.
 template <class Module>
 [[nodiscard]] tensor_dict state_dict(const torch::nn::ModuleHolder<Module>& model) {
   return state_dict(*model);
@@ -127,6 +128,7 @@ inline void load_state_dict(torch::nn::Module& model, const tensor_dict& state) 
   for (const auto& [name, tensor] : state) live.at(name).detach().copy_(tensor.detach());
 }
 
+/// The same for a module's holder, such as `torch::nn::Linear`.
 template <class Module>
 void load_state_dict(const torch::nn::ModuleHolder<Module>& model, const tensor_dict& state) {
   load_state_dict(*model.ptr(), state);

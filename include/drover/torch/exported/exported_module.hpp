@@ -92,7 +92,7 @@ class exported_module : public torch::nn::Module {
     for (const torch::Tensor& each : constants_) each.set_data(each.to(device, non_blocking));
   }
 
-  /// The graph has its dtypes built in, so these two throw `error` unless the parameters have that
+  /// The graph has its dtypes built in, so this throws `error` unless the parameters have that
   /// dtype already.
   void to(torch::Dtype dtype, bool /*non_blocking*/ = false) override {
     for (const torch::Tensor& each : parameters()) {
@@ -101,6 +101,7 @@ class exported_module : public torch::nn::Module {
                    "the export, or use drover::autocast");
     }
   }
+  /// Moves the model. Throws `error` unless the parameters have that dtype already.
   void to(torch::Device device, torch::Dtype dtype, bool non_blocking = false) override {
     to(dtype);
     to(device, non_blocking);

@@ -15,6 +15,7 @@
 #include <drover/torch/autocast.hpp>
 #include <drover/torch/nn/detail/layers.hpp>
 
+/// Faster stand-ins for LibTorch's recurrent layers.
 namespace drover::nn {
 
 /// The calls of `LSTM` and `GRU`. Each is LibTorch's module, `Stock`, with its options, parameters
@@ -30,7 +31,7 @@ class RecurrentImpl : public Stock {
   /// An LSTM's h and c, or a GRU's h. Each is [layers * directions, batch, hidden].
   using state =
       std::conditional_t<is_lstm, std::tuple<torch::Tensor, torch::Tensor>, torch::Tensor>;
-  /// Left out, it is zeros.
+  /// The state before the first step. Left out, it is zeros.
   using initial_state = std::conditional_t<is_lstm, std::optional<state>, state>;
 
   using Stock::Stock;
@@ -77,6 +78,7 @@ class RecurrentImpl : public Stock {
     return both_ways ? last_rows(all.back().output, layout) : all.back().h;
   }
 
+  /// The same as `forward` for a packed sequence. The output is packed as the input is.
   std::tuple<packed_sequence, state> forward_with_packed_input(const packed_sequence& input,
                                                                initial_state from = {}) {
     if (detail::recurrent::ignores_autocast(input.data())) {
@@ -97,6 +99,7 @@ class RecurrentImpl : public Stock {
             state_of(in_order(detail::recurrent::final_state(all), input.unsorted_indices()))};
   }
 
+  /// A deep copy, on `device` if one is given, that is still drover's layer.
   [[nodiscard]] std::shared_ptr<torch::nn::Module> clone(
       const std::optional<torch::Device>& device = std::nullopt) const override {
     auto copy = std::make_shared<Derived>(static_cast<const Derived&>(*this));
@@ -165,18 +168,20 @@ class RecurrentImpl : public Stock {
   }
 };
 
-/// `torch::nn::LSTM`, several times faster where it is small.
+/// The module that an `LSTM` holds.
 class LSTMImpl : public RecurrentImpl<LSTMImpl, torch::nn::LSTMImpl> {
  public:
   using RecurrentImpl::RecurrentImpl;
 };
+/// `torch::nn::LSTM`, several times faster where it is small. `->` reaches the calls of `LSTMImpl`.
 TORCH_MODULE(LSTM);
 
-/// `torch::nn::GRU`, several times faster where it is small.
+/// The module that a `GRU` holds.
 class GRUImpl : public RecurrentImpl<GRUImpl, torch::nn::GRUImpl> {
  public:
   using RecurrentImpl::RecurrentImpl;
 };
+/// `torch::nn::GRU`, several times faster where it is small. `->` reaches the calls of `GRUImpl`.
 TORCH_MODULE(GRU);
 
 }  // namespace drover::nn

@@ -10,27 +10,29 @@
 
 #include <drover/torch/optim/detail/fused_step.hpp>
 
-// Each is LibTorch's optimiser of that name, with its constructors, options and state, so the two
-// continue each other's checkpoints. A step updates all of a group's parameters in one call. With a
-// sparse gradient, or a parameter that is complex, has gaps or is listed twice, it is LibTorch's,
-// as is SGD's for 16-bit parameters on the CPU.
 namespace drover::optim {
 
-/// `torch::optim::Adam`, fused.
+/// A `torch::optim::Adam` whose step updates all of a group's parameters in one call.
+///
+/// It derives from LibTorch's, and has its constructors, members, options and state, so the two
+/// continue each other's checkpoints. With a sparse gradient, or a parameter that is complex, has
+/// gaps or is listed twice, the step is LibTorch's own.
 class Adam : public detail::fused::adam<torch::optim::Adam, torch::optim::AdamOptions,
                                         torch::optim::AdamParamState, false> {
  public:
   using adam::adam;
 };
 
-/// `torch::optim::AdamW`, fused.
+/// A `torch::optim::AdamW` whose step updates all of a group's parameters in one call. It stands to
+/// LibTorch's as `Adam` does.
 class AdamW : public detail::fused::adam<torch::optim::AdamW, torch::optim::AdamWOptions,
                                          torch::optim::AdamWParamState, true> {
  public:
   using adam::adam;
 };
 
-/// `torch::optim::SGD`, fused.
+/// A `torch::optim::SGD` whose step updates all of a group's parameters in one call. It stands to
+/// LibTorch's as `Adam` does, and also takes LibTorch's step for 16-bit parameters on the CPU.
 class SGD : public detail::fused::optimiser<torch::optim::SGD, torch::optim::SGDOptions> {
  public:
   using optimiser::optimiser;

@@ -13,15 +13,16 @@
 #include <drover/os/error.hpp>
 #include <drover/torch/detail/saved_state.hpp>
 
-// Schedules for the learning rates of any optimiser, which must outlive them. Each can be a part of
-// a checkpoint, beside its optimiser. A step scales the rates as it finds them, so several
-// schedules can act on one optimiser.
+/// Optimisers, and schedules for the learning rates of any optimiser. Each schedule can be a part
+/// of a checkpoint, beside its optimiser. A step scales the rates as it finds them, so several
+/// schedules can act on one optimiser.
 namespace drover::optim {
 
 /// Lowers the rates at once to 1/`steps` of what they are. Each `step()` adds as much again, until
 /// they are whole. Throws `error` if `steps` is less than 1.
 class WarmupLR : public torch::optim::LRScheduler {
  public:
+  /// The optimiser must outlive the schedule.
   WarmupLR(torch::optim::Optimizer& optimiser, std::int64_t steps)
       : LRScheduler(optimiser), steps_(steps) {
     if (steps < 1) detail::fail("a warm-up needs 1 step or more, not ", steps, "; 1 turns it off");
@@ -48,6 +49,7 @@ class WarmupLR : public torch::optim::LRScheduler {
 /// stay, whereas Python's rise again. Throws `error` if `steps` is under 1 or `min_lr` under 0.
 class CosineAnnealingLR : public torch::optim::LRScheduler {
  public:
+  /// Starts from the optimiser's present rates. The optimiser must outlive the schedule.
   CosineAnnealingLR(torch::optim::Optimizer& optimiser, std::int64_t steps, double min_lr = 0)
       : LRScheduler(optimiser), steps_(static_cast<double>(steps)), min_lr_(min_lr) {
     if (steps < 1 || !(min_lr >= 0)) {
@@ -77,6 +79,7 @@ class CosineAnnealingLR : public torch::optim::LRScheduler {
   double min_lr_;
 };
 
+/// When `ReduceLROnPlateau` lowers the rates, and by how much.
 struct plateau_options {
   /// Whether a higher metric is a better one.
   bool maximize = false;
@@ -110,6 +113,8 @@ namespace drover::optim {
 /// Reduces the rates when a metric has stopped improving. Throws `error` for bad options.
 class ReduceLROnPlateau : public detail::saved_state<detail::plateau_state> {
  public:
+  /// The optimiser must outlive the schedule. Throws `error` unless `factor` is between 0 and 1 and
+  /// no other option is negative.
   explicit ReduceLROnPlateau(torch::optim::Optimizer& optimiser, plateau_options options = {})
       : optimiser_(&optimiser), options_(options) {
     const bool valid = options.factor > 0 && options.factor < 1 && options.patience >= 0 &&
