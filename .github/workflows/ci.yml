@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stages: [test, format lint headers, asan tsan, cuda, packaging]
+        stages: [test, format docs lint headers, asan tsan, cuda, packaging]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
