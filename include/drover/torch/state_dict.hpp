@@ -132,6 +132,7 @@ inline void copy_state(const torch::nn::Module& model, const tensor_dict& live,
   return detail::copied_to_cpu(detail::live_state(model));
 }
 
+/// The same for a module's holder, such as `torch::nn::Linear`.
 template <class Module>
 [[nodiscard]] tensor_dict state_dict(const torch::nn::ModuleHolder<Module>& model) {
   return state_dict(*model);
@@ -143,6 +144,7 @@ inline void load_state_dict(torch::nn::Module& model, const tensor_dict& state) 
   detail::copy_state(model, detail::live_state(model), state);
 }
 
+/// The same for a module's holder, such as `torch::nn::Linear`.
 template <class Module>
 void load_state_dict(const torch::nn::ModuleHolder<Module>& model, const tensor_dict& state) {
   load_state_dict(*model.ptr(), state);
