@@ -37,11 +37,11 @@ def parse_options() -> argparse.Namespace:
 
 
 def choose(cases: list[Case], names: list[str]) -> list[Case]:
-    known = list(dict.fromkeys(name for case in cases for name in (case.group, case.name) if name))
+    known = list(dict.fromkeys(name for case in cases for name in case.names))
     for name in names:
         if name not in known:
             sys.exit(f'error: there is no case "{name}". There are: {", ".join(known)}')
-    return [case for case in cases if not names or case.name in names or case.group in names]
+    return [case for case in cases if not names or set(case.names) & set(names)]
 
 
 def hardware() -> str:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -29,6 +29,7 @@ class Metric:
     read: Callable[[Sample], float] = lambda sample: sample.figures[0]
     other_leads: dict[str, float] = field(default_factory=dict)  # targets, by peer
     least: float | None = None  # a target for the figure itself
+    drover: Settings | None = None  # a further side of drover's, which shares the peers' rounds
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,15 @@ class Case:
     @property
     def name(self) -> str:
         return self.metrics[0].name
+
+    @property
+    def further_sides(self) -> dict[str, Settings]:
+        return {metric.name: metric.drover for metric in self.metrics if metric.drover}
+
+    @property
+    def names(self) -> list[str]:
+        """Each of them chooses it."""
+        return [name for name in (self.group, self.name, *self.further_sides) if name]
 
 
 def script(path: str, *words: object) -> Command:
@@ -166,7 +176,16 @@ def training_cases(torch: str, output: Path) -> list[Case]:
             whole_process=True,
         ),
         Case(
-            [Metric("fast_sweep", "s", lead=7, other_leads={"JAX": 3}, read=lambda s: s.wall)],
+            [
+                Metric("fast_sweep", "s", lead=7, other_leads={"JAX": 3}, read=lambda s: s.wall),
+                Metric(
+                    "fast_sweep_stacked",
+                    "s",
+                    lead=10,
+                    read=lambda sample: sample.wall,
+                    drover=[[torch, "fast_sweep_stacked"]],
+                ),
+            ],
             [[torch, "fast_sweep"]],
             {
                 "Pool": [script("torch/training.py", "pool_sweep")],
@@ -183,6 +202,31 @@ def training_cases(torch: str, output: Path) -> list[Case]:
             whole_process=True,
             warm_up=False,
         ),
+    ]
+
+
+def stack_cases(torch: str, output: Path) -> list[Case]:
+    def sweep(metric: Metric, width: int, models: int, rounds: int) -> Case:
+        size = str(width), str(models)
+        return Case(
+            [replace(metric, read=lambda sample: sample.wall)],
+            [[torch, "stack_sweep", *size]],
+            {
+                "Pool": [script("torch/stacks.py", "pool_sweep", *size)],
+                "torch.func": [script("torch/stacks.py", "func_sweep", *size)],
+                "JAX": [script("torch/stacks_jax.py", "jax_sweep", *size, output / "jax_cache")],
+                "unstacked": [[torch, "unstacked_sweep", *size]],
+            },
+            group="stacks",
+            rounds=rounds,
+            whole_process=True,
+        )
+
+    stacked_peers: dict[str, float] = {"torch.func": 1, "JAX": 1}
+    return [
+        sweep(Metric("stack_sweep", "s", lead=10, other_leads=stacked_peers), 32, 128, rounds=5),
+        sweep(Metric("stack_sweep_64", "s"), 64, 128, rounds=3),
+        sweep(Metric("stack_sweep_256", "s"), 256, 32, rounds=3),
     ]
 
 
@@ -386,6 +430,14 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
         rounds=3,
         skipped=skipped,
     )
+    stack = Case(
+        [Metric("gpu_stack_sweep", "models/h", True)],
+        [[program, "gpu_stack_sweep"]],
+        {"torch.func": [script("torch/stacks.py", "gpu_func_sweep", on)]},
+        group="gpu",
+        rounds=3,
+        skipped=skipped,
+    )
     batches = [
         Case(
             [Metric(f"gpu_{name}", "batches/s", True, 2, 0.9 if name == "images" else None)],
@@ -418,7 +470,7 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
         )
         for workers in (1, 2, 4, 8)
     ]
-    return [sweep, *batches, *models]
+    return [sweep, stack, *batches, *models]
 
 
 def all_cases(
@@ -435,6 +487,7 @@ def all_cases(
         *loader_cases(torch),
         *layer_cases(torch, output),
         *training_cases(torch, output),
+        *stack_cases(torch, output),
         *exported_cases(torch, output),
         *cooperation_cases(plain),
         *mapped_cases(plain, output),

@@ -54,7 +54,8 @@ def whole_process(command: Command, *, timed: bool) -> tuple[str, Sample]:
 
 
 def entrants_of(case: Case) -> dict[str, Settings]:
-    return {"drover": case.drover, **case.peers, **({"floor": [case.floor]} if case.floor else {})}
+    floor = {"floor": [case.floor]} if case.floor else {}
+    return {"drover": case.drover, **case.further_sides, **case.peers, **floor}
 
 
 def rehearse(case: Case) -> None:
@@ -87,5 +88,6 @@ def run(case: Case, rounds: int | None) -> list[Row]:
     for metric in case.metrics:
         scores = {n: Score(settings[n], [metric.read(s) for s in samples[n]]) for n in entrants}
         peers = {name: scores[name] for name in case.peers}
-        rows.append(Row(metric, scores["drover"], peers, scores.get("floor")))
+        ours = scores[metric.name if metric.drover else "drover"]
+        rows.append(Row(metric, ours, peers, scores.get("floor")))
     return rows
