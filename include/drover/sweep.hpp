@@ -3,6 +3,7 @@
 // Searches over configs that survive any interruption, and the three components under them.
 
 #include <drover/drover.hpp>
+#include <drover/sweep/describe_config.hpp>
 #include <drover/sweep/epoch_range.hpp>
 #include <drover/sweep/grid.hpp>
 #include <drover/sweep/options.hpp>

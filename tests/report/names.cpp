@@ -11,6 +11,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <drover/sweep/describe_config.hpp>
 #include <drover/sweep/detail/report/wording.hpp>
 
 #include "made_up.hpp"
@@ -54,6 +55,13 @@ TEST_CASE("a config shows its enums and variants by name, and is stored as befor
         "lr=0.01 opt=adam opt.weight_decay=0.0307214 act=gelu hidden=0 dropout=0.0 note=a");
   CHECK(json_text(encode(config))
             .starts_with(R"({"lr":0.01,"opt":[1,{"weight_decay":0.030721380881123986}],"act":1,)"));
+}
+
+TEST_CASE("a program can print a config as the summary does") {
+  CHECK(
+      drover::describe_config(settings{.lr = 0.030721380881123986, .opt = sgd{0.5}, .note = "a"}) ==
+      "lr=0.0307214 opt=sgd opt.momentum=0.5 act=relu hidden=0 dropout=0.0 note=a");
+  CHECK(drover::describe_config(std::vector{64, 32}) == "config=[64,32]");
 }
 
 TEST_CASE("every kind of enum has its names, and a value with none keeps its number") {
