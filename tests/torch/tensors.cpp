@@ -197,6 +197,11 @@ TEST_CASE("a state dict is saved and read back, and a bad entry is named") {
                     ContainsSubstring("hole"));
 }
 
+TEST_CASE("reading the best model of a trial that saved none says what it lacks") {
+  CHECK_THROWS_AS(drover::read_state_dict({}), drover::file_error);
+  CHECK_THROWS_WITH(drover::read_state_dict({}), ContainsSubstring("drover::checkpoint"));
+}
+
 TEST_CASE("a model's weights go to PyTorch and back, and compute the same") {
   const support::scratch dir;
   model net;

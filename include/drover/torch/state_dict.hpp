@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cerrno>
 #include <cstddef>
 #include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -152,6 +154,12 @@ inline void save_state_dict(const std::filesystem::path& path, const tensor_dict
 
 /// Reads a safetensors file into private, writable CPU tensors. Throws `file_error`.
 [[nodiscard]] inline tensor_dict read_state_dict(const std::filesystem::path& path) {
+  if (path.empty()) {
+    throw file_error("load", path,
+                     "the path is empty. So is the best_model of a trial that saved no model: give "
+                     "the trial a drover::checkpoint, and run the sweep in a new folder",
+                     {ENOENT, std::generic_category()});
+  }
   const detail::tensor_file file(path);
   tensor_dict state;
   for (const detail::stored_tensor& stored : file.all()) {
