@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include <torch/torch.h>
@@ -35,6 +36,7 @@ struct job {
 
 /// A warm-up has a few batches.
 inline job job_for(bench::round kind) {
+  torch::set_num_threads(1);  // or OpenMP's threads would spin while the workers start
   const bool timed = kind == bench::round::timed;
   const std::int64_t training = timed ? 20'000 : 700;
   const torch::Tensor rows = torch::arange(1, (training * 6 / 5) + 1, torch::kFloat64).unsqueeze(1);
@@ -107,9 +109,9 @@ double sweep(const drover::pool_options& options, bench::round kind, std::int64_
       {.dir = folder.path(), .minimize = "loss", .quiet = true, .stack_size = stack_size},
       job_for(kind));
   bench::check(results.finished(), "every trial to finish");
+  bench::check(results.summary().find("split") == std::string::npos, "no stack to fail");
   for (const auto& trial : results) {
     bench::check(trial.score && (!timed || *trial.score < 0.03), "a model that has learnt");
-    bench::check(trial.attempts == 1, "no stack to be split");
   }
   return static_cast<double>(results.size());
 }

@@ -7,6 +7,7 @@ computes the rest again, and each core has a process of its own.
 
 import multiprocessing
 import os
+import sys
 from typing import Any, TypeAlias
 
 from harness.serve import check, counted, cpus, main, serve
@@ -21,6 +22,8 @@ LAYERS = {"lstm": (4 * UNITS, 3 + UNITS), "1": (8, UNITS), "2": (8, 8), "out": (
 def train(core: int, rates: list[float], cache: str) -> list[float]:
     """Returns the last loss for each rate."""
     os.sched_setaffinity(0, {core})  # before XLA sizes its threads
+    # JAX may be installed without bytecode, and compiling it would add a second to each round.
+    sys.pycache_prefix, sys.dont_write_bytecode = f"{cache}/bytecode", False
     import jax
     import jax.numpy as jnp
     import numpy as np

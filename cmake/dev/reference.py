@@ -186,7 +186,7 @@ def unparsed(files: dict[str, list[Line]], xml: Path) -> Iterator[Line]:
     known = set(re.findall(r"\w+", " ".join(name.text or "" for name in names)))
     for lines in files.values():
         for line in lines:
-            found = re.match(r"(?:class|struct|concept) .*?(\w+)(?: [:={]|$)", line.text)
+            found = re.match(r"(?:class|struct|concept) .*?(\w+)(?: final)?(?: [:={]|$)", line.text)
             if found and found[1] not in known:
                 yield line
 

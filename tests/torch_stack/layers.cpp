@@ -248,6 +248,16 @@ TEST_CASE("stacked LSTMs and GRUs agree with LibTorch's, on the kernel and off i
   check_cases(recurrent<stack::GRU, drover::nn::GRU, nn::GRUOptions>);
 }
 
+TEST_CASE("a stack that computes its LSTMs' steps again, to spare the cache, gets the same bits") {
+  const Tensor x = torch::randn({1, 100, 64, 3});
+  const auto first_gradient = [&](std::int64_t count) {
+    stack::LSTM lstm(stack::members(seeds_for(count)), nn::LSTMOptions(3, 9));
+    lstm->last_step(x).sum().backward();
+    return lstm->parameters().front().grad()[0];
+  };
+  CHECK(first_gradient(12).equal(first_gradient(1)));
+}
+
 TEST_CASE("a stack's gradients have gradients, and its layers take doubles and threads") {
   const stack::members all(seeds_for(5));
   stack::Sequential net(stack::Linear(all, 3, 8), nn::ReLU(), stack::Linear(all, 8, 1));

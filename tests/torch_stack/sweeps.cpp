@@ -98,6 +98,26 @@ TEST_CASE("members start as their trials would alone, and a fork takes its own r
              ContainsSubstring("saved by a function that takes a trial_group"));
 }
 
+/// Its weights and Adam's moments take 190 KiB.
+std::vector<std::size_t> train_wide(drover::trial_group& group,
+                                    const std::vector<config>& configs) {
+  stack::Linear net(group, 126, 128);
+  stack::Adam adam(net->parameters(), drover::each(configs, &config::lr));
+  const drover::checkpoint state{group, net, adam};
+  return std::vector(group.size(), group.size());
+}
+
+TEST_CASE("unless its size is given, a stack of large models is cut down to fit the cache") {
+  drover::process_pool pool{on_the_cpu()};
+  for (const std::size_t given : {0U, 16U}) {
+    const auto got = drover::sweep<train_wide>(
+        pool, std::vector<config>(32),
+        {.dir = support::scratch().path(), .quiet = true, .stack_size = given});
+    CHECK_THAT(got.summary(), !ContainsSubstring("warning"));
+    for (const auto& each : got) CHECK(each.value == (given == 0 ? 8 : given));
+  }
+}
+
 void misuse(drover::trial_group& group, const std::vector<config>& /*configs*/,
             const std::string& how) {
   stack::Sequential net(stack::Linear(group, 2, 1));

@@ -52,7 +52,7 @@ TEST_CASE("trials in stacks of any size have the results that they have alone") 
 
 TEST_CASE("by default the workers get equal shares, and a config's repeats stay together") {
   for (const auto& [configs, repeats, size] :
-       {std::array<std::size_t, 3>{15, 1, 8}, {72, 1, 18}, {5, 3, 9}}) {
+       {std::array<std::size_t, 3>{15, 1, 8}, {132, 1, 33}, {5, 3, 9}}) {
     const support::scratch dir;
     drover::sweep_options options = in(dir.path());
     options.repeats = static_cast<int>(repeats);

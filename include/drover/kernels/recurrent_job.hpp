@@ -38,6 +38,8 @@ struct recurrent_shape {
   std::int64_t batch = 0;
   std::int64_t inputs = 0;
   std::int64_t hidden = 0;
+  /// How many such calls keep their tapes at once, as those of a stack do. It changes no result.
+  std::int64_t tapes = 1;
 };
 
 struct recurrent_layer {
@@ -93,7 +95,7 @@ struct work_plan {
                          : divide_up(least_group_steps, shape.steps)),
         groups(divide_up(blocks, group_blocks)),
         partial_floats(gate_rows * (shape.hidden + shape.inputs + 2)),
-        keeps_records(blocks * shape.steps * record_rows * lanes <= most_kept_floats),
+        keeps_records(shape.tapes * blocks * shape.steps * record_rows * lanes <= most_kept_floats),
         block_tape_rows(keeps_records ? (shape.steps * record_rows) + state_rows
                                       : divide_up(shape.steps, segment_steps) * state_rows),
         tape_floats(blocks * block_tape_rows * lanes) {}

@@ -39,7 +39,9 @@ void write_safetensors(const std::filesystem::path& path, std::vector<named_ref>
   }
   const std::string header =
       about_file("save", path, [&] { return safetensors::make_header(entries, notes); });
-  atomic_file file(path);
+  // A nameless stage costs the file system more, and whoever syncs later also sweeps up.
+  atomic_file file(path, when == syncing::later ? atomic_file::staging::named
+                                                : atomic_file::staging::nameless_if_possible);
   file.write(header);
   for (const named_ref& entry : tensors) write_elements(file, entry.second);
   file.commit(when);

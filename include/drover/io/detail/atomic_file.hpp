@@ -107,7 +107,8 @@ class atomic_file {
   /// Calls `create(name)` with fresh names beside the target until one is free.
   template <class Create>
   void name_stage(Create create) {
-    for (std::random_device random;;) {
+    thread_local std::random_device random;  // in a virtual machine, making one is slow
+    for (;;) {
       std::filesystem::path name = folder() / concat(".drover-", random(), ".tmp");
       if (create(name.c_str())) {
         stage_ = std::move(name);

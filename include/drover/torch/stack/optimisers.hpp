@@ -27,7 +27,8 @@ class optimiser final : public detail::stacks::stacked_optimiser {
  public:
   /// With options for each member. Throws `error` for `amsgrad`, or unless the first dimension of
   /// every parameter counts them.
-  optimiser(const std::vector<torch::Tensor>& parameters, const std::vector<Options>& options)
+  template <std::same_as<Options> Given>  // so that numbers in braces are rates
+  optimiser(const std::vector<torch::Tensor>& parameters, const std::vector<Given>& options)
       : stacked_optimiser(parameters, checked(options), !is_sgd) {
     for (const Options& each : options) {
       const Stock checks_them(std::vector<torch::Tensor>(), each);

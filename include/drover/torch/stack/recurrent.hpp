@@ -134,7 +134,7 @@ class RecurrentImpl : public detail::stacks::stacked_module {
         const Tensor* const own = &weights_[i * (options_.bias() ? 4 : 2)];
         all.push_back(detail::stacks::run_stacked_direction(
             {chosen_kernel().form, is_lstm ? cell::lstm : cell::gru, reverse, every_step || !last,
-             layout},
+             layout, members_},
             {rows, h[i], c[i], own[0], own[1], options_.bias() ? own[2] : Tensor(),
              options_.bias() ? own[3] : Tensor()}));
         return std::exchange(all.back().output, {});

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -81,19 +80,20 @@ class stack_planner {
     for (std::size_t i = 0; i != members.size(); ++i) {
       apart_[members[i]] = concat("half from ", members[i < half ? 0 : half]);
     }
-    if (!out_of_memory) return;
-    std::size_t& most = fitting_.try_emplace(shape_of(members.front()), half).first->second;
-    most = std::min(most, half);
+    if (out_of_memory) limit_shape_of(members.front(), half);
   }
 
-  /// A trial has turned out to have a checkpoint with this mark.
-  void found_at(std::size_t number, std::uint64_t mark) { apart_[number] = concat("mark ", mark); }
-  /// It has trained since it was split off or found.
+  /// For a trial that was misplaced.
+  void place_again(std::size_t number, const trial_exit& ending) {
+    if (ending.mark) apart_[number] = concat("mark ", *ending.mark);
+    if (ending.better_size > 0) limit_shape_of(number, ending.better_size);
+  }
+  /// It has trained since it was split off or placed again.
   void moved_on(std::size_t number) { apart_.erase(number); }
 
  private:
   // docs/stacks.md has the measurements behind the first. The second is not measured.
-  static constexpr std::size_t cpu_size = 32;
+  static constexpr std::size_t cpu_size = 64;
   static constexpr std::size_t gpu_size = 128;
 
   static std::size_t divide_up(std::size_t a, std::size_t b) noexcept { return (a + b - 1) / b; }
@@ -111,6 +111,11 @@ class stack_planner {
     return shape_of_((*known_)[number].definition->config);
   }
 
+  void limit_shape_of(std::size_t number, std::size_t size) {
+    std::size_t& most = fitting_.try_emplace(shape_of(number), size).first->second;
+    most = std::min(most, size);
+  }
+
   /// The repeats of a config stay together if they can, since they are pruned together.
   void set_size(std::size_t wanted) {
     const std::size_t whole = divide_up(wanted, repeats_) * repeats_;
@@ -124,8 +129,9 @@ class stack_planner {
   std::size_t repeats_;
   bool chosen_;
   std::size_t size_;
-  std::map<std::size_t, std::string> apart_;    // by trial: with which others it must stay
-  std::map<std::string, std::size_t> fitting_;  // by shape: the most that may fit in memory
+  std::map<std::size_t, std::string> apart_;  // by trial: with which others it must stay
+  std::map<std::string, std::size_t>
+      fitting_;  // by shape: the most that fit in memory or the cache
 };
 
 }  // namespace drover::detail::trials

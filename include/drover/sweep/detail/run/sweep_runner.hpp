@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -85,8 +84,9 @@ class sweep_runner {
   }
 
   void launch() {
-    // A list keeps a group in hand for each worker. A search chooses as late as it can.
-    while (launcher_.has_room(queue_->adaptive() ? 1 : 2)) {
+    // A list keeps a trial in hand for each worker. A search chooses as late as it can, and so are
+    // stacks put together.
+    while (launcher_.has_room(queue_->adaptive() || planner_->stacks() ? 1 : 2)) {
       std::vector<std::size_t> members = queue_->next(launcher_.idle_workers());
       if (members.empty()) return;
       std::erase_if(members, [&](std::size_t number) { return policy_.keeps_waiting(number); });
@@ -174,12 +174,12 @@ class sweep_runner {
     if (task.failed() && group.members.size() > 1) return split(group, task);
     for (std::size_t i = 0; i != group.members.size(); ++i) {
       const auto [number, earlier] = group.members[i];
-      const std::optional<std::uint64_t> mark = task.error ? std::nullopt : task.exits.at(i).mark;
-      if (mark) planner_->found_at(number, *mark);
+      const bool misplaced = !task.error && task.exits.at(i).misplaced();
+      if (misplaced) planner_->place_again(number, task.exits[i]);
       const std::optional<end_record> ending =
           judge_end(number, task, i, recorder_->known()[number], earlier,
                     launcher_.stopping() ? nullptr : &stalls_);
-      ending && !mark ? end(*ending) : requeue(number, ending);
+      ending && !misplaced ? end(*ending) : requeue(number, ending);
     }
   }
 

@@ -62,7 +62,7 @@ inline std::optional<end_record> judge_end(std::size_t number, const task_ending
   auto work = static_cast<std::uint64_t>(trial.epochs);
   if (!task.error) {
     const trial_exit& ending = task.exits.at(member);
-    if (ending.mark) return end;
+    if (ending.misplaced()) return end;
     end.outcome = ending.outcome;
     end.value = json::parse(ending.value);
     end.value_in_file = ending.value_in_file;

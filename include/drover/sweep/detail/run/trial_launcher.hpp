@@ -43,6 +43,7 @@ class trial_launcher {
       : pool_(std::move(pool)),
         dir_(std::filesystem::absolute(options.dir)),
         seed_(options.seed),
+        resizable_(options.stack_size == 0),
         longest_(options.train_longer ? options.train_longer->epochs : 0),
         sweep_hash_(digest().add(encode(run.sweep).dump()).value()),
         common_(std::move(common)) {
@@ -76,7 +77,7 @@ class trial_launcher {
   template <class PausedHere>
   void launch(const history& known, const std::vector<std::size_t>& numbers,
               PausedHere paused_here) {
-    group_order order;
+    group_order order{.resizable = resizable_};
     std::vector<member> members;
     for (const std::size_t number : numbers) {
       trial_order& own = order.members.emplace_back(order_for(known, number));
@@ -164,6 +165,7 @@ class trial_launcher {
   pool_adapter pool_;
   std::filesystem::path dir_;
   std::uint64_t seed_;
+  bool resizable_;
   int longest_;
   std::uint64_t sweep_hash_;
   trial_order common_;

@@ -35,10 +35,15 @@ class group_state {
   [[nodiscard]] bool in_epoch() const noexcept { return lead().in_epoch(); }
   /// Whether the members turned out to have checkpoints from which they cannot go on together.
   [[nodiscard]] bool out_of_step() const noexcept { return out_of_step_; }
+  /// The size that it has asked for in place of its own, or zero.
+  [[nodiscard]] std::size_t better_size() const noexcept { return better_size_; }
   /// The kept variables cannot change between two calls of `gather` that see the same moment.
   [[nodiscard]] std::uint64_t moment() const noexcept { return moment_; }
   /// A place for what the stack modules know about the members.
   [[nodiscard]] std::shared_ptr<void>& attachment() noexcept { return attachment_; }
+
+  /// Throws `interruption` if it has more members than this, and the sweep chose its size.
+  DROVER_RUNTIME void prefer_size(std::size_t most);
 
   /// Makes `kept_by(member)` each member's variables, and restores them if there is a checkpoint.
   /// Returns whether there was.
@@ -90,6 +95,8 @@ class group_state {
   std::shared_ptr<void> attachment_;
   std::exception_ptr put_off_;
   std::uint64_t moment_ = 0;
+  std::size_t better_size_ = 0;
+  bool resizable_;
   bool attached_ = false;
   bool out_of_step_ = false;
 };

@@ -46,6 +46,7 @@ inline constexpr std::size_t most_members = 4096;
 struct group_order {
   std::vector<trial_order> members{};
   std::uint64_t seed = 0;  ///< for what the members have in common
+  bool resizable = false;  ///< whether it may ask to be made smaller
 };
 
 /// The sweep's answer to a trial that has reported its metric and ended an epoch.

@@ -39,6 +39,11 @@ struct trial_exit {
   std::uint64_t saved_work = 0;  ///< tells its checkpoints apart
   /// If its group was out of step: the mark of its own checkpoint.
   std::optional<std::uint64_t> mark{};
+  /// If its group was too large: how many members would suit.
+  std::size_t better_size = 0;
+
+  /// Whether it has not trained, and only needs other companions.
+  [[nodiscard]] bool misplaced() const noexcept { return mark || better_size > 0; }
 };
 
 /// `line` must outlive the group.

@@ -55,6 +55,7 @@ struct direction {
   bool reverse = false;
   bool every_step = true;  ///< or else it gives no output, only the final state
   step_layout layout{};
+  std::int64_t tapes = 1;  ///< as in `recurrent_shape`
 };
 
 template <class Float>
@@ -89,7 +90,8 @@ class kernel_call {
                          .steps = how.layout.steps(in_.input),
                          .batch = how.layout.batch(in_.input),
                          .inputs = in_.input_weights.size(1),
-                         .hidden = in_.hidden_weights.size(1)},
+                         .hidden = in_.hidden_weights.size(1),
+                         .tapes = how.tapes},
                .weights = weights_of<const float>(in_),
                .input = sequences_of<const float>(in_.input),
                .reverse = how.reverse,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -58,7 +59,9 @@ class stack_parts final : public member_part {
   /// restore.
   bool attach() {
     parts_.push_back(this);
-    require_all_weights(stacked(&member_part::add_stacked));
+    const tensor_dict all = stacked(&member_part::add_stacked);
+    require_all_weights(all);
+    if (const std::size_t most = size_for_cache(all); most > 0) group_->prefer_size(most);
     shared_ = common_->variables();
     const bool resumed = group_->attach([this](std::size_t member) {
       kept_variables own = shared_;
@@ -92,6 +95,19 @@ class stack_parts final : public member_part {
     tensor_dict tensors;
     json values;
   };
+
+  /// Every step goes through all of a stack's weights and moments, so on the CPU they should fit
+  /// the cache. The result is a power of two, or zero if there is no limit.
+  [[nodiscard]] std::size_t size_for_cache(const tensor_dict& all) const {
+    constexpr std::size_t cache_bytes = std::size_t{2} << 20U;
+    constexpr std::size_t least = 4;  // below this, a step's fixed cost matters more
+    std::size_t bytes = 1;
+    for (const auto& [name, tensor] : all) {
+      if (tensor.is_cuda()) return 0;
+      if (!name.ends_with("/grad")) bytes += tensor.nbytes() / group_->size();
+    }
+    return std::bit_floor(std::max(cache_bytes / bytes, least));
+  }
 
   template <class Part, class... Arguments>
   void take(Arguments&&... arguments) {

@@ -61,8 +61,25 @@ class stacked_optimiser : public torch::optim::Optimizer, public member_wise_opt
   template <class Options>
   stacked_optimiser(const std::vector<Tensor>& parameters, const std::vector<Options>& options,
                     bool adaptive)
-      : Optimizer(groups_of(parameters, options), options.front().clone()), adaptive_(adaptive) {
-    for (const Tensor& each : parameters) slots_.push_back({.parameter = each});
+      : Optimizer(parameters, std::make_unique<Options>(options.front())),
+        adaptive_(adaptive),
+        members_(options.size()) {
+    std::set<const void*> seen;
+    for (const Tensor& each : parameters) {
+      if (each.dim() == 0 || each.size(0) != std::ssize(options)) {
+        fail("an optimiser has options for ", options.size(), " member(s), but a parameter of ",
+             c10::str(each.sizes()), ". Give it one rate for each member, and build every layer ",
+             "that has weights from drover::stack");
+      }
+      if (!seen.insert(each.unsafeGetTensorImpl()).second) {
+        fail("a stack's optimiser was given one parameter twice. List it once");
+      }
+      slots_.push_back({.parameter = each});
+    }
+    // `add_param_group` would replace each option that has its default by the first member's.
+    for (std::size_t i = 1; i != options.size(); ++i) {
+      param_groups_.emplace_back(std::vector<Tensor>(), std::make_unique<Options>(options[i]));
+    }
   }
 
   /// Throws `error` if there are none.
@@ -82,28 +99,6 @@ class stacked_optimiser : public torch::optim::Optimizer, public member_wise_opt
   /// For a parameter's step of this number, from 1.
   [[nodiscard]] virtual update_rule rule_for(const torch::optim::OptimizerOptions& options,
                                              std::int64_t step) const = 0;
-
-  template <class Options>
-  static std::vector<torch::optim::OptimizerParamGroup> groups_of(
-      const std::vector<Tensor>& parameters, const std::vector<Options>& options) {
-    std::set<const void*> seen;
-    for (const Tensor& each : parameters) {
-      if (each.dim() == 0 || each.size(0) != std::ssize(options)) {
-        fail("an optimiser has options for ", options.size(), " member(s), but a parameter of ",
-             c10::str(each.sizes()), ". Give it one rate for each member, and build every layer ",
-             "that has weights from drover::stack");
-      }
-      if (!seen.insert(each.unsafeGetTensorImpl()).second) {
-        fail("a stack's optimiser was given one parameter twice. List it once");
-      }
-    }
-    std::vector<torch::optim::OptimizerParamGroup> groups;
-    groups.reserve(options.size());
-    for (const Options& own : options) {
-      groups.emplace_back(groups.empty() ? parameters : std::vector<Tensor>(), own.clone());
-    }
-    return groups;
-  }
 
   std::vector<slot>& slots() {
     if (param_groups_.size() != members_ ||
@@ -230,7 +225,7 @@ class stacked_optimiser : public torch::optim::Optimizer, public member_wise_opt
   // NOLINTEND(misc-override-with-different-visibility)
 
   bool adaptive_;
-  std::size_t members_ = param_groups_.size();
+  std::size_t members_;
   std::vector<slot> slots_;
   std::vector<update_rule> rules_;
   std::int64_t rules_step_ = 0;

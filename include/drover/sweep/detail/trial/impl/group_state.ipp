@@ -22,7 +22,7 @@
 namespace drover::detail::trials {
 
 group_state::group_state(group_order order, std::size_t attempt, news_line send)
-    : send_(std::move(send)), seed_(order.seed) {
+    : send_(std::move(send)), seed_(order.seed), resizable_(order.resizable) {
   // A sync for each file would take longer than a small model's epoch.
   const syncing when = order.members.size() > 1 ? syncing::later : syncing::now;
   for (trial_order& each : order.members) {
@@ -30,6 +30,12 @@ group_state::group_state(group_order order, std::size_t attempt, news_line send)
     members_.push_back(std::make_unique<trial_state>(std::move(each), own_attempt, outbox_, when));
   }
   send_news();
+}
+
+void group_state::prefer_size(std::size_t most) {
+  if (!resizable_ || size() <= most) return;
+  better_size_ = most;
+  throw interruption{};
 }
 
 bool group_state::attach(const std::function<kept_variables(std::size_t)>& kept_by) {
@@ -189,7 +195,7 @@ trial_state& group_state::lead() const noexcept {
 
 void group_state::for_each(const member_action& act) {
   // The function may have caught the first one.
-  if (out_of_step_ || lead().paused()) throw interruption{};
+  if (out_of_step_ || better_size_ > 0 || lead().paused()) throw interruption{};
   if (put_off_) std::rethrow_exception(std::exchange(put_off_, nullptr));
   ++moment_;
   for (std::size_t i = 0; i != size(); ++i) {
