@@ -339,8 +339,8 @@ def build_cases(earlier: Path | None) -> list[Case]:
         )
 
     return [
-        building("header_only", "README.md", "header_only", "standard"),
-        building("separate", "README.md", "separate", "standard"),
+        building("header_only", "docs/installing.md", "header_only", "standard"),
+        building("separate", "docs/installing.md", "separate", "standard"),
         building("sweep", "docs/sweeps.md", "separate", "libtorch"),
         building("precompiled", "docs/sweeps.md", "precompiled", "libtorch"),
     ]

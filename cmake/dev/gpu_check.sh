@@ -69,6 +69,8 @@ command_gpu_check() {
     gpu_step 'main example' "${example[@]}" --dir "$folder/runs/eager"
     gpu_step 'main example, graphed in float16' "${example[@]}" --dir "$folder/runs/graphed" \
       --graph --precision float16
+    gpu_step 'main example, stacked and graphed' "${example[@]}" --dir "$folder/runs/stacked" \
+      --graph --stack --repeats 2 --workers 1
     gpu_step 'benchmarks' "${card[@]}" python3 "$root/benchmarks/run.py" gpu --device cuda:0 \
       --programs "$folder/benchmarks" --output "$root/build" "${timing[@]}"
   fi

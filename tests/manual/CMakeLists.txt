@@ -25,4 +25,6 @@ endforeach()
 
 add_library(manual OBJECT EXCLUDE_FROM_ALL ${programs})
 target_link_libraries(manual PRIVATE drover::torch drover::runtime Catch2::Catch2)
+# Nothing links them, and most of their time would go to generating code.
+target_compile_options(manual PRIVATE -fsyntax-only)
 set_target_properties(manual PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -137,6 +137,19 @@ TEST_CASE("a search chooses within the lists, and repeats show their spread") {
              ContainsSubstring("trial 1 completed") && ContainsSubstring("loss ±"));
 }
 
+TEST_CASE("--stack learns as well, and saves an ordinary model") {
+  const support::scratch dir;
+  const std::string grid = "--hidden 16 --lr 0.01,0.02,0.005,0.003 --epochs 4 --dir here";
+  const run result(dir, grid + " --stack --save best");
+  INFO(result.output);
+  REQUIRE(result.exit_code == 0);
+  CHECK_THAT(result.output, ContainsSubstring("4 completed") && !ContainsSubstring("split"));
+  CHECK_THAT(drover::detail::read_text(dir / "here/logs/1.log"), ContainsSubstring("in a stack"));
+  CHECK(drover::arena().load(dir / "best", "head.weight").shape() == drover::shape{1, 16});
+  CHECK(result.column(5).at(0) < 0.3);
+  CHECK_THAT(run(dir, grid).output, ContainsSubstring("holds a different sweep"));
+}
+
 TEST_CASE("--graph changes no result, and a folder keeps to one precision") {
   const support::scratch dir;
   const std::string one = "--models 1 --epochs 2 --save best.safetensors ";
