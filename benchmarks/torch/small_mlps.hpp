@@ -87,7 +87,7 @@ inline void train_stack(drover::trial_group& group, const std::vector<config>& c
   net->to(drover::torch_device());
   stack::Adam adam(net->parameters(), drover::each(configs, &config::lr));
   const auto loss = [&](const torch::Tensor& x, const torch::Tensor& y) {
-    return stack::mse_loss(net(stack::shared(x)), y);
+    return stack::mse_loss(net(stack::for_all(x)), y);
   };
   run_epochs(group, net, adam, loss, data);
 }

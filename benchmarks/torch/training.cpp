@@ -71,7 +71,7 @@ void train_stack(drover::trial_group& group, const std::vector<config>& all,
                                                     stack::Linear(group, 8, 1)));
   stack::Adam adam(net.parameters(), drover::each(all, &config::lr));
   drover::training_step step{adam, [&](const auto& x, const auto& y) {
-                               const torch::Tensor last = lstm->last_step(stack::shared(x));
+                               const torch::Tensor last = lstm->last_step(stack::for_all(x));
                                return stack::mse_loss(head->forward(last).squeeze(2), y);
                              }};
   drover::prefetch_queue batches{drover::windows(series, series.select(1, 0), {.length = window}),

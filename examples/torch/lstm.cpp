@@ -86,7 +86,7 @@ void train_stack(drover::trial_group& group, const std::vector<Config>& configs,
   drover::stack::Adam adam(net.parameters(), drover::each(configs, &Config::learning_rate));
   options.clip_norm = 1;
   const auto loss = [&](auto x, auto y) {
-    return stacked_loss_of(data, net(drover::stack::shared(x)), y);
+    return stacked_loss_of(data, net(drover::stack::for_all(x)), y);
   };
   drover::training_step step{adam, loss, options};
 

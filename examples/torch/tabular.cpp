@@ -45,7 +45,7 @@ void train(drover::trial_group& group, const std::vector<config>& configs,
   net->to(drover::torch_device());
   stack::Adam adam(net->parameters(), drover::each(configs, &config::lr));
   const auto loss = [&](const torch::Tensor& inputs, const torch::Tensor& targets) {
-    return stack::mse_loss(net(stack::own(inputs)), stack::own(targets));
+    return stack::mse_loss(net(stack::per_member(inputs)), stack::per_member(targets));
   };
   drover::training_step step{adam, loss};
 

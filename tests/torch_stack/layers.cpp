@@ -314,14 +314,14 @@ TEST_CASE("building a stack leaves LibTorch's generator alone, and draws as each
 TEST_CASE("a stack refuses what would mix its members") {
   const stack::members all(seeds_for(3));
   stack::Linear linear(all, 4, 1);
-  CHECK_THROWS_WITH(linear(torch::ones({3, 4})), ContainsSubstring("stack::shared(x)"));
+  CHECK_THROWS_WITH(linear(torch::ones({3, 4})), ContainsSubstring("stack::for_all(x)"));
   CHECK_THROWS_WITH(linear(torch::ones({2, 5, 4})), ContainsSubstring("a stack of 3"));
   CHECK_THROWS(linear(torch::ones({3, 5, 2})));
   CHECK_THROWS_WITH(stack::mse_loss(torch::ones({3, 5, 1}), torch::ones({5})),
-                    ContainsSubstring("Reshape the target"));
+                    ContainsSubstring("needs a target of [3, 5, 1]"));
   for (const int index : {-1, 4}) {
     CHECK_THROWS_WITH(stack::Embedding(all, 4, 2)(torch::tensor({{0}, {index}, {0}})),
-                      ContainsSubstring("out of bounds"));
+                      ContainsSubstring("out of range"));
   }
   stack::GRU gru(all, nn::GRUOptions(2, 3));
   CHECK_THROWS_WITH(gru(torch::ones({1, 5, 4, 3})), ContainsSubstring("with 2 features"));
@@ -333,6 +333,14 @@ TEST_CASE("a stack refuses what would mix its members") {
   CHECK_THROWS_WITH(stack::Dropout(all, 1.5), ContainsSubstring("from 0 to 1"));
   CHECK_THROWS_WITH(stack::state_dict(stack::Sequential(linear, nn::Linear(1, 3)), 0),
                     ContainsSubstring("all its members would share"));
+  const Tensor x = torch::ones({1, 5, 4});
+  CHECK_THROWS_WITH(stack::Sequential(linear, nn::Dropout())(x),
+                    ContainsSubstring("stack::Dropout"));
+  CHECK_THROWS_WITH(stack::Sequential(linear, nn::Softmax(1))(x), ContainsSubstring("Add one"));
+  CHECK(stack::Sequential(linear, nn::Softmax(2))(x).equal(torch::ones({3, 5, 1})));
+  CHECK(stack::GRU(all, 4, 2)
+            ->last_step(x.unsqueeze(0), {}, torch::ones({3, 1, 5, 2}, torch::kBFloat16))
+            .dtype() == torch::kFloat32);
   CHECK_THROWS_WITH(stack::state_dict(linear, 3), ContainsSubstring("no member 3"));
   CHECK_THROWS_WITH(stack::load_state_dict(linear, 1, drover::state_dict(nn::Linear(4, 2))),
                     ContainsSubstring("has shape"));

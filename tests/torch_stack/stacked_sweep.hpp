@@ -73,7 +73,8 @@ inline std::vector<outcome> train(drover::trial_group& group, const std::vector<
   stack::AdamW adam(net.parameters(), drover::each(configs, &config::lr));
   drover::optim::WarmupLR warm_up(adam, 12);
   const auto loss = [&](const Tensor& inputs, const Tensor& targets) {
-    return stack::mse_loss(net.head(net.lstm->last_step(stack::own(inputs))), stack::own(targets));
+    return stack::mse_loss(net.head(net.lstm->last_step(stack::per_member(inputs))),
+                           stack::per_member(targets));
   };
   drover::training_step step{adam, loss, {.clip_norm = 1, .accumulate = 2, .graph = how.graph}};
   Tensor totals = torch::zeros(std::ssize(configs), drover::torch_device());

@@ -98,6 +98,51 @@ TEST_CASE("members start as their trials would alone, and a fork takes its own r
              ContainsSubstring("saved by a function that takes a trial_group"));
 }
 
+/// What it keeps changes its dtype, ceases to be shared, and is referred into. A fork of it has
+/// another shape.
+std::vector<std::vector<double>> reassign(drover::trial_group& group,
+                                          const std::vector<config>& configs) {
+  const Tensor zeros = torch::zeros(std::ssize(configs));
+  Tensor up = zeros;
+  Tensor down = zeros;
+  Tensor halves = torch::full({std::ssize(configs)}, 0);
+  std::vector<std::map<int, double>> sums(group.size(), {{0, 0}});
+  std::int64_t width = drover::common(configs, &config::width);
+  drover::checkpoint state{group, up, down, halves, sums, width};
+  double& first_sum = sums.front().at(0);
+  for ([[maybe_unused]] const int epoch : group.epochs(3)) {
+    up = up + 1;
+    down = down - 1;
+    halves = halves + 0.5;
+    first_sum += 1;
+    for (std::size_t i = 1; i != sums.size(); ++i) sums[i].at(0) += 1;
+    group.report("loss", drover::each(configs, &config::width));
+    state.save();
+  }
+  std::vector<std::vector<double>> all;
+  for (std::int64_t i = 0; const auto& own : sums) {
+    all.push_back({up[i].item<double>(), down[i].item<double>(), halves[i].item<double>(),
+                   own.at(0), static_cast<double>(width)});
+    ++i;
+  }
+  return all;
+}
+
+TEST_CASE("kept values come back as they were saved, but for a fork's own settings") {
+  drover::process_pool pool{on_the_cpu()};
+  const auto space = drover::search_space<config>{}.integer(&config::width, 100, 1000);
+  const auto got = drover::sweep<reassign>(
+      pool, drover::pbt{space, {.members = 4, .interval = 1}},
+      {.dir = support::scratch().path(), .minimize = "loss", .quiet = true, .repeats = 2});
+  INFO(got.summary());
+  REQUIRE((got.finished() && got.size() == 6));
+  for (const auto& each : got) {
+    const double done = each.epochs;
+    CHECK(each.value ==
+          std::vector{done, -done, done / 2, done, static_cast<double>(each.config.width)});
+  }
+}
+
 /// Its weights and Adam's moments take 190 KiB.
 std::vector<std::size_t> train_wide(drover::trial_group& group,
                                     const std::vector<config>& configs) {

@@ -1,6 +1,7 @@
 // A stack's losses, clipping and optimisers, beside LibTorch's on each member alone.
 
 #include <cstddef>
+#include <sstream>
 
 #include "agreement.hpp"
 
@@ -93,7 +94,7 @@ TEST_CASE("each loss, and a limit to the norm, is that of each member alone") {
   for (std::int64_t i = 0; i != 3; ++i) {
     require_close(stack::mse_loss(output, target[1])[i], torch::mse_loss(output[i], target[1]));
     require_close(stack::l1_loss(output, target)[i], torch::l1_loss(output[i], target[i]));
-    require_close(stack::binary_cross_entropy_with_logits(output, stack::shared(target[2]))[i],
+    require_close(stack::binary_cross_entropy_with_logits(output, stack::for_all(target[2]))[i],
                   torch::binary_cross_entropy_with_logits(output[i], target[2]));
     require_close(stack::cross_entropy(output, labels)[i],
                   torch::cross_entropy_loss(output[i], labels[i]));
@@ -111,7 +112,7 @@ TEST_CASE("a member that diverges changes no bit of another, in float32 or bfloa
     auto net = mlp<stack::Sequential>([&](int a, int b) { return stack::Linear(all, a, b); });
     stack::Adam adam(net->parameters(), {first_rate, 0.01, 0.01});
     drover::training_step step{adam,
-                               [&](auto x) { return stack::mean(net(x).square()); },
+                               [&](auto x) { return stack::mean_per_member(net(x).square()); },
                                {.clip_norm = 1, .accumulate = 2, .precision = precision}};
     for (int t = 0; t != 10; ++t) step(torch::ones({1, 4, 5}));
     return net->parameters().front();
@@ -119,6 +120,28 @@ TEST_CASE("a member that diverges changes no bit of another, in float32 or bfloa
   const Tensor with_nan = train(1e38);
   CHECK(with_nan[0].isnan().any().item<bool>());
   CHECK(with_nan.slice(0, 1).equal(train(0.01).slice(0, 1)));
+}
+
+TEST_CASE("torch::save and torch::load continue a stack exactly") {
+  stack::Linear net(stack::members(seeds_for(2)), 3, 1);
+  stack::Linear other(stack::members({1, 2}), 3, 1);
+  stack::Adam adam(net->parameters(), {0.1, 0.2});
+  stack::Adam others(other->parameters(), {1, 1});
+  const auto learn = [](stack::Linear& model, stack::Adam& by) {
+    by.zero_grad();
+    model(torch::ones({1, 4, 3})).square().sum().backward();
+    by.step();
+  };
+  learn(net, adam);
+  std::stringstream weights;
+  std::stringstream state;
+  torch::save(net, weights);
+  torch::save(adam, state);
+  torch::load(other, weights);
+  torch::load(others, state);
+  learn(net, adam);
+  learn(other, others);
+  CHECK(other->weight.equal(net->weight));
 }
 
 TEST_CASE("a stack's optimisers and steps refuse what they cannot do") {
@@ -138,6 +161,9 @@ TEST_CASE("a stack's optimisers and steps refuse what they cannot do") {
                     ContainsSubstring("Use bfloat16"));
   CHECK_THROWS_WITH(drover::training_step(adam, one_number)(torch::ones({1, 4, 3})),
                     ContainsSubstring("one number for each of its 2"));
+  CHECK_THROWS_WITH(drover::optim::ReduceLROnPlateau(adam), ContainsSubstring("by one metric"));
+  CHECK_THROWS_WITH(stack::clip_grad_norm_(net->parameters(), {1, 0}),
+                    ContainsSubstring("above 0"));
   adam.add_param_group(std::vector{torch::ones({2}).requires_grad_()});
   CHECK_THROWS_WITH(adam.step(), ContainsSubstring("none can be added"));
 }

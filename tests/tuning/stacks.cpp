@@ -72,6 +72,25 @@ TEST_CASE("by default a search is asked for a few trials at a time") {
   for (const result& each : got) CHECK(stacks_of(dir.path(), each.number) == sizes{5});
 }
 
+struct fixed_search {
+  std::vector<config> left;
+  std::optional<config> ask() {
+    if (left.empty()) return std::nullopt;
+    const config next = left.back();
+    left.pop_back();
+    return next;
+  }
+  void tell(const config& /*ended*/, double /*score*/) {}
+};
+
+TEST_CASE("by default the stacks of a search that has no plan start small, and grow") {
+  const support::scratch dir;
+  drover::process_pool pool{with_workers(1)};
+  CHECK(drover::sweep<train_stack>(pool, fixed_search{list_of(30)}, in(dir.path()), 1).finished());
+  CHECK(stacks_of(dir.path(), 7) == sizes{1});
+  CHECK(stacks_of(dir.path(), 20) == sizes{4});
+}
+
 TEST_CASE("a pruned member trains no further, and those that are left fill new stacks") {
   std::vector<config> configs = list_of(12);
   for (std::size_t i = 0; i != 12; ++i)
@@ -143,6 +162,29 @@ TEST_CASE("a stack that needs more memory than there is is split until it fits")
   for (const result& each : got) CHECK(stacks_of(dir.path(), each.number) == sizes{2});
 }
 
+struct greedy {
+  int number = 0;
+  static int shape() { return 0; }
+  void configure(drover::task_options& task) const {
+    if (number == 0) task.host_memory = std::uint64_t{1} << 60U;
+  }
+};
+
+std::vector<std::size_t> own_size(drover::trial_group& group, const std::vector<greedy>& /*all*/) {
+  return std::vector(group.size(), group.size());
+}
+
+TEST_CASE("one trial that fits nowhere does not keep later stacks small") {
+  drover::process_pool pool{with_workers(1)};
+  const auto got = drover::sweep<own_size>(
+      pool, drover::grid<greedy>().vary(&greedy::number, {0, 1, 2, 3, 4, 5, 6, 7}),
+      {.dir = support::scratch().path(), .shard = drover::shard{}, .quiet = true, .stack_size = 4});
+  for (const auto& each : got) {
+    CHECK((each.status == trial_status::failed) == (each.number == 0));
+  }
+  CHECK(std::ranges::count_if(got, [](const auto& each) { return each.value > 1U; }) >= 4);
+}
+
 /// Has its worker told to stop in the midst of its third epoch, the first time that it gets there.
 std::vector<int> count_steps(drover::trial_group& group, const std::vector<config>& /*configs*/) {
   std::vector<int> steps(group.size());
@@ -205,6 +247,23 @@ TEST_CASE("a stopped stack goes on at another size, or one by one") {
     require_same(run(list_of(4), in_stacks(dir.path(), size), 4), alone);
     CHECK(stacks_of(dir.path(), 3) == sizes(size > 0 ? 2 : 0, std::min<std::size_t>(size, 4)));
   }
+}
+
+TEST_CASE("a search that is continued puts its stack together again") {
+  const support::scratch dir;
+  leave_stopped(dir.path(), 2);
+  CHECK(run(fixed_search{list_of(4)}, in_stacks(dir.path(), 4), 4).finished());
+  CHECK(stacks_of(dir.path(), 0) == sizes{4, 4});
+}
+
+TEST_CASE("a member that must start again takes no finished one back with it") {
+  const support::scratch dir;
+  drover::sweep_options options = in_stacks(dir.path(), 3);
+  REQUIRE(run(list_of(3), options, 2).finished());
+  fs::remove_all(dir / "trials/1");
+  options.train_longer = {.epochs = 3};
+  for (const result& each : run(list_of(3), options, 2)) require_true_weights(each);
+  CHECK(stacks_of(dir.path(), 0) == sizes{3, 3, 2});
 }
 
 TEST_CASE("members that a kill left one save ahead go back, so the stack stays whole") {

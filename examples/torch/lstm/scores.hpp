@@ -52,7 +52,7 @@ inline std::vector<score> evaluate_stack(const sequence_data& data, const predic
   const torch::Tensor y_unit = torch::tensor(data.y_scale.stddev, torch::kFloat64).to(device);
   std::vector<score> scores;
   for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(0), device)) {
-    const std::vector<torch::Tensor> members = stack(drover::stack::shared(inputs)).unbind();
+    const std::vector<torch::Tensor> members = stack(drover::stack::for_all(inputs)).unbind();
     const double share = static_cast<double>(inputs.size(0)) / static_cast<double>(held_out.size());
     scores.resize(members.size(), {.loss = 0});
     for (auto sum = scores.begin(); const torch::Tensor& predicted : members) {

@@ -12,6 +12,7 @@
 
 #include <drover/os/error.hpp>
 #include <drover/torch/detail/saved_state.hpp>
+#include <drover/torch/optim/detail/member_wise.hpp>
 
 /// Optimisers, and schedules for the learning rates of any optimiser. Each schedule can be a part
 /// of a checkpoint, beside its optimiser. A step scales the rates as it finds them, so several
@@ -117,6 +118,12 @@ class ReduceLROnPlateau : public detail::saved_state<detail::plateau_state> {
   /// no other option is negative.
   explicit ReduceLROnPlateau(torch::optim::Optimizer& optimiser, plateau_options options = {})
       : optimiser_(&optimiser), options_(options) {
+    const auto* const stack = dynamic_cast<detail::member_wise_optimiser*>(&optimiser);
+    if (stack != nullptr) {
+      detail::fail(
+          "ReduceLROnPlateau would lower the rates of all a stack's members by one metric. ",
+          "Use another schedule, or set the rate of each in its param_groups() yourself");
+    }
     const bool valid = options.factor > 0 && options.factor < 1 && options.patience >= 0 &&
                        options.threshold >= 0 && options.cooldown >= 0 && options.min_lr >= 0;
     if (!valid) {

@@ -5,10 +5,14 @@
 namespace drover::stack {
 
 /// A view of an ordinary batch as one that all the members read: [1, samples, ...].
-[[nodiscard]] inline torch::Tensor shared(const torch::Tensor& batch) { return batch.unsqueeze(0); }
+[[nodiscard]] inline torch::Tensor for_all(const torch::Tensor& batch) {
+  return batch.unsqueeze(0);
+}
 
 /// A view of a batch from `side_by_side` in which each member reads its own source's samples:
 /// [members, samples, ...].
-[[nodiscard]] inline torch::Tensor own(const torch::Tensor& batch) { return batch.transpose(0, 1); }
+[[nodiscard]] inline torch::Tensor per_member(const torch::Tensor& batch) {
+  return batch.transpose(0, 1);
+}
 
 }  // namespace drover::stack

@@ -20,7 +20,7 @@ class ConvolutionImpl : public detail::stacks::stacked_module {
  public:
   /// With LibTorch's options.
   ConvolutionImpl(const members& all, const torch::nn::ConvOptions<Dimensions>& options)
-      : stacked_module(all), stock_(stack_from<Stock>(all, options)), groups_(options.groups()) {
+      : stacked_module(all), stock_(stack_from<Stock>(all, options)) {
     weight = tensor_named("weight");
     bias = tensor_named("bias");
   }
@@ -33,11 +33,18 @@ class ConvolutionImpl : public detail::stacks::stacked_module {
   torch::Tensor forward(const torch::Tensor& input) {
     using namespace detail::stacks;
     require_stacked(input, members_, Dimensions + 3, "samples, channels, ...");
+    Stock borrower = *stock_;
+    const auto convolve = [&](const Tensor& x, const Tensor& own_weight, const Tensor& own_bias) {
+      borrower.weight = own_weight;
+      borrower.bias = own_bias;
+      return borrower.forward(x);
+    };
     // A GPU needs few launches. The CPU's grouped convolutions are no faster than a loop, and round
     // differently for each count of groups.
     if (!input.is_cpu()) {
+      borrower.options.groups(borrower.options.groups() * members_);
       const Tensor wide = for_each_member(input, members_).transpose(0, 1).flatten(1, 2);
-      return convolve(wide, weight.flatten(0, 1), bias.defined() ? bias.flatten() : bias, members_)
+      return convolve(wide, weight.flatten(0, 1), bias.defined() ? bias.flatten() : bias)
           .unflatten(1, {members_, -1})
           .transpose(0, 1);
     }
@@ -45,7 +52,7 @@ class ConvolutionImpl : public detail::stacks::stacked_module {
     const std::vector<Tensor> weights = shares_of(weight, members_);
     const std::vector<Tensor> biases = shares_of(bias, members_);
     for (std::size_t i = 0; i != rows.size(); ++i) {
-      rows[i] = convolve(rows[i], weights[i], biases[i], 1);
+      rows[i] = convolve(rows[i], weights[i], biases[i]);
     }
     return torch::stack(rows);
   }
@@ -54,20 +61,7 @@ class ConvolutionImpl : public detail::stacks::stacked_module {
   torch::Tensor bias;    ///< [members, outputs]
 
  private:
-  torch::Tensor convolve(const torch::Tensor& input, const torch::Tensor& weights,
-                         const torch::Tensor& biases, std::int64_t count) {
-    stock_->options.groups(groups_ * count);
-    stock_->weight = weights;
-    stock_->bias = biases;
-    const auto forget = c10::make_scope_exit([&] {
-      stock_->weight.reset();
-      stock_->bias.reset();
-    });
-    return stock_->forward(input);
-  }
-
-  std::shared_ptr<Stock> stock_;  // it knows the options, and borrows its weights
-  std::int64_t groups_;
+  std::shared_ptr<const Stock> stock_;  // for its options; its weights are not used
 };
 
 /// A `torch::nn::Conv1d` for each member.

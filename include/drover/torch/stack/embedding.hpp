@@ -7,6 +7,7 @@
 #include <torch/nn/pimpl.h>
 
 #include <drover/os/error.hpp>
+#include <drover/torch/optim/detail/member_wise.hpp>
 #include <drover/torch/stack/detail/stacked_module.hpp>
 #include <drover/torch/stack/members.hpp>
 
@@ -32,12 +33,13 @@ class EmbeddingImpl : public detail::stacks::stacked_module {
   /// From indices, [members or 1, samples, ...], to [members, samples, ..., features].
   torch::Tensor forward(const torch::Tensor& input) {
     detail::stacks::require_stacked(input, members_, 2, "samples, ...");
-    // One table for all would let an index that is out of range read another member's row.
-    const torch::Tensor indices =
-        input.flatten(1).unsqueeze(2).to(c10::promoteTypes(input.scalar_type(), torch::kInt64));
-    torch::Tensor rows = weight.gather(1, indices.expand({members_, -1, weight.size(2)}));
-    if (padding_) rows = torch::where(indices == *padding_, rows.detach(), rows);
-    return rows.unflatten(1, input.sizes().slice(1));
+    // The members' tables lie end to end, and an index that is out of range must stay so.
+    const std::int64_t count = weight.size(1);
+    const torch::Tensor starts = torch::arange(members_, input.device()) * count;
+    const torch::Tensor indices = torch::where((input >= 0) & (input < count),
+                                               input + detail::along_members(starts, input), -1);
+    const torch::Tensor rows = torch::embedding(weight.flatten(0, 1), indices);
+    return padding_ ? torch::where((input == *padding_).unsqueeze(-1), rows.detach(), rows) : rows;
   }
 
   torch::Tensor weight;  ///< [members, count, features]

@@ -11,6 +11,7 @@
 #include <torch/nn/pimpl.h>
 
 #include <drover/torch/stack/detail/dense_chain.hpp>
+#include <drover/torch/stack/detail/ordinary_modules.hpp>
 #include <drover/torch/stack/detail/stacked_module.hpp>
 #include <drover/torch/stack/members.hpp>
 
@@ -46,7 +47,8 @@ class SequentialImpl : public torch::nn::SequentialImpl {
  public:
   using torch::nn::SequentialImpl::SequentialImpl;
 
-  /// Passes `input` through the modules in their order.
+  /// Passes `input` through the modules in their order. Throws `error` for one of LibTorch's that
+  /// has weights, draws random numbers, or works along the members or the samples.
   torch::Tensor forward(torch::Tensor input) {
     std::vector<detail::stacks::link> links;
     const auto run_links = [&] {
@@ -60,6 +62,7 @@ class SequentialImpl : public torch::nn::SequentialImpl {
       } else if (typeid(module) == typeid(torch::nn::ReLUImpl) && !links.empty()) {
         links.back().rectified = true;
       } else {
+        detail::stacks::require_stackable(module);
         run_links();
         input = each.forward(input);
       }

@@ -19,7 +19,8 @@ inline Tensor matched(const Tensor& target, c10::IntArrayRef wanted) {
   if (fits) return target.expand(wanted);
   fail("this loss needs a target of ", c10::str(wanted), ", which is [members, samples, ...], or ",
        "of the same less its first dimension; but got ", c10::str(target.sizes()),
-       ". Reshape the target or the output");
+       ". A target from side_by_side needs drover::stack::per_member(y); any other may need a ",
+       "squeeze or an unsqueeze");
 }
 
 }  // namespace drover::detail::stacks
@@ -29,29 +30,29 @@ inline Tensor matched(const Tensor& target, c10::IntArrayRef wanted) {
 namespace drover::stack {
 
 /// Each member's mean over all its elements. It makes any loss of LibTorch's a stack's:
-/// `mean(torch::huber_loss(output, target.expand_as(output), torch::Reduction::None))`.
-[[nodiscard]] inline torch::Tensor mean(const torch::Tensor& values) {
+/// `mean_per_member(torch::huber_loss(output, target, torch::Reduction::None))`.
+[[nodiscard]] inline torch::Tensor mean_per_member(const torch::Tensor& values) {
   return values.flatten(1).mean(1);
 }
 
 /// The mean squared error.
 [[nodiscard]] inline torch::Tensor mse_loss(const torch::Tensor& output,
                                             const torch::Tensor& target) {
-  return stack::mean(torch::mse_loss(output, detail::stacks::matched(target, output.sizes()),
-                                     torch::Reduction::None));
+  return stack::mean_per_member(torch::mse_loss(
+      output, detail::stacks::matched(target, output.sizes()), torch::Reduction::None));
 }
 
 /// The mean absolute error.
 [[nodiscard]] inline torch::Tensor l1_loss(const torch::Tensor& output,
                                            const torch::Tensor& target) {
-  return stack::mean(torch::l1_loss(output, detail::stacks::matched(target, output.sizes()),
-                                    torch::Reduction::None));
+  return stack::mean_per_member(torch::l1_loss(
+      output, detail::stacks::matched(target, output.sizes()), torch::Reduction::None));
 }
 
 /// The mean cross entropy of logits, each for a target from 0 to 1.
 [[nodiscard]] inline torch::Tensor binary_cross_entropy_with_logits(const torch::Tensor& logits,
                                                                     const torch::Tensor& target) {
-  return stack::mean(torch::binary_cross_entropy_with_logits(
+  return stack::mean_per_member(torch::binary_cross_entropy_with_logits(
       logits, detail::stacks::matched(target, logits.sizes()), {}, {}, torch::Reduction::None));
 }
 

@@ -8,6 +8,7 @@
 
 #include <torch/types.h>
 
+#include <drover/os/error.hpp>
 #include <drover/os/splitmix.hpp>
 #include <drover/sweep/trial_group.hpp>
 #include <drover/torch/stack/detail/member_state.hpp>
@@ -40,10 +41,17 @@ class members {
   [[nodiscard]] std::int64_t size() const noexcept { return state_->size(); }
 
   /// Calls `make()` for each member, while LibTorch draws that member's random numbers on the CPU,
-  /// and stacks the tensors that it returns. Use it for weights of your own.
+  /// and stacks the tensors that it returns. Use it for weights of your own. Throws `error` if they
+  /// are on another device.
   template <std::invocable Make>
   [[nodiscard]] torch::Tensor draw(Make make) const {
-    return torch::stack(state_->each_alone([&]() -> torch::Tensor { return make(); })).detach();
+    const torch::Tensor all =
+        torch::stack(state_->each_alone([&]() -> torch::Tensor { return make(); }));
+    if (!all.is_cpu()) {
+      detail::fail("the members of a stack have random numbers of their own only on the CPU. Draw ",
+                   "there, and then move the result");
+    }
+    return all.detach();
   }
 
  private:

@@ -71,7 +71,7 @@ class BatchNormImpl : public detail::stacks::stacked_module {
     double momentum = options_.momentum().value_or(0);
     if (is_training() && num_batches_tracked.defined()) {
       num_batches_tracked.add_(1);
-      if (!options_.momentum()) momentum = 1 / num_batches_tracked[0].item<double>();
+      if (!options_.momentum()) momentum = 1 / common_count();
     }
     const auto flat = [](const torch::Tensor& each) {
       return each.defined() ? each.view(-1) : each;
@@ -97,11 +97,24 @@ class BatchNormImpl : public detail::stacks::stacked_module {
   torch::Tensor num_batches_tracked;  ///< [members]
 
  private:
+  [[nodiscard]] double common_count() const {
+    const auto [least, most] = torch::aminmax(num_batches_tracked);
+    if (least.equal(most)) return most.item<double>();
+    detail::fail("the members of a batch norm with no momentum must have tracked equally many ",
+                 "batches. Give it a momentum");
+  }
+
   torch::nn::BatchNormOptions options_;
 };
-/// Holds a `BatchNormImpl`, for [members, samples, channels] and perhaps a length.
-TORCH_MODULE_IMPL(BatchNorm1d, BatchNormImpl);
-/// Holds a `BatchNormImpl`, for [members, samples, channels, height, width].
-TORCH_MODULE_IMPL(BatchNorm2d, BatchNormImpl);
+
+/// For [members, samples, channels], and perhaps a length.
+using BatchNorm1dImpl = BatchNormImpl;
+/// Holds a `BatchNorm1dImpl`.
+TORCH_MODULE(BatchNorm1d);
+
+/// For [members, samples, channels, height, width].
+using BatchNorm2dImpl = BatchNormImpl;
+/// Holds a `BatchNorm2dImpl`.
+TORCH_MODULE(BatchNorm2d);
 
 }  // namespace drover::stack

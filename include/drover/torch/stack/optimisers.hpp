@@ -15,13 +15,11 @@
 #include <drover/torch/optim/detail/member_wise.hpp>
 #include <drover/torch/stack/detail/stacked_optimiser.hpp>
 
-namespace drover::stack {
+namespace drover::detail::stacks {
 
-/// The calls of `SGD`, `Adam` and `AdamW`. Each steps a member as LibTorch's optimiser `Stock`
-/// would step it alone. `param_groups()[i].options()` are the options of member `i`, so a schedule
-/// scales each member's own rate.
+/// A `stacked_optimiser` with the rules of LibTorch's optimiser `Stock`.
 template <class Stock, class Options>
-class optimiser final : public detail::stacks::stacked_optimiser {
+class optimiser : public stacked_optimiser {
   static constexpr bool is_sgd = std::same_as<Stock, torch::optim::SGD>;
 
  public:
@@ -32,7 +30,7 @@ class optimiser final : public detail::stacks::stacked_optimiser {
       : stacked_optimiser(parameters, checked(options), !is_sgd) {
     for (const Options& each : options) {
       const Stock checks_them(std::vector<torch::Tensor>(), each);
-      static_cast<void>(rule_for(each, 1));
+      static_cast<void>(optimiser::rule_for(each, 1));
     }
   }
 
@@ -41,8 +39,8 @@ class optimiser final : public detail::stacks::stacked_optimiser {
       : optimiser(parameters, std::vector<Options>(rates.begin(), rates.end())) {}
 
  private:
-  [[nodiscard]] detail::stacks::update_rule rule_for(const torch::optim::OptimizerOptions& given,
-                                                     std::int64_t step) const override {
+  [[nodiscard]] update_rule rule_for(const torch::optim::OptimizerOptions& given,
+                                     std::int64_t step) const final {
     const auto& own = static_cast<const Options&>(given);
     if constexpr (is_sgd) {
       const bool continues = own.momentum() != 0 && step > 1;
@@ -52,7 +50,7 @@ class optimiser final : public detail::stacks::stacked_optimiser {
               .rate = own.lr() * (own.nesterov() ? own.momentum() : 1),
               .gradient_rate = own.nesterov() ? own.lr() : 0};
     } else {
-      if (own.amsgrad()) detail::fail("the optimisers of a stack have no amsgrad: leave it off");
+      if (own.amsgrad()) fail("the optimisers of a stack have no amsgrad: leave it off");
       constexpr bool decoupled = std::same_as<Stock, torch::optim::AdamW>;
       const auto [beta1, beta2] = own.betas();
       return {.decay = decoupled ? 0 : own.weight_decay(),
@@ -68,17 +66,41 @@ class optimiser final : public detail::stacks::stacked_optimiser {
   }
 };
 
-/// `torch::optim::SGD` for each member.
-using SGD = optimiser<torch::optim::SGD, torch::optim::SGDOptions>;
-/// `torch::optim::Adam` for each member.
-using Adam = optimiser<torch::optim::Adam, torch::optim::AdamOptions>;
-/// `torch::optim::AdamW` for each member.
-using AdamW = optimiser<torch::optim::AdamW, torch::optim::AdamWOptions>;
+}  // namespace drover::detail::stacks
+
+namespace drover::stack {
+
+/// Steps each member as `torch::optim::SGD` would step it alone. It is made from the stack's
+/// parameters and a `std::vector` with a rate, or LibTorch's options, for each member. Throws
+/// `error` unless the first dimension of every parameter counts those.
+///
+/// `param_groups()[i].options()` are those of member `i`, so a schedule scales each one's own rate.
+class SGD final : public detail::stacks::optimiser<torch::optim::SGD, torch::optim::SGDOptions> {
+ public:
+  using optimiser::optimiser;
+};
+
+/// As `SGD`, for `torch::optim::Adam`. Throws `error` for `amsgrad`.
+class Adam final : public detail::stacks::optimiser<torch::optim::Adam, torch::optim::AdamOptions> {
+ public:
+  using optimiser::optimiser;
+};
+
+/// As `SGD`, for `torch::optim::AdamW`. Throws `error` for `amsgrad`.
+class AdamW final
+    : public detail::stacks::optimiser<torch::optim::AdamW, torch::optim::AdamWOptions> {
+ public:
+  using optimiser::optimiser;
+};
 
 /// Scales each member's gradients down to its own greatest norm, taken over all of them. Returns
-/// the norms that they had, [members]. Throws `error` unless each member has a limit.
+/// the norms that they had, [members]. Throws `error` unless each member has a limit above 0.
 inline torch::Tensor clip_grad_norm_(const std::vector<torch::Tensor>& parameters,
                                      const std::vector<double>& limits) {
+  for (const double limit : limits) {
+    if (limit > 0) continue;
+    detail::fail("a limit to a norm must be above 0, not ", limit, "; infinity is no limit");
+  }
   std::vector<torch::Tensor> gradients;
   for (const torch::Tensor& each : parameters) {
     if (each.dim() == 0 || each.size(0) != std::ssize(limits)) {

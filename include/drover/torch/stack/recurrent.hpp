@@ -45,6 +45,9 @@ class RecurrentImpl : public detail::stacks::stacked_module {
       detail::fail("a stack's LSTM has no proj_size: put a stack::Linear after it instead");
     }
   }
+  /// With LibTorch's defaults for the other options.
+  RecurrentImpl(const members& all, std::int64_t inputs, std::int64_t hidden)
+      : RecurrentImpl(all, Options(inputs, hidden)) {}
 
   /// The output at every step, and the final state. `input` is [members or 1, steps, samples,
   /// features], or has its samples first with `batch_first`. Left out, `from` is zeros. Throws
@@ -96,6 +99,10 @@ class RecurrentImpl : public detail::stacks::stacked_module {
       detail::fail("this layer needs [members, ", wanted, "] with ", options_.input_size(),
                    " features and nothing empty, but got ", c10::str(input.sizes()));
     }
+    if (lengths.defined() && lengths.dim() != 1) {
+      detail::fail("the members of a stack share their lengths: give one for each sample, not ",
+                   c10::str(lengths.sizes()));
+    }
     return detail::recurrent::padded_layout(lengths, steps_first(input)[0]);
   }
 
@@ -116,16 +123,19 @@ class RecurrentImpl : public detail::stacks::stacked_module {
                            const std::optional<state>& from, bool every_step) {
     using namespace detail::recurrent;
     const autocast off(torch::kFloat32);
-    Tensor rows = steps_first(input);
-    if (at::isReducedFloatingType(rows.scalar_type())) rows = rows.to(weights_[0].scalar_type());
+    const auto uncast = [&](const Tensor& given) {
+      const bool lowered = given.defined() && at::isReducedFloatingType(given.scalar_type());
+      return lowered ? given.to(weights_.front().scalar_type()) : given;
+    };
+    Tensor rows = uncast(steps_first(input));
     module_state initial;
     if constexpr (is_lstm) {
       if (from) std::tie(initial.h, initial.c) = *from;
     } else {
       if (from) initial.h = *from;
     }
-    const std::vector<Tensor> h = states_in(initial.h, rows.size(2));
-    const std::vector<Tensor> c = states_in(initial.c, rows.size(2));
+    const std::vector<Tensor> h = states_in(uncast(initial.h), rows.size(2));
+    const std::vector<Tensor> c = states_in(uncast(initial.c), rows.size(2));
     std::vector<results> all;
     for (std::int64_t layer = 1; layer <= options_.num_layers(); ++layer) {
       const bool last = layer == options_.num_layers();

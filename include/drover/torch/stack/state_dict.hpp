@@ -7,22 +7,14 @@
 #include <torch/nn/pimpl.h>
 
 #include <drover/os/error.hpp>
+#include <drover/torch/stack/detail/ordinary_modules.hpp>
 #include <drover/torch/state_dict.hpp>
 
 namespace drover::detail::stacks {
 
-/// A stack's own parameters and buffers. Throws `error` if it has any that its members share.
+/// A stack's own parameters and buffers. Throws `error` for a module that does not belong in it.
 inline tensor_dict stacked_state(const torch::nn::Module& model) {
-  for (const torch::nn::Module* each : modules_of(model)) {
-    const bool ordinary =
-        each->name().starts_with("torch::nn::") || each->name().starts_with("drover::nn::");
-    if (!ordinary || (each->parameters(false).empty() && each->buffers(false).empty()) ||
-        each->name().starts_with("torch::nn::Parameter")) {
-      continue;
-    }
-    fail("a stack has a ", each->name(), ", whose weights all its members would share. Use the ",
-         "module of drover::stack in its place");
-  }
+  for (const torch::nn::Module* each : modules_of(model)) require_stackable(*each);
   return live_state(model);
 }
 

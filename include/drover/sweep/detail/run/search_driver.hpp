@@ -39,6 +39,9 @@ class search_driver {
   /// This shard's next config, which may be a recorded one. Nothing if there is none for now.
   std::optional<std::size_t> next() { return supply_.adopt ? choose() : replay(); }
 
+  /// Whether an earlier run has chosen the config at the next position.
+  [[nodiscard]] bool next_is_recorded() const { return known_->defines(first_in_hand()); }
+
   /// A trial of this shard's has its outcome.
   void ended(std::size_t number) {
     const std::size_t first = known_->first_of(number);

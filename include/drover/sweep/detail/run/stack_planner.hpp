@@ -27,8 +27,10 @@ class stack_planner {
         workers_(pool.workers),
         repeats_(static_cast<std::size_t>(options.repeats)),
         chosen_(options.stack_size > 0),
-        size_(chosen_ ? options.stack_size : (pool.on_gpus ? gpu_size : cpu_size)) {
-    if (!stacks()) size_ = 1;
+        most_(pool.on_gpus ? gpu_size : cpu_size) {
+    if (chosen_) most_ = options.stack_size;
+    if (!stacks()) most_ = 1;
+    size_ = most_;
   }
 
   [[nodiscard]] bool stacks() const noexcept { return static_cast<bool>(shape_of_); }
@@ -39,11 +41,12 @@ class stack_planner {
   /// this many trials. It counts those that have finished, so that every run makes the same stacks.
   void share_out(std::size_t trials) {
     if (chosen_ || trials == 0) return;
-    const std::size_t rounds = divide_up(trials, workers_ * size_);
+    const std::size_t rounds = divide_up(trials, workers_ * most_);
     set_size(divide_up(trials, workers_ * rounds));
   }
 
   /// The same for a search, which learns nothing from the trials that it is asked for together.
+  /// `trials` is how many it plans or, if it does not say, has given so far.
   void leave_turns_for_search(std::size_t trials) {
     constexpr std::size_t least_turns = 4;
     if (!chosen_) set_size(std::max(trials / (workers_ * least_turns), repeats_));
@@ -63,12 +66,12 @@ class stack_planner {
   /// The most members of a stack that starts with this trial, when `due` trials wait for `idle`
   /// workers.
   [[nodiscard]] std::size_t size_for(std::size_t number, std::size_t due, std::size_t idle) const {
-    std::size_t most = size_;
+    const trial_history& trial = (*known_)[number];
+    std::size_t most = broken_stack_of(trial) ? most_ : size_;
     if (const auto found = fitting_.find(shape_of(number)); found != fitting_.end()) {
       most = std::min(most, found->second);
     }
     // The few that are left of a sweep should not all go to one worker.
-    const trial_history& trial = (*known_)[number];
     const bool regroups = trial.epochs > 0 && !broken_stack_of(trial);
     return regroups && !chosen_ && idle > 1 ? std::min(most, divide_up(due, idle)) : most;
   }
@@ -81,6 +84,11 @@ class stack_planner {
       apart_[members[i]] = concat("half from ", members[i < half ? 0 : half]);
     }
     if (out_of_memory) limit_shape_of(members.front(), half);
+  }
+
+  /// One trial has run out of memory alone, so that was not the fault of its stacks' size.
+  void clear_shape_of(std::size_t number) {
+    if (stacks()) fitting_.erase(shape_of(number));
   }
 
   /// For a trial that was misplaced.
@@ -119,7 +127,7 @@ class stack_planner {
   /// The repeats of a config stay together if they can, since they are pruned together.
   void set_size(std::size_t wanted) {
     const std::size_t whole = divide_up(wanted, repeats_) * repeats_;
-    const std::size_t most = size_ < repeats_ ? size_ : size_ - (size_ % repeats_);
+    const std::size_t most = most_ < repeats_ ? most_ : most_ - (most_ % repeats_);
     size_ = std::min(wanted < repeats_ ? wanted : whole, most);
   }
 
@@ -128,7 +136,8 @@ class stack_planner {
   std::size_t workers_;
   std::size_t repeats_;
   bool chosen_;
-  std::size_t size_;
+  std::size_t most_;
+  std::size_t size_ = 1;
   std::map<std::size_t, std::string> apart_;  // by trial: with which others it must stay
   std::map<std::string, std::size_t>
       fitting_;  // by shape: the most that fit in memory or the cache

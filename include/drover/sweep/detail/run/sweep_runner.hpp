@@ -172,6 +172,7 @@ class sweep_runner {
     record_attempts(group);
     const task_ending task(group.outcome);
     if (task.failed() && group.members.size() > 1) return split(group, task);
+    if (task.ran_out_of_memory()) planner_->clear_shape_of(group.members.front().number);
     for (std::size_t i = 0; i != group.members.size(); ++i) {
       const auto [number, earlier] = group.members[i];
       const bool misplaced = !task.error && task.exits.at(i).misplaced();
@@ -210,7 +211,7 @@ class sweep_runner {
   void split(const launched& group, const task_ending& task) {
     std::vector<std::size_t> numbers;
     for (const auto& [number, earlier] : group.members) numbers.push_back(number);
-    planner_->split(numbers, task.error->kind() == failure::out_of_memory);
+    planner_->split(numbers, task.ran_out_of_memory());
     if (task.attempts > 0) warn_of_split(group, *task.error);
     for (const auto& [number, earlier] : group.members) {
       const end_record ending{.trial = number, .attempt = earlier + task.attempts};

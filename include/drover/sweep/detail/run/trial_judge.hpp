@@ -46,6 +46,9 @@ struct task_ending {
   [[nodiscard]] bool failed() const noexcept {
     return error && error->kind() != failure::interrupted && error->kind() != failure::cancelled;
   }
+  [[nodiscard]] bool ran_out_of_memory() const noexcept {
+    return error && error->kind() == failure::out_of_memory;
+  }
 
   std::size_t attempts;
   std::vector<trial_exit> exits;

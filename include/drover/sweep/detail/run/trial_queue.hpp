@@ -33,9 +33,6 @@ class trial_queue {
         planner_(&planner),
         all_shared_(supply.evolution) {
     if (supply.ask) {
-      if (supply.adopt) {
-        planner.leave_turns_for_search(supply.planned * recorder.repeats() / recorder.part().count);
-      }
       planned_ = search_.emplace(std::move(supply), recorder).planned();
       return;
     }
@@ -159,11 +156,15 @@ class trial_queue {
     }
   }
 
-  /// Asks the search for enough to fill a stack, unless a trial that has begun is next. Returns
-  /// whether any trial is due.
+  /// Asks the search for enough to fill a stack, unless a trial that has begun is next. The stacks
+  /// of an earlier run need all its configs. Returns whether any trial is due.
   bool ask() {
+    if (search_) {
+      planner_->leave_turns_for_search(
+          std::max(planned_.value_or(0) / recorder_->part().count, total()));
+    }
     const auto wants_more = [&] {
-      return due_.empty() ||
+      return due_.empty() || (planner_->stacks() && search_->next_is_recorded()) ||
              (due_.size() < planner_->size() && (*known_)[due_.front()].attempts.empty());
     };
     while (search_ && wants_more()) {

@@ -42,6 +42,7 @@ struct bookmark {
   std::string settled_model{};
   std::string last_model{};
   std::uint64_t common = 0;  ///< as in `checkpoint_contents`
+  bool first = false;        ///< whether the trial had no checkpoint of its own before
 
   /// Trials can go on as one group from checkpoints that agree in this. It is never zero, which
   /// stands for the start.
@@ -75,14 +76,24 @@ class trial_archive {
   /// Whether it has left a file to be synced later, since the last call.
   [[nodiscard]] bool take_unsynced() noexcept { return std::exchange(unsynced_, false); }
 
-  /// The mark of `latest_file` or `previous_file`, or else of where the trial starts. It reads only
+  /// The marks of the latest checkpoint and the one before.
+  struct saved_marks {
+    std::uint64_t latest = 0;
+    std::optional<std::uint64_t> previous{};  ///< empty if the trial cannot go back
+  };
+
+  /// Where a checkpoint is yet to come, the mark is that of the trial's start. It reads only
   /// headers, and leaves any damage for `open` to find.
-  [[nodiscard]] std::uint64_t mark_of(const char* name) const try {
-    std::optional<tensor_file> file = open_header(order_->folder / name);
-    if (!file && !order_->snapshot.empty()) file = open_header(order_->snapshot / latest_file);
-    return file ? bookmark_in(*file).mark() : 0;
-  } catch (const json::exception&) {
-    return 0;
+  [[nodiscard]] saved_marks peek() const {
+    const auto origin =
+        order_->snapshot.empty() ? std::nullopt : peek_at(order_->snapshot / latest_file);
+    const std::uint64_t start = origin ? origin->mark() : 0;
+    const std::optional<bookmark> latest = peek_at(order_->folder / latest_file);
+    if (!latest) return {.latest = start};
+    if (latest->first) return {.latest = latest->mark(), .previous = start};
+    const std::optional<bookmark> previous = peek_at(order_->folder / previous_file);
+    return {.latest = latest->mark(),
+            .previous = previous ? std::optional(previous->mark()) : std::nullopt};
   }
 
   /// Drops the latest checkpoint, so that `open` finds the one before.
@@ -114,6 +125,7 @@ class trial_archive {
       if (damaged.empty()) damaged = faulty;
       std::rename(path.c_str(), (path.native() + ".damaged").c_str());
     }
+    has_checkpoint_ = result.place.has_value();
     if (!result.place && !order_->snapshot.empty()) start_from_snapshot(kept, result);
     if (result.place) {
       of_previous_ = std::move(found);
@@ -170,11 +182,13 @@ class trial_archive {
                         .metric = order_->goal.metric,
                         .settled_model = scores_.settled ? scores_.settled->model : "",
                         .last_model = scores_.last ? scores_.last->model : "",
-                        .common = contents.common};
+                        .common = contents.common,
+                        .first = !has_checkpoint_};
     const std::uint64_t tensors = digest_of(contents.tensors);
     set_aside(order_->folder / latest_file, order_->folder / previous_file);
     write_safetensors(order_->folder / latest_file, contents.tensors,
                       sealed(tensors, {{"drover.trial", json_text(encode(mark))}}), next_write());
+    has_checkpoint_ = true;
     of_previous_ = models_of(std::exchange(saved_scores_, scores_));
     saved_work_ = tensors + static_cast<std::uint64_t>(at.epochs);
     tidy();
@@ -198,6 +212,13 @@ class trial_archive {
  private:
   static bookmark bookmark_in(const tensor_file& file) {
     return decode<bookmark>(parse_json(note_of(file.metadata(), "drover.trial")));
+  }
+
+  static std::optional<bookmark> peek_at(const std::filesystem::path& path) try {
+    const std::optional<tensor_file> file = open_header(path);
+    return file ? std::optional(bookmark_in(*file)) : std::nullopt;
+  } catch (const json::exception&) {
+    return std::nullopt;
   }
 
   syncing next_write() noexcept {
@@ -322,6 +343,7 @@ class trial_archive {
   std::uint64_t saved_work_ = 0;
   std::uint64_t mark_ = 0;
   bool opened_ = false;
+  bool has_checkpoint_ = false;  // of its own
   bool unsynced_ = false;
 };
 

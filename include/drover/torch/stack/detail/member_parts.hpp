@@ -2,6 +2,7 @@
 
 // The parts of a stack's checkpoint that have a share for each member.
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -27,6 +28,8 @@ class member_part : public part {
   virtual void add_stacked(tensor_dict& /*all*/) {}
   /// Adds those of them that belong in the file of the best model.
   virtual void add_stacked_weights(tensor_dict& /*all*/) {}
+  /// Before the `live` tensors of all the parts are overwritten with such as are `saved`.
+  virtual void make_room(const tensor_dict& /*live*/, const tensor_dict& /*saved*/) {}
   [[nodiscard]] virtual json save_member(std::size_t /*member*/) { return json_null(); }
   virtual void restore_member(std::size_t /*member*/, const json& /*saved*/) {}
 
@@ -82,7 +85,7 @@ template <class Stock, class Options>
 class stacked_optimiser_part final : public member_part {
  public:
   /// `step` is null for an optimiser alone.
-  stacked_optimiser_part(stack::optimiser<Stock, Options>& optimiser, steps::resumable* step)
+  stacked_optimiser_part(stacks::optimiser<Stock, Options>& optimiser, steps::resumable* step)
       : optimiser_(&optimiser), step_(step) {}
 
   void add_stacked(tensor_dict& all) override {
@@ -155,7 +158,7 @@ class stacked_optimiser_part final : public member_part {
     return parameter.grad().defined() && (step_ == nullptr || step_->save().pending > 0);
   }
 
-  stack::optimiser<Stock, Options>* optimiser_;
+  stacks::optimiser<Stock, Options>* optimiser_;
   steps::resumable* step_;
 };
 
@@ -163,6 +166,19 @@ class stacked_tensor_part final : public member_part {
  public:
   explicit stacked_tensor_part(torch::Tensor& tensor) : tensor_(&tensor) {}
   void add_stacked(tensor_dict& all) override { all[prefix + "tensor"] = *tensor_; }
+
+  /// The variable may have been given another tensor since the function made it.
+  void make_room(const tensor_dict& live, const tensor_dict& saved) override {
+    const std::string name = prefix + "tensor";
+    const auto is_also_it = [&](const tensor_dict::value_type& other) {
+      return other.first != name && other.second.const_data_ptr() == tensor_->const_data_ptr();
+    };
+    const torch::Dtype type = saved.at(name).scalar_type();
+    if (tensor_->requires_grad() && tensor_->is_leaf()) return;  // an optimiser may hold it
+    if (type != tensor_->scalar_type() || std::ranges::any_of(live, is_also_it)) {
+      *tensor_ = torch::empty(tensor_->sizes(), tensor_->options().dtype(type));
+    }
+  }
 
  private:
   torch::Tensor* tensor_;
@@ -178,7 +194,8 @@ class member_values_part final : public member_part {
     return encode<purpose::record, T>(all()[member]);
   }
   void restore_member(std::size_t member, const json& saved) override {
-    all()[member] = decode<T>(saved);
+    // The program may refer into one that has not changed.
+    if (json_text(save_member(member)) != json_text(saved)) all()[member] = decode<T>(saved);
   }
 
  private:

@@ -63,11 +63,12 @@ class stack_parts final : public member_part {
     require_all_weights(all);
     if (const std::size_t most = size_for_cache(all); most > 0) group_->prefer_size(most);
     shared_ = common_->variables();
-    const bool resumed = group_->attach([this](std::size_t member) {
+    const json shared_initial = shared_.initial();
+    const bool resumed = group_->attach([&](std::size_t member) {
       kept_variables own = shared_;
       own.gather = std::bind_front(&stack_parts::gather, this, member);
       own.restore = std::bind_front(&stack_parts::read, this, member);
-      own.initial = [this, member] { return values_of(member); };
+      own.initial = [&, member] { return joined(values_of(member), shared_initial); };
       if (member > 0) own.epoch_begins = nullptr;
       return own;
     });
@@ -117,7 +118,7 @@ class stack_parts final : public member_part {
   }
 
   template <class Stock, class Options>
-  void add_optimiser(stack::optimiser<Stock, Options>& optimiser, steps::resumable* step) {
+  void add_optimiser(stacks::optimiser<Stock, Options>& optimiser, steps::resumable* step) {
     optimisers_.push_back(&optimiser);
     take<stacked_optimiser_part<Stock, Options>>(optimiser, step);
   }
@@ -153,6 +154,11 @@ class stack_parts final : public member_part {
     json values = json_array();
     for (member_part* each : parts_) add_item(values, each->save_member(member));
     return values;
+  }
+
+  static json joined(json own, const json& shared) {
+    add_item(own, shared);
+    return own;
   }
 
   /// A GPU's tensors come to the host once for all the members.
@@ -205,12 +211,23 @@ class stack_parts final : public member_part {
            ". Build the model as it was when saved");
     }
     own.values = parse_json(text_in(file, member_tensor));
+    // A fork has its own settings among the shared values too.
+    const auto amend = [&](json& shared) {
+      json both = joined(own.values, shared);
+      request.amend(both);
+      shared = item_of(both, parts_.size());
+    };
+    restore_request of_shared{.loop = request.loop};
+    if (request.amend) of_shared.amend = amend;
+    if (member == 0) shared_.restore(file, of_shared);
     if (request.amend) request.amend(own.values);
     files_[member] = std::move(own);
-    if (member == 0) shared_.restore(file, {.loop = request.loop});
   }
 
   void copy_in() {
+    for (member_part* each : parts_) {
+      each->make_room(stacked(&member_part::add_stacked), files_.at(0).tensors);
+    }
     for (const auto& [member, own] : files_) {
       for (std::size_t i = 0; member_part* each : parts_) {
         each->restore_member(member, item_of(own.values, i++));

@@ -19,7 +19,8 @@ inline void require_stacked(const Tensor& input, std::int64_t members, std::int6
                             const char* layout) {
   if (input.dim() >= rank && (input.size(0) == members || input.size(0) == 1)) return;
   fail("a stack of ", members, " needs [members, ", layout, "], but got ", c10::str(input.sizes()),
-       ". Pass drover::stack::shared(x) for a batch that all the members read");
+       ". Pass drover::stack::per_member(x) if the batch is from side_by_side, and otherwise ",
+       "drover::stack::for_all(x)");
 }
 
 /// With a first dimension that counts the members, even if they share it.

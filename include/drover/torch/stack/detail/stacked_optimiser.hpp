@@ -6,11 +6,13 @@
 #include <cstdint>
 #include <memory>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include <torch/csrc/autograd/variable.h>
 #include <torch/optim/optimizer.h>
+#include <torch/serialize/archive.h>
 #include <torch/types.h>
 
 #include <drover/os/error.hpp>
@@ -48,6 +50,40 @@ class stacked_optimiser : public torch::optim::Optimizer, public member_wise_opt
     });
     count(stepped);
     return loss;
+  }
+
+  /// For `torch::save`: the moments, the counts of steps and the rates.
+  void save(torch::serialize::OutputArchive& archive) const final {
+    std::vector<double> rates;
+    for (const auto& group : param_groups_) rates.push_back(group.options().get_lr());
+    archive.write("rates", rates);
+    for (std::size_t i = 0; const slot& each : const_cast<stacked_optimiser*>(this)->slots()) {
+      archive.write(concat("steps", i), each.steps);
+      archive.write(concat("first", i), each.first, /*is_buffer=*/true);
+      if (adaptive_) archive.write(concat("second", i), each.second, /*is_buffer=*/true);
+      ++i;
+    }
+  }
+
+  void load(torch::serialize::InputArchive& archive) final {
+    const auto read = [&](const std::string& name) {
+      c10::IValue value;
+      archive.read(name, value);
+      return value;
+    };
+    std::vector<slot> loaded = slots();
+    for (std::size_t i = 0; slot& each : loaded) {
+      each.steps = read(concat("steps", i)).toInt();
+      each.first = read(concat("first", i)).toTensor();
+      if (adaptive_) each.second = read(concat("second", i)).toTensor();
+      if (each.first.sizes() != each.parameter.sizes()) {
+        fail("this optimiser was saved for a stack of another size or shape. Build it as it was");
+      }
+      ++i;
+    }
+    slots_ = std::move(loaded);
+    const std::vector<double> rates = read("rates").toDoubleVector();
+    for (std::size_t i = 0; i != members_; ++i) param_groups_[i].options().set_lr(rates.at(i));
   }
 
   [[nodiscard]] std::int64_t members() const noexcept final { return std::ssize(param_groups_); }

@@ -85,7 +85,8 @@ class step_stages {
     }
     if (!loss.defined() || loss.numel() != 1) {
       fail("a training step's loss must be one number, but it has ",
-           loss.defined() ? loss.numel() : 0, " elements; return their mean");
+           loss.defined() ? loss.numel() : 0,
+           " elements; return their mean. A stack needs an optimiser of drover::stack instead");
     }
     return loss;
   }

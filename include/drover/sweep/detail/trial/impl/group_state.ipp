@@ -64,20 +64,18 @@ bool group_state::attach(const std::function<kept_variables(std::size_t)>& kept_
 /// A kill in the midst of a save leaves some members one checkpoint ahead. They go back, so that
 /// the group goes on as it was.
 void group_state::undo_partial_save() {
-  std::vector<std::uint64_t> latest;
-  for (const auto& each : members_) latest.push_back(each->archive().mark_of(latest_file));
-  const std::set<std::uint64_t> marks(latest.begin(), latest.end());
+  std::vector<trial_archive::saved_marks> saved;
+  std::set<std::uint64_t> marks;
+  for (const auto& each : members_) marks.insert(saved.emplace_back(each->archive().peek()).latest);
   if (marks.size() != 2) return;
   for (const std::uint64_t behind : marks) {
-    std::vector<const trial_archive*> ahead;
-    for (std::size_t i = 0; i != size(); ++i) {
-      if (latest[i] != behind) ahead.push_back(&members_[i]->archive());
-    }
-    const auto was_there = [&](const trial_archive* each) {
-      return each->mark_of(previous_file) == behind;
+    const auto has_it = [&](const auto& own) {
+      return own.latest == behind || own.previous == behind;
     };
-    if (!std::ranges::all_of(ahead, was_there)) continue;
-    for (const trial_archive* each : ahead) each->go_back();
+    if (!std::ranges::all_of(saved, has_it)) continue;
+    for (std::size_t i = 0; i != size(); ++i) {
+      if (saved[i].latest != behind) members_[i]->archive().go_back();
+    }
     return;
   }
 }
