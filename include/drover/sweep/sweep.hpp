@@ -146,6 +146,15 @@ auto sweep(process_pool<State>& pool, Search&& search, const sweep_options& opti
   return typed::template run<Function>(pool, search, options, arguments...);
 }
 
+/// A call without options does not compile, and this says why.
+template <auto Function, class State, class Search, class... Arguments>
+  requires(!(std::convertible_to<Arguments, const sweep_options&> || ...))
+auto sweep(process_pool<State>& /*pool*/, Search&& /*search*/, Arguments&&... /*arguments*/) {
+  static_assert(!std::same_as<Search, Search>,
+                "drover: sweep(pool, search, options, arguments...) needs its options, such as "
+                "{.dir = \"runs/a\", .minimize = \"loss\"}");
+}
+
 }  // namespace drover
 
 #ifndef DROVER_SEPARATE_COMPILATION
