@@ -1,0 +1,16 @@
+// Must not compile. check.cmake says what the comments mean.
+
+#include <memory>
+
+#include <torch/optim/adam.h>
+
+#include <drover/torch/checkpoint.hpp>
+#include <drover/torch/stack/detail/stack_parts.hpp>
+
+void gives_a_pointer(drover::trial& trial, std::unique_ptr<torch::optim::Optimizer>& optimiser) {
+  const drover::checkpoint state{trial, optimiser};  // error: Pass *pointer
+}
+
+void gives_a_group_a_stock_optimiser(drover::trial_group& group, torch::optim::Adam& adam) {
+  const drover::checkpoint state{group, adam};  // error: Use an optimiser of drover::stack
+}
