@@ -1,8 +1,10 @@
-// One long sweep under random kills. Ten times it lets its trials end, brings the pool to a known
-// state and measures it. No later sample may exceed the first, beyond what the sweep must remember.
+// One long sweep of stacks, with repeats and pruning, under random kills. Ten times it lets its
+// trials end, brings the pool to a known state and measures it. No later sample may exceed the
+// first, beyond what the sweep must remember.
 //
-// Usage: soak FOLDER SECONDS SEED
+// Usage: GLIBC_TUNABLES=glibc.malloc.tcache_count=0 soak FOLDER SECONDS SEED
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -18,11 +20,13 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <drover/prefetch.hpp>
 #include <drover/sweep.hpp>
 #include <drover/sweep/detail/run/trial_recorder.hpp>
+#include <drover/sweep/detail/store/step_curves.hpp>
 
 #include "killer.hpp"
 #include "usage.hpp"
@@ -32,6 +36,9 @@ namespace soak {
 // Fields have names only in a type with linkage.
 struct config {  // NOLINT(misc-use-internal-linkage)
   std::uint64_t seed = 0;
+
+  /// The size of its batches.
+  int shape() const { return seed % 3 == 0 ? 8 : 16; }
 };
 
 namespace {
@@ -41,84 +48,166 @@ using drover::detail::fail;
 
 constexpr std::size_t workers = 3;
 constexpr int epochs = 4;
+constexpr int repeats = 3;
+constexpr std::size_t stack_size = 4;  // so that some repeats are apart, and pause for each other
 constexpr int samples = 10;
+constexpr std::int64_t fold_rows = 32;
+constexpr std::size_t row_length = 64;
 constexpr std::int64_t kib = 1024;
 
-// The bytes of heap that a sweep keeps until it ends, with the allocator's overhead.
-constexpr std::int64_t kept_per_trial = 640;  // its config, value and outcome
-constexpr std::int64_t kept_per_report = 60;
-const std::int64_t kept_per_attempt = 256 + std::ssize(drover::detail::trials::host_name());
+// The bytes of heap that a history keeps until the sweep ends, with the allocator's overhead.
+// That of a trial includes 16 for remainders too small for malloc to split off. Metrics by step
+// stay in files, and get none.
+constexpr std::int64_t kept_per_config = 16;    // its place in a vector that doubles
+constexpr std::int64_t kept_per_trial = 544;    // its value and outcome, and a copy of its config
+constexpr std::int64_t kept_per_report = 64;    // a point
+constexpr std::int64_t kept_per_verdict = 192;  // the config's loss, rank and mark at one rung
+constexpr std::int64_t kept_per_split = 128;    // the warning, on the stack's first member
+const std::int64_t kept_per_attempt =           // for each member: where, when and how it ended
+    240 + heap_of_text(drover::detail::trials::host_name());
 
-auto batches_of(const shared_tensor& data, std::uint64_t seed, int threads) {
-  return drover::prefetch_queue{
-      drover::rows(data), {.batch_size = 16, .shuffle = true, .seed = seed, .threads = threads}};
+// The same for the sweep's loop alone.
+constexpr std::int64_t loop_per_config = 80;  // how often the search has given it
+constexpr std::int64_t loop_per_trial = 48;   // that the queue has seen it
+
+/// Drawing the report takes this much, which is freed but stays resident.
+constexpr std::int64_t drawn_per_trial = 3 * kib;
+
+/// Neighbouring members of a stack have different rows.
+auto fold_of(const shared_tensor& data, config c, int repeat) {
+  const auto begin = static_cast<std::int64_t>(c.seed % 8) + (std::int64_t{8} * repeat);
+  return drover::subset(drover::rows(data), begin, begin + fold_rows);
 }
 
-/// The model is a hash of every batch that it has seen, in order.
-std::uint64_t learn(std::uint64_t model, auto batches, std::chrono::milliseconds step_time) {
-  for (const auto& [rows] : batches) {
-    for (const int value : rows.template values<int>()) {
-      model = (model * 0x100000001b3U) ^ static_cast<std::uint64_t>(value);
-    }
-    std::this_thread::sleep_for(step_time);
+auto batches_of(auto source, int size, int threads) {
+  return drover::prefetch_queue{
+      std::move(source), {.batch_size = size, .shuffle = true, .seed = 1, .threads = threads}};
+}
+
+/// A model is a hash of every row that it has seen, in order. The models take rows in turn.
+void learn(std::vector<std::uint64_t>& models, const auto& rows) {
+  for (std::size_t i = 0; const int value : rows.template values<int>()) {
+    std::uint64_t& model = models.at(i++ / row_length % models.size());
+    model = (model * 0x100000001b3U) ^ static_cast<std::uint64_t>(value);
   }
-  return model;
 }
 
 double loss_of(std::uint64_t model) { return static_cast<double>(model % 1'000'000); }
 
-std::uint64_t train(drover::trial& trial, config c, shared_tensor data) {
-  std::uint64_t model = c.seed;
-  trial.keep(model);
+std::vector<std::uint64_t> train(drover::trial_group& group, const std::vector<config>& configs,
+                                 shared_tensor data) {
+  const int batch_size = drover::common(configs, &config::shape);
+  auto models = drover::each(configs, &config::seed);
+  group.keep(models);
   const shared_tensor own = drover::arena().copy(data);  // a loan, which a kill must give back
-  auto batches = batches_of(own, c.seed, 1);
-  for (const int epoch : trial.epochs(epochs)) {
-    model = learn(model, batches.epoch(epoch), std::chrono::milliseconds(30));
-    trial.report("loss", loss_of(model));
-    trial.save();
+  const auto folds = drover::each(group, [&, next = configs.begin()](const auto& trial) mutable {
+    return fold_of(own, *next++, trial.repeat());
+  });
+  auto batches = batches_of(drover::side_by_side(folds), batch_size, 1);
+  for (const int epoch : group.epochs(epochs)) {
+    for (std::int64_t step = epoch * fold_rows / batch_size;
+         const auto& [rows] : batches.epoch(epoch)) {
+      learn(models, rows);
+      group.report_step("batch_loss", step++, drover::each(models, loss_of));
+      std::this_thread::sleep_for(std::chrono::milliseconds(6) * batch_size);
+    }
+    group.report("loss", drover::each(models, loss_of));
+    group.save();
   }
-  return model;
+  return models;
 }
 
-/// Whether a trial gave what an unbroken one in this process does.
-bool is_right(const drover::trial_result<config, std::uint64_t>& trial, const shared_tensor& data) {
-  if (trial.status != drover::trial_status::completed) return false;
-  std::uint64_t model = trial.config.seed;
-  std::map<int, double> losses;
-  auto batches = batches_of(data, trial.config.seed, 0);
-  for (int epoch = 0; epoch != epochs; ++epoch) {
-    model = learn(model, batches.epoch(epoch), {});
-    losses[epoch + 1] = loss_of(model);
+using result = drover::trial_result<config, std::uint64_t>;
+using step_losses = std::vector<std::pair<std::int64_t, double>>;
+
+step_losses steps_of(const std::filesystem::path& dir, std::size_t number) {
+  namespace trials = drover::detail::trials;
+  step_losses steps;
+  for (const auto& curve : trials::read_step_curves(trials::trial_folder(dir, number))) {
+    for (const auto& each : curve.samples) steps.emplace_back(each.step, each.value);
   }
-  return trial.value == model && trial.metrics.at("loss") == losses;
+  return steps;
+}
+
+/// Whether a repeat ended with the others, and gave what it would alone and unbroken in as many
+/// epochs.
+bool is_right(const result& all, int repeat, const shared_tensor& data,
+              const std::filesystem::path& dir) {
+  const result& trial = all.repeats.at(static_cast<std::size_t>(repeat));
+  const bool completed = trial.status == drover::trial_status::completed && trial.epochs == epochs;
+  const bool pruned = trial.status == drover::trial_status::pruned &&
+                      trial.stopped_by == drover::stop_reason::asha &&
+                      (trial.epochs == 1 || trial.epochs == 2);
+  if ((!completed && !pruned) || trial.epochs != all.epochs) return false;
+
+  std::vector model{trial.config.seed};
+  std::map<int, double> losses;
+  step_losses steps;
+  auto batches = batches_of(fold_of(data, trial.config, repeat), trial.config.shape(), 0);
+  for (int epoch = 0; epoch != trial.epochs; ++epoch) {
+    for (const auto& [rows] : batches.epoch(epoch)) {
+      learn(model, rows);
+      steps.emplace_back(std::ssize(steps), loss_of(model[0]));
+    }
+    losses[epoch + 1] = loss_of(model[0]);
+  }
+  return trial.value == model[0] && trial.metrics.at("loss") == losses &&
+         steps_of(dir, trial.number) == steps;
 }
 
 /// Uses what a trial does, so that a new worker is like an old one, and waits to be measured.
 void stand_still(shared_tensor data, drover::channel<int> ready, drover::channel<int> release) {
   const shared_tensor own = drover::arena().copy(data);
-  auto batches = batches_of(own, 0, 1);
-  learn(0, batches.epoch(0), {});
+  auto batches = batches_of(drover::side_by_side(std::vector{fold_of(own, {}, 0)}), 16, 1);
+  std::vector<std::uint64_t> model(1);
+  for (const auto& [rows] : batches.epoch(0)) learn(model, rows);
   ready.send(0);
   static_cast<void>(release.receive());
 }
 
-/// Drawing the report takes this much, which is freed but stays resident.
-constexpr std::int64_t drawn_per_trial = 3 * kib;
+/// How much a sweep has to remember.
+struct tally {
+  std::int64_t configs = 0;
+  std::int64_t attempts = 0;
+  std::int64_t reports = 0;
+  std::int64_t verdicts = 0;
+  std::int64_t splits = 0;
+
+  /// It reads a line at a time, so as not to add to what is measured. The last stack's records may
+  /// not be in the file yet.
+  void read_journal(const std::filesystem::path& dir) {
+    std::ifstream journal(drover::detail::trials::journal_file(dir, 0));
+    for (std::string line; std::getline(journal, line);) {
+      const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
+      if (has(R"("ended":)") && !has(R"("ended":null)")) ++attempts;
+      if (has("was split in two")) ++splits;
+      if (has(R"("verdict")")) {
+        ++verdicts;
+        // Every config reports at the rungs 1 and 2 that it reaches, and twice more if it goes on.
+        const bool completes = has(R"("rung":2)") && !has(R"("asha")");
+        reports += std::int64_t{repeats} * (completes ? 3 : 1);
+      }
+    }
+  }
+
+  std::int64_t trials() const { return configs * repeats; }
+
+  /// The sweep's loop has one history, and the thread that renews the report another.
+  std::int64_t kept() const {
+    const std::int64_t history = (configs * kept_per_config) + (trials() * kept_per_trial) +
+                                 (attempts * kept_per_attempt) + (reports * kept_per_report) +
+                                 (verdicts * kept_per_verdict) + (splits * kept_per_split);
+    return (2 * history) + (configs * loop_per_config) + (trials() * loop_per_trial);
+  }
+};
 
 struct sample {
-  std::int64_t trials = 0;
-  std::int64_t attempts = 0;
+  tally done{};
   std::int64_t heap = 0;
   std::int64_t arena = 0;
   std::int64_t shared = 0;
   usage parent{};
   usage children{};
-
-  /// The sweep's loop has one history, and the thread that renews the report another.
-  std::int64_t kept() const {
-    return 2 * ((trials * (kept_per_trial + (epochs * kept_per_report))) +
-                (attempts * kept_per_attempt));
-  }
 };
 
 struct column {
@@ -130,18 +219,20 @@ struct column {
 };
 
 std::array<column, 12> columns_of(const sample& s) {
-  return {{{"heap KiB", s.heap, kib, 32 * kib, s.kept()},
-           {"RAM KiB", s.parent.memory, kib, 1024 * kib, s.kept() + (s.trials * drawn_per_trial)},
-           {"maps", s.parent.mappings, 1, 4},
-           {"fds", s.parent.descriptors},
-           {"threads", s.parent.threads},
-           {"arena KiB", s.arena, kib},
-           {"memfd KiB", s.shared, kib},
-           {"children", s.children.processes},
-           {"their RAM KiB", s.children.memory, kib, 1024 * kib},
-           {"their maps", s.children.mappings, 1, 16},
-           {"their fds", s.children.descriptors},
-           {"their threads", s.children.threads}}};
+  const std::int64_t kept = s.done.kept();
+  return {
+      {{"heap KiB", s.heap, kib, 32 * kib, kept},
+       {"RAM KiB", s.parent.memory, kib, 1024 * kib, kept + (s.done.trials() * drawn_per_trial)},
+       {"maps", s.parent.mappings, 1, 4},
+       {"fds", s.parent.descriptors},
+       {"threads", s.parent.threads},
+       {"arena KiB", s.arena, kib},
+       {"memfd KiB", s.shared, kib},
+       {"children", s.children.processes},
+       {"their RAM KiB", s.children.memory, kib, 1024 * kib},
+       {"their maps", s.children.mappings, 1, 16},
+       {"their fds", s.children.descriptors},
+       {"their threads", s.children.threads}}};
 }
 
 /// A search that goes on until its time is up, and takes the samples on the way.
@@ -187,8 +278,10 @@ class endurance {
       static_cast<void>(ready.receive(std::chrono::minutes(1)));
     }
     wait_until_idle();  // the report may be being drawn
-    sample now{.trials = asked_,
-               .attempts = attempts_so_far(),
+    if (taken_.empty()) wait_for_report();
+    tally done{.configs = asked_};
+    done.read_journal(dir_);
+    sample now{.done = done,
                .heap = heap_bytes(),
                .arena = static_cast<std::int64_t>(pool_->options().arena.used_bytes()),
                .shared = memory_file_bytes()};
@@ -199,21 +292,25 @@ class endurance {
     return now;
   }
 
-  /// Each attempt is recorded once with its end. The last trial's may not be in the file yet.
-  std::int64_t attempts_so_far() const {
-    std::ifstream journal(dir_ / "journal" / "shard-0.log");
-    std::int64_t count = 0;
-    for (std::string line; std::getline(journal, line);) {
-      const std::size_t at = line.find(R"("ended":)");
-      if (at != std::string::npos && line.at(at + 8) != 'n') ++count;
+  /// The report's history lags. If it did in the first sample, its catching up would pass for a
+  /// leak.
+  void wait_for_report() const {
+    const auto written = [&] {
+      std::error_code missing;
+      return std::filesystem::last_write_time(dir_ / "report.html", missing);
+    };
+    const clock::time_point limit = clock::now() + std::chrono::minutes(10);
+    for (const auto before = written(); written() == before;) {
+      if (clock::now() > limit) fail("the report is no longer renewed");
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }
-    return count;
+    wait_until_idle();
   }
 
   void print(const sample& now) const {
     std::string titles = "seconds  trials  attempts";
     std::string row = concat(std::setw(7), (clock::now() - start_) / std::chrono::seconds(1),
-                             std::setw(8), now.trials, std::setw(10), now.attempts);
+                             std::setw(8), now.done.trials(), std::setw(10), now.done.attempts);
     for (const column& each : columns_of(now)) {
       titles += concat("  ", each.title);
       row +=
@@ -256,31 +353,53 @@ std::string rises(const std::vector<sample>& taken) {
 
 void run(const std::filesystem::path& dir, std::chrono::seconds length, std::uint64_t seed) {
   drover::process_pool pool{{.workers = workers, .devices = "cpu", .retries = 1000}};
-  std::vector<int> numbers(64 * 64);
+  std::vector<int> numbers(64 * row_length);
   std::iota(numbers.begin(), numbers.end(), 0);
-  const shared_tensor data = pool.options().arena.copy(numbers).reshape({64, 64});
+  const shared_tensor data = pool.options().arena.copy(numbers).reshape({64, row_length});
   endurance search(pool, data, dir, length, seed);
-  const auto results = drover::sweep<train>(
-      pool, search, {.dir = dir, .minimize = "loss", .shard = drover::shard{}, .quiet = true},
-      data);
+  const auto results = drover::sweep<train>(pool, search,
+                                            {.dir = dir,
+                                             .minimize = "loss",
+                                             .asha = drover::asha{.first_rung = 1, .reduction = 2},
+                                             .shard = drover::shard{},
+                                             .quiet = true,
+                                             .repeats = repeats,
+                                             .stack_size = stack_size},
+                                            data);
   if (std::ssize(search.taken()) != samples) fail("the sweep ended early");
 
-  const auto right = std::ranges::count_if(results, [&](auto& t) { return is_right(t, data); });
+  std::int64_t right = 0;
+  std::int64_t pruned = 0;
+  std::string wrong;
+  for (const result& each : results) {
+    for (int repeat = 0; repeat != repeats; ++repeat) {
+      if (is_right(each, repeat, data, dir)) {
+        ++right;
+      } else if (wrong.size() < 60) {
+        wrong += concat(' ', each.number + static_cast<std::size_t>(repeat));
+      }
+    }
+    if (each.status == drover::trial_status::pruned) pruned += repeats;
+  }
+  const std::int64_t trials = search.asked() * repeats;
   const kill_counts kills = search.kills();
   const sample& first = search.taken().front();
   const sample& last = search.taken().back();
-  std::puts(concat(right, " of ", search.asked(), " trials are right, after ", kills.workers,
-                   " kills of workers and ", kills.servers,
-                   " of the fork server.\nThe heap grew by ", (last.heap - first.heap) / kib,
-                   " KiB. The sweep may keep ", (last.kept() - first.kept()) / kib, " KiB: twice ",
-                   kept_per_trial, " bytes a trial, ", kept_per_report, " a report and ",
-                   kept_per_attempt, " an attempt.")
+  std::puts(concat(right, " of ", trials, " trials are right, and ", pruned, " were pruned, after ",
+                   kills.workers, " kills of workers and ", kills.servers,
+                   " of the fork server, which split ", last.done.splits,
+                   " stacks.\nThe heap grew by ", (last.heap - first.heap) / kib,
+                   " KiB. The sweep may keep ", (last.done.kept() - first.done.kept()) / kib,
+                   " KiB.")
                 .c_str());
 
   std::string faults = rises(search.taken());
-  if (right != search.asked()) faults += "\n  some trials are wrong or missing";
+  if (right != trials) faults += "\n  some trials are wrong or missing:" + wrong;
+  if (pruned == 0) faults += "\n  nothing was pruned";
+  if (pruned == trials) faults += "\n  nothing was completed";
+  if (last.done.splits == 0) faults += "\n  no stack was split";
   if (kills.survivors > 0) faults += "\n  workers outlived their fork server";
-  if (kills.servers == 0 || last.attempts <= last.trials) faults += "\n  too little was killed";
+  if (kills.servers == 0 || kills.workers == 0) faults += "\n  too little was killed";
   if (!faults.empty()) fail("failed:", faults);
   std::puts("soak: passed");
 }

@@ -82,6 +82,11 @@ inline std::int64_t heap_bytes() {
   return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
 }
 
+/// At most what a copy of this string allocates. A short one needs nothing.
+inline std::int64_t heap_of_text(const std::string& text) {
+  return text.size() <= std::string().capacity() ? 0 : std::ssize(text) + 24;
+}
+
 /// The pages in this process's memory files, whether or not an arena still counts them.
 inline std::int64_t memory_file_bytes() {
   std::int64_t bytes = 0;
