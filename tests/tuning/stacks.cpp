@@ -41,6 +41,7 @@ TEST_CASE("trials in stacks of any size have the results that they have alone") 
     const support::scratch dir;
     const results got = run(configs, in_stacks(dir.path(), size), 3, 2);
     require_same(got, alone);
+    CHECK_THAT(got.summary(), ContainsSubstring(concat("on average, and ", first, " at most")));
     CHECK(stacks_of(dir.path(), 0) == sizes(3, first));
     CHECK(stacks_of(dir.path(), 6) == sizes(3, last));
     CHECK(stacks_of(dir.path(), 5) == sizes(3, std::min<std::size_t>(size, 2)));

@@ -163,6 +163,23 @@ inline std::string describe_obstacles(const history& known) {
   return text;
 }
 
+/// How full the stacks were, if there were any.
+inline std::string describe_stacks(const history& known) {
+  std::map<std::pair<std::size_t, double>, std::size_t> sizes;  // by first trial and start
+  std::size_t members = 0;
+  std::size_t largest = 0;
+  for (const auto& [number, trial] : known.trials()) {
+    for (const auto& [count, each] : trial.attempts) {
+      if (!each.where.stack) continue;
+      largest = std::max(largest, ++sizes[{*each.where.stack, each.where.started}]);
+      ++members;
+    }
+  }
+  if (sizes.empty()) return "";
+  return concat("Stacks had ", counted((members + (sizes.size() / 2)) / sizes.size(), "member"),
+                " on average, and ", largest, " at most.\n");
+}
+
 /// The first failure and the first warning.
 inline std::string describe_trouble(const history& known, const std::filesystem::path& dir) {
   std::string failure;
@@ -197,7 +214,7 @@ enum class sweep_activity : bool { ended, running };
 inline std::string summarise(const history& known, const std::filesystem::path& dir,
                              const value_names& config_names = {},
                              sweep_activity activity = sweep_activity::ended) {
-  return describe_counts(known) + describe_best(known, config_names) +
+  return describe_counts(known) + describe_best(known, config_names) + describe_stacks(known) +
          describe_trouble(known, dir) +
          (activity == sweep_activity::ended ? describe_work_left(known) : "") +
          describe_obstacles(known);

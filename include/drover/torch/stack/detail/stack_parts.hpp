@@ -49,7 +49,8 @@ class stack_parts final : public member_part {
               std::derived_from<T, torch::optim::LRScheduler> || handle_of_part<T> ||
               requires { queue_access::line_of(thing); },
           "drover: a group's checkpoint cannot tell which member this part belongs to. Use an "
-          "optimiser of drover::stack and a schedule that reads no metric, and keep other values "
+          "optimiser of drover::stack, by its own type, and a schedule that reads no metric, and "
+          "keep other values "
           "in a std::vector with an element for each member");
       common_->add(thing);
     }
