@@ -47,7 +47,7 @@ struct problem {
 
   template <class T>
   arrays<T> zeros() const {
-    const auto& [kind, steps, batch, inputs, units] = shape;
+    const auto& [kind, steps, batch, inputs, units, tapes] = shape;
     const std::int64_t gates = work_plan(shape, 1).gate_rows;
     const std::int64_t cells = kind == cell::lstm ? batch * units : 0;
     const std::array sizes{steps * batch * inputs, batch * units, cells, gates * inputs,
