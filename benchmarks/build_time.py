@@ -36,7 +36,8 @@ def program(name: str) -> str:
     """A floor, or the first program on a page of the manual."""
     if name in (floors := {"standard": STANDARD_HEADERS, "libtorch": LOOP_ALONE}):
         return floors[name]
-    return re.findall(r"```cpp\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)[0]
+    blocks = re.findall(r"```cpp\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
+    return str(next(block for block in blocks if "int main" in block))
 
 
 def build(name: str, way: str, include: str = str(ROOT / "include")) -> None:

@@ -58,6 +58,33 @@ void for_each_product(const dense_layer& layer, std::int64_t rows, Visit visit) 
   }
 }
 
+numbers expected_output(const dense_layer& layer, const checked_layer& own, std::int64_t rows) {
+  const auto inputs = static_cast<std::size_t>(layer.inputs);
+  numbers sums(static_cast<std::size_t>(members * rows * layer.outputs));
+  for_each_product(layer, rows, [&](std::size_t x, std::size_t w, std::size_t y) {
+    sums[y] += (own.input[x] * own.weights[w]) + (w % inputs == 0 ? own.bias[w / inputs] : 0);
+  });
+  for (float& each : sums) each = layer.rectified ? std::fmax(each, 0.0F) : each;
+  return sums;
+}
+
+/// Checks the gradients of a layer's weights, and returns what those of its input should be.
+numbers check_gradients(const dense_layer& layer, const checked_layer& own, std::int64_t rows,
+                        const numbers& of_output) {
+  const auto inputs = static_cast<std::size_t>(layer.inputs);
+  numbers of_input(own.input.size());
+  numbers of_weights(own.weights.size());
+  numbers of_bias(own.bias.size());
+  for_each_product(layer, rows, [&](std::size_t x, std::size_t w, std::size_t y) {
+    if (layer.rectified && own.output[y] == 0) return;
+    of_input[x] += of_output[y] * own.weights[w];
+    of_weights[w] += of_output[y] * own.input[x];
+    if (w % inputs == 0) of_bias[w / inputs] += of_output[y];
+  });
+  REQUIRE((own.weight_gradients == of_weights && own.bias_gradients == of_bias));
+  return of_input;
+}
+
 TEST_CASE("a chain of linear layers is exact on whole numbers, and keeps within its arrays") {
   const dense_form& form = *GENERATE(from_range(all_forms()));
   drover::generator random(17);
@@ -84,14 +111,7 @@ TEST_CASE("a chain of linear layers is exact on whole numbers, and keeps within 
       layer.bias = own.bias.data();
       layer.weight_gradients = own.weight_gradients.data();
       layer.bias_gradients = own.bias_gradients.data();
-      passing.assign(static_cast<std::size_t>(members * rows * columns), 0);
-      for_each_product(layer, rows, [&](std::size_t x, std::size_t w, std::size_t y) {
-        const auto inputs = static_cast<std::size_t>(layer.inputs);
-        passing[y] +=
-            (own.input[x] * own.weights[w]) + (w % inputs == 0 ? own.bias[w / inputs] : 0);
-      });
-      for (float& each : passing) each = layer.rectified ? std::fmax(each, 0.0F) : each;
-      own.output = passing;
+      passing = own.output = expected_output(layer, own, rows);
     }
     CAPTURE(form.name, round);
 
@@ -115,19 +135,7 @@ TEST_CASE("a chain of linear layers is exact on whole numbers, and keeps within 
     form.backward(job, 0, members);
 
     for (std::size_t l = layers.size(); l-- > 0;) {
-      const checked_layer& own = arrays[l];
-      numbers of_input(own.input.size());
-      numbers of_weights(own.weights.size());
-      numbers of_bias(own.bias.size());
-      for_each_product(layers[l], rows, [&](std::size_t x, std::size_t w, std::size_t y) {
-        if (layers[l].rectified && own.output[y] == 0) return;
-        of_input[x] += passing[y] * own.weights[w];
-        of_weights[w] += passing[y] * own.input[x];
-        const auto width_of = static_cast<std::size_t>(layers[l].inputs);
-        if (w % width_of == 0) of_bias[w / width_of] += passing[y];
-      });
-      REQUIRE((own.weight_gradients == of_weights && own.bias_gradients == of_bias));
-      passing = of_input;
+      passing = check_gradients(layers[l], arrays[l], rows, passing);
     }
     REQUIRE(input_gradients == passing);
   }

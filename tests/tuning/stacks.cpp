@@ -77,7 +77,7 @@ struct fixed_search {
   std::vector<config> left;
   std::optional<config> ask() {
     if (left.empty()) return std::nullopt;
-    const config next = left.back();
+    config next = left.back();
     left.pop_back();
     return next;
   }
@@ -94,8 +94,10 @@ TEST_CASE("by default the stacks of a search that has no plan start small, and g
 
 TEST_CASE("a pruned member trains no further, and those that are left fill new stacks") {
   std::vector<config> configs = list_of(12);
-  for (std::size_t i = 0; i != 12; ++i)
-    configs[i].script = {{static_cast<double>((i % 6 * 2) + (i / 6))}};
+  for (std::size_t i = 0; i != 12; ++i) {
+    const std::size_t rank = (i % 6 * 2) + (i / 6);
+    configs[i].script = {{static_cast<double>(rank)}};
+  }
   const support::scratch dir;
   drover::sweep_options options = in_stacks(dir.path(), 6);
   options.asha = drover::asha{.first_rung = 2};

@@ -82,7 +82,7 @@ class workspace {
     std::int64_t most = row_pitch(job_->layers[0].inputs);
     for (std::int64_t l = 0; l != job_->depth; ++l) {
       const std::int64_t pitch = row_pitch(job_->layers[l].outputs);
-      if (pitch > most) most = pitch;
+      most = pitch > most ? pitch : most;
     }
     return most;
   }

@@ -27,7 +27,7 @@ class optimiser : public stacked_optimiser {
   /// every parameter counts them.
   template <std::same_as<Options> Given>  // so that numbers in braces are rates
   optimiser(const std::vector<torch::Tensor>& parameters, const std::vector<Given>& options)
-      : stacked_optimiser(parameters, checked(options), !is_sgd) {
+      : stacked_optimiser(parameters, options, !is_sgd) {
     for (const Options& each : options) {
       const Stock checks_them(std::vector<torch::Tensor>(), each);
       static_cast<void>(optimiser::rule_for(each, 1));

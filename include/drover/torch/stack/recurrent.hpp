@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -118,6 +119,13 @@ class RecurrentImpl : public detail::stacks::stacked_module {
     return given.unbind(1);
   }
 
+  /// Two matrices, and two biases that may be undefined. Directions count through all the layers.
+  [[nodiscard]] std::array<Tensor, 4> weights_of(std::size_t direction) const {
+    if (!options_.bias()) return {weights_[2 * direction], weights_[(2 * direction) + 1]};
+    const Tensor* const own = &weights_[4 * direction];
+    return {own[0], own[1], own[2], own[3]};
+  }
+
   /// The results of each direction of each layer; the last has the output of the whole.
   std::vector<results> run(const Tensor& input, const step_layout& layout,
                            const std::optional<state>& from, bool every_step) {
@@ -141,12 +149,11 @@ class RecurrentImpl : public detail::stacks::stacked_module {
       const bool last = layer == options_.num_layers();
       const auto go = [&](bool reverse) {
         const std::size_t i = all.size();
-        const Tensor* const own = &weights_[i * (options_.bias() ? 4 : 2)];
+        const auto [input_weights, hidden_weights, input_bias, hidden_bias] = weights_of(i);
         all.push_back(detail::stacks::run_stacked_direction(
             {chosen_kernel().form, is_lstm ? cell::lstm : cell::gru, reverse, every_step || !last,
              layout, members_},
-            {rows, h[i], c[i], own[0], own[1], options_.bias() ? own[2] : Tensor(),
-             options_.bias() ? own[3] : Tensor()}));
+            {rows, h[i], c[i], input_weights, hidden_weights, input_bias, hidden_bias}));
         return std::exchange(all.back().output, {});
       };
       Tensor output = go(false);

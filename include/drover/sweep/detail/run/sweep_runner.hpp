@@ -210,6 +210,7 @@ class sweep_runner {
   /// Nobody knows yet which member of a failed stack is to blame, if any is.
   void split(const launched& group, const task_ending& task) {
     std::vector<std::size_t> numbers;
+    numbers.reserve(group.members.size());
     for (const auto& [number, earlier] : group.members) numbers.push_back(number);
     planner_->split(numbers, task.ran_out_of_memory());
     if (task.attempts > 0) warn_of_split(group, *task.error);

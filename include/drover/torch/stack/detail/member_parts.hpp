@@ -145,9 +145,10 @@ class stacked_optimiser_part final : public member_part {
   };
 
  private:
-  static constexpr const char* kind = std::same_as<Stock, torch::optim::SGD>    ? "SGD"
-                                      : std::same_as<Stock, torch::optim::Adam> ? "Adam"
-                                                                                : "AdamW";
+  static constexpr const char* kind = []() -> const char* {
+    if (std::same_as<Stock, torch::optim::SGD>) return "SGD";
+    return std::same_as<Stock, torch::optim::Adam> ? "Adam" : "AdamW";
+  }();
 
   [[nodiscard]] Options& options_of(std::size_t member) const {
     return static_cast<Options&>(optimiser_->param_groups().at(member).options());

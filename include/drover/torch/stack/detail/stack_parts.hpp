@@ -236,6 +236,7 @@ class stack_parts final : public member_part {
     }
     for (const auto& [name, live] : stacked(&member_part::add_stacked)) {
       std::vector<torch::Tensor> shares;
+      shares.reserve(files_.size());
       for (const auto& [member, own] : files_) shares.push_back(own.tensors.at(name));
       live.detach().copy_(torch::stack(shares));
     }

@@ -48,6 +48,7 @@ class stacked_module : public torch::nn::Module {
     const auto alone = state_of(all).each_alone([&] { return std::make_shared<Stock>(options); });
     const auto stacked = [&](const std::string& name, auto list) {
       std::vector<Tensor> parts;
+      parts.reserve(alone.size());
       for (const auto& each : alone) parts.push_back((*each.*list)(false)[name].detach());
       return torch::stack(parts);
     };

@@ -55,6 +55,7 @@ class stacked_optimiser : public torch::optim::Optimizer, public member_wise_opt
   /// For `torch::save`: the moments, the counts of steps and the rates.
   void save(torch::serialize::OutputArchive& archive) const final {
     std::vector<double> rates;
+    rates.reserve(members_);
     for (const auto& group : param_groups_) rates.push_back(group.options().get_lr());
     archive.write("rates", rates);
     for (std::size_t i = 0; const slot& each : const_cast<stacked_optimiser*>(this)->slots()) {
@@ -97,9 +98,7 @@ class stacked_optimiser : public torch::optim::Optimizer, public member_wise_opt
   template <class Options>
   stacked_optimiser(const std::vector<Tensor>& parameters, const std::vector<Options>& options,
                     bool adaptive)
-      : Optimizer(parameters, std::make_unique<Options>(options.front())),
-        adaptive_(adaptive),
-        members_(options.size()) {
+      : Optimizer(parameters, first_of(options)), adaptive_(adaptive), members_(options.size()) {
     std::set<const void*> seen;
     for (const Tensor& each : parameters) {
       if (each.dim() == 0 || each.size(0) != std::ssize(options)) {
@@ -118,14 +117,13 @@ class stacked_optimiser : public torch::optim::Optimizer, public member_wise_opt
     }
   }
 
-  /// Throws `error` if there are none.
+ private:
   template <class Options>
-  static const std::vector<Options>& checked(const std::vector<Options>& options) {
+  static std::unique_ptr<Options> first_of(const std::vector<Options>& options) {
     if (options.empty()) fail("an optimiser of a stack needs a rate or options for each member");
-    return options;
+    return std::make_unique<Options>(options.front());
   }
 
- private:
   static constexpr std::array columns{&update_rule::decay,         &update_rule::first_keep,
                                       &update_rule::first_add,     &update_rule::rate,
                                       &update_rule::gradient_rate, &update_rule::second_keep,
