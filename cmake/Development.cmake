@@ -47,12 +47,12 @@ endfunction()
 
 if(CMAKE_VERIFY_INTERFACE_HEADER_SETS)
   file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/drover/*.hpp)
-  # Every build compiles runtime.hpp alone, as drover::runtime.
+  # Every build compiles runtime.hpp alone, as drover::runtime, and stack.hpp begins with nn.hpp.
   list(FILTER headers EXCLUDE REGEX "/(exported|nn|precompiled|runtime|stack|torch)\\.hpp$")
   drover_verify_headers(headers ${drover_without_torch} ${headers} include/drover/pool/async.hpp)
   drover_verify_headers(torch_headers drover::torch
     include/drover/exported.hpp include/drover/stack.hpp
-    include/drover/nn.hpp include/drover/torch.hpp include/drover/torch/data_parallel.hpp)
+    include/drover/torch.hpp include/drover/torch/data_parallel.hpp)
 endif()
 
 # What the code for CUDA LibTorch is built with. Any LibTorch has the headers for it, which is enough

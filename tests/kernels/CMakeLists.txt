@@ -1,6 +1,10 @@
 drover_add_suite(kernels dense.cpp recurrent.cpp)
 target_compile_options(kernels_tests PRIVATE -Wno-psabi)
 
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  return() # the suite above has shown them the same code
+endif()
+
 # A user's options must not reach the kernel's arithmetic. This suite compiles its own copy.
 drover_add_suite(kernels_fast_math recurrent.cpp)
 target_compile_options(kernels_fast_math_tests PRIVATE -O2 -ffast-math -UDROVER_SEPARATE_COMPILATION)

@@ -1,12 +1,13 @@
-# The target `manual` compiles each program of the README and docs/ as it stands there. A program is
-# a C++ block that has an #include and a main.
+# The target `manual` compiles each program of the README and docs/. A program is a C++ block that
+# has an #include and a main. LibTorch is slow to read, so programs that include it and the same
+# headers of drover share a source, each in a namespace.
 if(NOT TARGET drover::torch)
   return()
 endif()
 
 file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
-set(programs "")
+set(units "")
 foreach(page IN LISTS pages)
   cmake_path(GET page STEM name)
   file(READ "${page}" rest)
@@ -15,12 +16,26 @@ foreach(page IN LISTS pages)
     string(FIND "${rest}" "\n```\n" end)
     string(SUBSTRING "${rest}" 0 ${end} code)
     if(code MATCHES "#include.*int main\\(")
-      list(LENGTH programs number)
-      set(source "${CMAKE_CURRENT_BINARY_DIR}/${name}_${number}.cpp")
-      file(CONFIGURE OUTPUT "${source}" CONTENT "@code@\n" @ONLY)
-      list(APPEND programs "${source}")
+      list(LENGTH units number)
+      string(MAKE_C_IDENTIFIER "${name}_${number}" unit)
+      if(code MATCHES "#include <torch/")
+        string(REGEX MATCHALL "#include <[^>]*>" includes "${code}")
+        list(JOIN includes "\n" includes)
+        set(code "${includes}\nnamespace ${unit} {\n${code}\n}")
+        string(REGEX MATCHALL "<drover/[^>]*>" ours "${includes}")
+        string(MAKE_C_IDENTIFIER "torch${ours}" unit)
+      endif()
+      string(APPEND code_of_${unit} "${code}\n")
+      list(APPEND units ${unit})
     endif()
   endwhile()
+endforeach()
+
+set(programs "")
+list(REMOVE_DUPLICATES units)
+foreach(unit IN LISTS units)
+  file(CONFIGURE OUTPUT ${unit}.cpp CONTENT "@code_of_${unit}@" @ONLY)
+  list(APPEND programs "${CMAKE_CURRENT_BINARY_DIR}/${unit}.cpp")
 endforeach()
 
 add_library(manual OBJECT EXCLUDE_FROM_ALL ${programs})

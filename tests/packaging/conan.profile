@@ -13,4 +13,5 @@ boost/1.91.0
 
 [conf]
 tools.build:jobs=1
+tools.cmake.cmaketoolchain:extra_variables={"CMAKE_CXX_FLAGS_DEBUG": "-O0"}
 tools.cmake.cmaketoolchain:generator=Ninja
