@@ -21,6 +21,7 @@ foreach(page IN LISTS pages)
       if(code MATCHES "#include <torch/")
         string(REGEX MATCHALL "#include <[^>]*>" includes "${code}")
         list(JOIN includes "\n" includes)
+        string(REGEX REPLACE "}$" "return 0; }" code "${code}") # which only the true main may omit
         set(code "${includes}\nnamespace ${unit} {\n${code}\n}")
         string(REGEX MATCHALL "<drover/[^>]*>" ours "${includes}")
         string(MAKE_C_IDENTIFIER "torch${ours}" unit)
