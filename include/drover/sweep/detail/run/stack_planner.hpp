@@ -100,7 +100,7 @@ class stack_planner {
   void moved_on(std::size_t number) { apart_.erase(number); }
 
  private:
-  // docs/stacks.md has the measurements behind the first. The second is not measured.
+  // The size for a GPU is a guess.
   static constexpr std::size_t cpu_size = 64;
   static constexpr std::size_t gpu_size = 128;
 
