@@ -102,6 +102,7 @@ TEST_CASE("a chain of linear layers is exact on whole numbers, and keeps within 
     for (dense_layer& layer : layers) {
       if (!arrays.empty()) pitches += row_pitch(columns);
       layer = {.inputs = columns, .outputs = width(), .rectified = random.below(2) == 0};
+      if (round % 3 == 2 && &layer == &layers.back()) layer.outputs = 1;
       columns = layer.outputs;
       const auto like_weights = [&] { return drawn(random, members * columns * layer.inputs); };
       checked_layer& own = arrays.emplace_back(

@@ -116,6 +116,21 @@ inline void transpose_weights(const dense_layer& layer, std::int64_t member, flo
   }
 }
 
+/// A last layer with one output would fill one lane of a tile, so its lanes go along the inputs.
+inline void forward_to_one(const dense_layer& layer, std::int64_t member, any_rows input,
+                           std::int64_t rows, float* spare, float* output) noexcept {
+  if (input.column_stride != 1) {
+    copy_rows(input, rows, layer.inputs, spare, layer.inputs);
+    input = {spare, layer.inputs};
+  }
+  const float* const weights = layer.weights + (member * layer.inputs);
+  const float bias = layer.bias != nullptr ? layer.bias[member] : 0;
+  for (std::int64_t r = 0; r != rows; ++r) {
+    const float sum = bias + dot(input.data + (r * input.row_stride), weights, layer.inputs);
+    output[r] = layer.rectified && sum < 0 ? 0 : sum;
+  }
+}
+
 inline void forward_block(const dense_job& job, const workspace& space, std::int64_t member,
                           std::int64_t top) noexcept {
   const std::int64_t rows = smaller(block_rows, job.rows - top);
@@ -125,6 +140,10 @@ inline void forward_block(const dense_job& job, const workspace& space, std::int
     const bool last = l == job.depth - 1;
     float* const output =
         last ? job.output + (((member * job.rows) + top) * layer.outputs) : nullptr;
+    if (last && layer.outputs == 1) {
+      forward_to_one(layer, member, input, rows, space.block(2), output);
+      return;
+    }
     whole_rows<float> result{space.block(l % 2), row_pitch(layer.outputs)};
     if (last) result = writable(output, layer.outputs, result.data);
     if (!last && job.tape != nullptr) result = space.taped(member, l, top);
@@ -187,7 +206,7 @@ inline void add_block(product p, const dense_job& job, std::int64_t member, std:
   p.depth = smaller(block_rows, job.rows - top);
   p.result = writable(to, p.columns, spare);
   if (top > 0) p.start = {p.result.data, p.result.pitch};
-  multiply(p);
+  (p.rows == 1 ? multiply_row : multiply)(p);
   if (top + p.depth == job.rows) deliver(p.result, p.rows, p.columns, to);
 }
 

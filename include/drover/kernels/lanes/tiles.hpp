@@ -85,6 +85,46 @@ void multiply_columns(const product& given, std::int64_t vector) noexcept {
   if (row != p.rows) multiply_tile<1, Vectors>(p, row, vector);
 }
 
+[[gnu::always_inline]] inline floats add_term(const product& p, std::int64_t k, std::int64_t vector,
+                                              floats sum) noexcept {
+  return multiply_add(splat(p.left[k * p.left_step]), load(place<1>(p.right, k, vector, 0)), sum);
+}
+
+/// For a product of one row, with no ReLU and no gate. A tile would have too few sums to keep the
+/// core busy, so this has several for each vector.
+inline void multiply_row(const product& p) noexcept {
+  constexpr std::int64_t ways = 8;
+  for (std::int64_t vector = 0; vector != vectors_for(p.columns); ++vector) {
+    floats sums[ways]{};
+    std::int64_t k = 0;
+    for (; k + ways <= p.depth; k += ways) {
+#pragma GCC unroll 8
+      for (std::int64_t i = 0; i != ways; ++i) sums[i] = add_term(p, k + i, vector, sums[i]);
+    }
+    floats total = p.start.data != nullptr ? load(place<1>(p.start, 0, vector, 0)) : floats{};
+    for (; k != p.depth; ++k) total = add_term(p, k, vector, total);
+#pragma GCC unroll 8
+    for (const floats& each : sums) total += each;
+    store(total, place<1>(p.result, 0, vector, 0));
+  }
+}
+
+[[gnu::always_inline]] inline float dot(const float* a, const float* b,
+                                        std::int64_t count) noexcept {
+  floats sums{};
+  std::int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) sums = multiply_add(load(a + i), load(b + i), sums);
+  quad folded{};
+#pragma GCC unroll 4
+  for (std::int64_t l = 0; l != lanes; l += 4) {
+    folded += quad{sums[l], sums[l + 1], sums[l + 2], sums[l + 3]};
+  }
+  folded += __builtin_shufflevector(folded, folded, 2, 3, 0, 1);
+  float sum = folded[0] + folded[1];
+  for (; i != count; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
 /// AVX-512 has 32 registers, and the others have 16.
 inline void multiply(const product& p) noexcept {
   const std::int64_t vectors = vectors_for(p.columns);
