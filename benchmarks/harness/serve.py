@@ -2,8 +2,10 @@
 
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeAlias
 
 # Plays a round and returns its figure. A warm-up, for which the argument is False, looks at all of
@@ -33,6 +35,11 @@ def serve(setting: str, play: Play) -> None:
 def check(holds: object, expectation: str) -> None:
     if not holds:
         raise RuntimeError(f"wrong output: expected {expectation}")
+
+
+def new_folder() -> Path:
+    """For a round's results. The suite deletes it after the side has ended."""
+    return Path(tempfile.mkdtemp(dir=os.environ["BENCH_RESULTS"]))
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <cstdlib>
+#include <filesystem>
 #include <iostream>
 #include <map>
 #include <span>
@@ -52,6 +54,14 @@ void serve(std::string_view setting, Play play) {
 
 inline void check(bool holds, const char* expectation) {
   if (!holds) throw std::runtime_error(std::string("wrong output: expected ") + expectation);
+}
+
+/// A path for a round's results, which the suite deletes after the side has ended.
+inline std::filesystem::path new_folder() {
+  static int made = 0;
+  const char* const all = std::getenv("BENCH_RESULTS");  // NOLINT(concurrency-mt-unsafe)
+  if (all == nullptr) throw std::runtime_error("BENCH_RESULTS must name an empty folder");
+  return std::filesystem::path(all) / std::to_string(made++);
 }
 
 class stopwatch {

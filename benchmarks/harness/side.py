@@ -2,7 +2,7 @@
 
 Once it is ready, it prints a line that describes its setting. It then reads "warm-up" or "timed",
 plays a round, checks its own output and prints the round's figures on one line. It ends when its
-input does.
+input does. It leaves its results in the folder BENCH_RESULTS, whose deletion is no part of the job.
 """
 
 import os
@@ -34,6 +34,11 @@ class Side:
     def __init__(self, command: list[str]) -> None:
         self._command = command
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._results = tempfile.TemporaryDirectory(prefix="bench", ignore_cleanup_errors=True)
+        folders = {
+            "PYTHONPATH": str(Path(__file__).parents[1]),
+            "BENCH_RESULTS": self._results.name,
+        }
         self._start = time.perf_counter()
         self._process = subprocess.Popen(
             command,
@@ -44,7 +49,7 @@ class Side:
             start_new_session=True,
             # The kernel hangs up a suspended group when its last link to the session exits.
             preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN),
-            env=os.environ | ONE_THREAD | {"PYTHONPATH": str(Path(__file__).parents[1])},
+            env=os.environ | ONE_THREAD | folders,
         )
         self.setting = self._reply()
 
@@ -81,7 +86,9 @@ class Side:
         except subprocess.TimeoutExpired:
             self._signal(signal.SIGKILL)
             self._process.wait()
-        return time.perf_counter() - self._start
+        lived = time.perf_counter() - self._start
+        self._results.cleanup()
+        return lived
 
     def _reply(self) -> str:
         assert self._process.stdout

@@ -12,7 +12,6 @@
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
 
-#include "../../tests/support/scratch.hpp"
 #include "../harness/side.hpp"
 #include "forecaster.hpp"
 #include "small_mlps.hpp"
@@ -49,9 +48,8 @@ void sweep(bench::arguments given) {
     const bench::stopwatch watch;
     drover::process_pool pool{
         {.workers = static_cast<std::size_t>(workers), .threads_per_worker = 1, .devices = "0"}};
-    const support::scratch folder;
     const auto results = drover::sweep<train>(
-        pool, configs(kind), {.dir = folder.path(), .minimize = "loss", .quiet = true},
+        pool, configs(kind), {.dir = bench::new_folder(), .minimize = "loss", .quiet = true},
         drover::to_shared(drover::arena{}, waves(timed ? forecasting::windows : 700)));
     for (const auto& trial : results) {
       bench::check(trial.score.has_value(), "every trial to finish");

@@ -11,7 +11,6 @@
 
 #include <drover/sweep.hpp>
 
-#include "../../tests/support/scratch.hpp"
 #include "../harness/side.hpp"
 #include "fashion_mlp.hpp"
 
@@ -36,10 +35,10 @@ void halving(bench::arguments given) {
   const auto asha = given[1] == "asha" ? std::optional(drover::asha{}) : std::nullopt;
   drover::process_pool pool;
   bench::serve("27 configs", [&](bench::round) {
-    const support::scratch folder;
     const results found = drover::sweep<fashion::train>(
-        pool, configs, {.dir = folder.path(), .maximize = "accuracy", .asha = asha, .quiet = true},
-        data, 27);
+        pool, configs,
+        {.dir = bench::new_folder(), .maximize = "accuracy", .asha = asha, .quiet = true}, data,
+        27);
     bench::check(found.finished(), "every trial to finish");
     return bench::figures{found.best().score.value_or(0), 1.0 * epochs_of(found)};
   });
@@ -69,10 +68,9 @@ double accuracy_within_budget(const results& all) {
 }
 
 results search_by(const std::string& method, std::uint64_t seed, const fashion::dataset& data) {
-  const support::scratch folder;
   drover::process_pool pool;
   drover::sweep_options options{
-      .dir = folder.path(), .maximize = "accuracy", .seed = seed, .quiet = true};
+      .dir = bench::new_folder(), .maximize = "accuracy", .seed = seed, .quiet = true};
   const auto run = [&](auto&& search) {
     results found = drover::sweep<fashion::train>(pool, search, options, data, longest);
     bench::check(found.finished(), "every trial to finish");

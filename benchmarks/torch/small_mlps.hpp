@@ -15,7 +15,6 @@
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
 
-#include "../../tests/support/scratch.hpp"
 #include "../harness/side.hpp"
 
 namespace small_mlps {
@@ -103,10 +102,9 @@ double sweep(const drover::pool_options& options, bench::round kind, std::int64_
     configs.push_back({.lr = 0.001 * std::pow(10, n / 127.0), .width = width});
   }
   drover::process_pool pool{options};
-  const support::scratch folder;
   const auto results = drover::sweep<Train>(
       pool, configs,
-      {.dir = folder.path(), .minimize = "loss", .quiet = true, .stack_size = stack_size},
+      {.dir = bench::new_folder(), .minimize = "loss", .quiet = true, .stack_size = stack_size},
       job_for(kind));
   bench::check(results.finished(), "every trial to finish");
   bench::check(results.summary().find("split") == std::string::npos, "no stack to fail");

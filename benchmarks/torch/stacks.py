@@ -1,7 +1,6 @@
 """Whole PyTorch programs that train many small MLPs, one at a time or in stacks."""
 
 import ctypes
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import torch.multiprocessing
 from torch import nn
 from torch.func import functional_call, stack_module_state, vmap
 
-from harness.serve import counted, cpus, main, serve
+from harness.serve import counted, cpus, main, new_folder, serve
 
 Batch: TypeAlias = tuple[torch.Tensor, torch.Tensor]
 
@@ -176,12 +175,9 @@ def run(
     tasks = job.in_stacks(models, size)
     # A fork is safe on a CPU, as this process has started no thread and no backward pass.
     context = torch.multiprocessing.get_context("fork" if device == "cpu" else "spawn")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        context.Pool(min(cpus(), len(tasks)), prepare_worker) as pool,
-    ):
+    with context.Pool(min(cpus(), len(tasks)), prepare_worker) as pool:
         data = (x[:rows], y[:rows]), (x[rows:], y[rows:])
-        sweep = Sweep(width, job.EPOCHS if timed else 1, *data, Path(folder), device)
+        sweep = Sweep(width, job.EPOCHS if timed else 1, *data, new_folder(), device)
         best = pool.map(partial(train, sweep), tasks, chunksize=1)
     return job.check_losses([loss for task in best for loss in task], len(models), timed=timed)
 

@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import pickle
 import sys
-import tempfile
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,7 +16,7 @@ import numpy as np
 import stack_job as job
 from stack_job import Array
 
-from harness.serve import counted, cpus, main, serve
+from harness.serve import counted, cpus, main, new_folder, serve
 
 Layers: TypeAlias = list[tuple[Array, Array]]  # weights and biases
 State: TypeAlias = tuple[Layers, Layers, Layers, Array]  # with Adam's two moments and its count
@@ -122,11 +121,10 @@ def jax_sweep(width: str, count: str, cache: str) -> None:
         models = job.model_numbers(int(count) if timed else size)
         stacks = job.in_stacks(models, size)
         cores = sorted(os.sched_getaffinity(0))[: min(cpus(), len(stacks))]
-        with tempfile.TemporaryDirectory() as folder:
-            common = int(width), job.EPOCHS if timed else 1, Path(folder), Path(cache)
-            shares = [(core, stacks[n :: len(cores)], *common) for n, core in enumerate(cores)]
-            with multiprocessing.get_context("fork").Pool(len(cores)) as pool:
-                best = pool.starmap(train, shares, chunksize=1)
+        common = int(width), job.EPOCHS if timed else 1, new_folder(), Path(cache)
+        shares = [(core, stacks[n :: len(cores)], *common) for n, core in enumerate(cores)]
+        with multiprocessing.get_context("fork").Pool(len(cores)) as pool:
+            best = pool.starmap(train, shares, chunksize=1)
         return job.check_losses([x for share in best for x in share], len(models), timed=timed)
 
     serve(f"{counted(cpus(), 'worker')}, stacks of {size}", play)

@@ -19,7 +19,6 @@
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
 
-#include "../../tests/support/scratch.hpp"
 #include "../harness/forked.hpp"
 #include "../harness/side.hpp"
 #include "forecaster.hpp"
@@ -94,9 +93,8 @@ void sweep(const Folder&... models) {
     drover::process_pool pool{{.workers = static_cast<std::size_t>(bench::cpus()),
                                .threads_per_worker = 1,
                                .devices = "cpu"}};
-    const support::scratch folder;
     const auto results = drover::sweep<Train>(
-        pool, configs(kind), {.dir = folder.path(), .minimize = "loss", .quiet = true},
+        pool, configs(kind), {.dir = bench::new_folder(), .minimize = "loss", .quiet = true},
         drover::to_shared(drover::arena{}, waves()), models...);
     bench::check(results.finished(), "every trial to finish");
     for (const auto& trial : results) check_learnt(trial.score.value_or(1));

@@ -1,6 +1,5 @@
 """Whole Python programs that train many models, with the models and data of training.cpp."""
 
-import tempfile
 from multiprocessing.queues import SimpleQueue
 from multiprocessing.synchronize import Event
 
@@ -11,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from harness.isolation import local_ray
-from harness.serve import counted, cpus, main, serve
+from harness.serve import counted, cpus, main, new_folder, serve
 
 
 def fit(net: nn.Module, adam: torch.optim.Adam, data: TensorDataset, batch_size: int) -> float:
@@ -48,12 +47,12 @@ def tune_sweep() -> None:
         tune.report({"loss": train(config["lr"], series)})
 
     def play(timed: bool) -> float:
-        with local_ray(cpus()), tempfile.TemporaryDirectory() as folder:
+        with local_ray(cpus()):
             results = tune.Tuner(
                 tune.with_parameters(trial, series=waves()),
                 param_space={"lr": tune.grid_search(rates(timed))},
                 tune_config=tune.TuneConfig(reuse_actors=True),
-                run_config=tune.RunConfig(storage_path=folder, verbose=0),
+                run_config=tune.RunConfig(storage_path=str(new_folder()), verbose=0),
             ).fit()
             return check_learnt([result.metrics["loss"] for result in results], len(rates(timed)))
 
