@@ -10,7 +10,7 @@ drover_add_benchmark(bench_plain drover::drover
 drover_add_benchmark(bench_search drover::drover search.cpp)
 
 if(TARGET drover::torch)
-  drover_add_benchmark(bench_gpu drover::torch torch/gpu.cpp torch/gpu_sweep.cpp)
+  drover_add_benchmark(bench_gpu drover::torch torch/gpu.cpp torch/gpu_steps.cpp torch/gpu_sweep.cpp)
   drover_add_benchmark(bench_torch drover::torch
     torch/loaders.cpp torch/recurrent.cpp torch/stacks.cpp torch/training.cpp torch/workers.cpp)
   target_sources(bench_torch PRIVATE torch/exported.cpp)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -57,6 +58,10 @@ class Case:
     def names(self) -> list[str]:
         """Each of them chooses it."""
         return [name for name in (self.group, self.name, *self.further_sides) if name]
+
+
+def figure(number: int, sample: Sample) -> float:
+    return sample.figures[number]
 
 
 def script(path: str, *words: object) -> Command:
@@ -420,7 +425,12 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
     on = device or ""
     crowds = (3, 5, 8)  # 15 models take 5, 3 or 2 turns
     sweep = Case(
-        [Metric("gpu_sweep", "models/h", True, lead=3)],
+        [
+            Metric("gpu_sweep", "models/h", True, lead=3),
+            Metric(
+                "gpu_sweep_stacked", "models/h", True, drover=[[program, "gpu_sweep_stacked", "1"]]
+            ),
+        ],
         each([program, "gpu_sweep"], crowds),
         {
             "Pool": each(script("torch/gpu_sweep.py", "pool_sweep", "eager"), crowds),
@@ -434,6 +444,18 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
         [Metric("gpu_stack_sweep", "models/h", True)],
         [[program, "gpu_stack_sweep"]],
         {"torch.func": [script("torch/stacks.py", "gpu_func_sweep", on)]},
+        group="gpu",
+        rounds=3,
+        skipped=skipped,
+    )
+    shapes = ("mlp_32", "mlp_256", "mlp_1024", "lstm_9", "lstm_64")
+    steps = Case(
+        [
+            Metric(f"gpu_step_{name}", "µs", read=partial(figure, n))
+            for n, name in enumerate(shapes)
+        ],
+        [[program, "gpu_steps", "stacked"]],
+        {way: [[program, "gpu_steps", way]] for way in ("graphed", "eager")},
         group="gpu",
         rounds=3,
         skipped=skipped,
@@ -470,7 +492,7 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
         )
         for workers in (1, 2, 4, 8)
     ]
-    return [sweep, stack, *batches, *models]
+    return [sweep, stack, steps, *batches, *models]
 
 
 def all_cases(

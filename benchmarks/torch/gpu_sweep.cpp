@@ -41,6 +41,7 @@ void train(drover::trial& trial, config c, const drover::shared_tensor& series) 
 
 /// Models an hour, with the pool's start, the checkpoints and the report. The argument is the
 /// workers. A warm-up has five batches and a short one.
+template <auto Train>
 void sweep(bench::arguments given) {
   const int workers = std::stoi(given[0]);
   bench::serve(bench::counted(workers, "worker"), [&](bench::round kind) {
@@ -48,7 +49,7 @@ void sweep(bench::arguments given) {
     const bench::stopwatch watch;
     drover::process_pool pool{
         {.workers = static_cast<std::size_t>(workers), .threads_per_worker = 1, .devices = "0"}};
-    const auto results = drover::sweep<train>(
+    const auto results = drover::sweep<Train>(
         pool, configs(kind), {.dir = bench::new_folder(), .minimize = "loss", .quiet = true},
         drover::to_shared(drover::arena{}, waves(timed ? forecasting::windows : 700)));
     for (const auto& trial : results) {
@@ -69,7 +70,8 @@ void stack_sweep(bench::arguments /*none*/) {
   });
 }
 
-const std::array sides{bench::side("gpu_sweep", sweep),
+const std::array sides{bench::side("gpu_sweep", sweep<train>),
+                       bench::side("gpu_sweep_stacked", sweep<train_stack>),
                        bench::side("gpu_stack_sweep", stack_sweep)};
 
 }  // namespace gpu_sweep

@@ -2,33 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable
 
 import torch
 import torch.multiprocessing
 from forecaster import WINDOWS, Forecaster, check_learnt, rates, samples, waves
+from replayed import Replayed
 
 from harness.serve import check, counted, main, serve
 
 BATCH = 128
-Step = Callable[[torch.Tensor], torch.Tensor]
-
-
-def run_graphed(step: Step, batches: tuple[torch.Tensor, ...]) -> torch.Tensor:
-    """Three steps warm up. The short last batch is not replayed either."""
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for rows in batches[:3]:
-            step(rows)
-    torch.cuda.current_stream().wait_stream(side)
-    fixed, graph = batches[0].clone(), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side):
-        step(fixed)
-    for rows in batches[3:-1]:
-        fixed.copy_(rows)
-        graph.replay()
-    return step(batches[-1])
 
 
 def train(lr: float, series: torch.Tensor, graphed: bool) -> float:
@@ -45,7 +27,7 @@ def train(lr: float, series: torch.Tensor, graphed: bool) -> float:
         return loss.detach()
 
     batches = torch.randperm(len(inputs)).cuda().split(BATCH)
-    return (run_graphed(step, batches) if graphed else [*map(step, batches)][-1]).item()
+    return [*map(Replayed(step, BATCH) if graphed else step, batches)][-1].item()
 
 
 def pool_sweep(way: str, workers: str) -> None:

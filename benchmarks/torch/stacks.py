@@ -11,6 +11,7 @@ from typing import TypeAlias
 import stack_job as job
 import torch
 import torch.multiprocessing
+from replayed import Replayed
 from torch import nn
 from torch.func import functional_call, stack_module_state, vmap
 
@@ -68,7 +69,7 @@ def mlp(model: int, width: int, last: type[nn.Linear] = nn.Linear) -> nn.Module:
 
 
 def shuffled(x: torch.Tensor, y: torch.Tensor) -> Iterator[Batch]:
-    for rows in torch.randperm(len(x)).to(x.device).split(job.BATCH):
+    for rows in torch.randperm(len(x)).split(job.BATCH):
         yield x.index_select(0, rows), y.index_select(0, rows)
 
 
@@ -146,10 +147,17 @@ def train_stack(sweep: Sweep, models: range) -> list[float]:
         return (functional_call(nets[0], own, x, tie_weights=False) - y).square().mean()
 
     losses_of = partial(vmap(loss_of, (0, None, None)), weights)
+
+    def learn(rows: torch.Tensor) -> torch.Tensor:
+        total: torch.Tensor = losses_of(*(part.index_select(0, rows) for part in training)).sum()
+        adam.step(torch.autograd.grad(total, leaves))
+        return total.detach()
+
+    step = learn if sweep.device == "cpu" else Replayed(learn, job.BATCH)
     losses = []
     for _ in range(sweep.epochs):
-        for batch in shuffled(*training):
-            adam.step(torch.autograd.grad(losses_of(*batch).sum(), leaves))
+        for rows in torch.randperm(len(training[0])).to(sweep.device).split(job.BATCH):
+            step(rows)
         with torch.no_grad():
             losses.append(torch.stack([*map(losses_of, *validation)]).mean(0))
         sweep.save(models[0], {"models": weights, "adam": adam.state_dict()})

@@ -10,6 +10,12 @@
 namespace stacked {
 namespace {
 
+std::vector<Tensor> but_first_member(const Tensor& output, const nn::Module& net) {
+  std::vector<Tensor> found{output.detach().slice(0, 1).cpu()};
+  for (const Tensor& each : net.parameters()) found.push_back(each.grad().slice(0, 1).cpu());
+  return found;
+}
+
 /// The outputs and gradients of the layers that the sweep lacks, with NaN in the first member.
 std::vector<Tensor> other_layers(bool on_gpu) {
   const torch::Device device = on_gpu ? drover::torch_device() : torch::kCPU;
@@ -23,16 +29,36 @@ std::vector<Tensor> other_layers(bool on_gpu) {
   net->to(device);
   const Tensor output = net(torch::arange(48, device).square().remainder(9).view({1, 6, 2, 4}));
   output.sin().sum().backward();
-  std::vector<Tensor> found{output.detach().slice(0, 1).cpu()};
-  for (const Tensor& each : net->parameters()) found.push_back(each.grad().slice(0, 1).cpu());
-  return found;
+  return but_first_member(output, *net);
+}
+
+/// The same for two layers in both directions, from a given state and over padded rows.
+template <class Layer, class Options>
+std::vector<Tensor> recurrent_layers(bool on_gpu) {
+  const torch::Device device = on_gpu ? drover::torch_device() : torch::kCPU;
+  Layer layer(stack::members(seeds_for(3)), Options(2, 5).num_layers(2).bidirectional(true));
+  layer->parameters().front().detach()[0].fill_(std::nan(""));
+  layer->to(device);
+  const Tensor x = torch::arange(24).square().sin().view({1, 4, 3, 2}).to(device);
+  const auto first = std::get<1>(layer->forward(x));
+  const Tensor output =
+      std::get<0>(layer->forward_with_lengths(x, torch::tensor({4, 1, 3}), first));
+  output.sin().sum().backward();
+  return but_first_member(output, *layer);
+}
+
+template <auto Layers>
+void check_devices_agree(drover::process_pool<>& pool) {
+  const std::vector<Tensor> on_gpu = pool.submit<Layers>(true).get();
+  const std::vector<Tensor> on_cpu = pool.submit<Layers>(false).get();
+  for (std::size_t i = 0; i != on_cpu.size(); ++i) require_close(on_gpu.at(i), on_cpu[i], 1);
 }
 
 TEST_CASE("a stack's layers on the GPU agree with those on the CPU, and keep a NaN to one member") {
   drover::process_pool pool{on_first_card()};
-  const auto on_gpu = pool.submit<other_layers>(true).get();
-  const auto on_cpu = pool.submit<other_layers>(false).get();
-  for (std::size_t i = 0; i != on_cpu.size(); ++i) require_close(on_gpu.at(i), on_cpu[i], 1);
+  check_devices_agree<other_layers>(pool);
+  check_devices_agree<recurrent_layers<stack::LSTM, nn::LSTMOptions>>(pool);
+  check_devices_agree<recurrent_layers<stack::GRU, nn::GRUOptions>>(pool);
 }
 
 TEST_CASE("a stacked sweep on the GPU is the same with graphs or a stop, and near the CPU's") {
