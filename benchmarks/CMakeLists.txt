@@ -1,3 +1,6 @@
+set(DROVER_BENCHMARK_FLAGS "" CACHE STRING "Compiler options for the benchmarks, as a list")
+add_compile_options(${DROVER_BENCHMARK_FLAGS})
+
 # The C++ sides of the benchmarks. Each source keeps its names in a namespace of its own.
 function(drover_add_benchmark name library)
   add_executable(${name} harness/main.cpp ${ARGN})

@@ -13,7 +13,7 @@ precompiled_for() {
     */tests/torch_gpu/*) echo none ;; # the code for CUDA LibTorch is checked here
     */lstm_example_tests.dir/*) echo plain ;;
     examples/torch/* | */tests/torch*/* | */bench_torch.dir/* | */bench_gpu.dir/*) echo torch ;;
-    examples/* | tests/fuzz/* | tests/soak/* | */bench_plain.dir/*) echo plain ;;
+    examples/* | tests/fuzz/* | tests/soak/* | */bench_*.dir/*) echo plain ;;
     *) echo none ;;
   esac
 }
