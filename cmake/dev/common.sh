@@ -138,8 +138,9 @@ use_environment() {
   export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix CUDAToolkit_ROOT=$prefix CMAKE_GENERATOR=Ninja
   # By its full name, the compiler leads CMake to the binutils beside it.
   export CXX=$tools-g++ ADDR2LINE=$tools-addr2line
-  # In depend mode, ccache does not preprocess each new source an extra time.
-  export CCACHE_DIR=${CCACHE_DIR:-$deps/ccache} CCACHE_DEPEND=1
+  # In depend mode, ccache does not preprocess each new source an extra time. Environments share
+  # their headers by hard links, so installing one changes the ctime of those that another is using.
+  export CCACHE_DIR=${CCACHE_DIR:-$deps/ccache} CCACHE_DEPEND=1 CCACHE_SLOPPINESS=include_file_ctime
   if [[ $1 == cuda ]]; then
     export CMAKE_PREFIX_PATH=$prefix/torch:$prefix PATH=$prefix/toolkit/bin:$PATH
     export CUDAToolkit_ROOT=$prefix/toolkit CUDA_PATH=$prefix/toolkit
