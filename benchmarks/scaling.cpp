@@ -13,7 +13,6 @@
 #include <drover/drover.hpp>
 #include <drover/sweep.hpp>
 
-#include "../tests/support/scratch.hpp"
 #include "harness/side.hpp"
 
 namespace {
@@ -83,8 +82,7 @@ template <auto Function>
 void trials(bench::arguments given) {
   const std::size_t count = std::stoul(given[0]);
   const auto configs = drover::random_search<config>(count).uniform(&config::x, 0, 1);
-  const support::scratch folder;
-  drover::sweep_options options{.dir = folder.path(), .minimize = "loss", .quiet = true};
+  drover::sweep_options options{.dir = bench::new_folder(), .minimize = "loss", .quiet = true};
   if (Function == report_twice) options.asha.emplace();
   const bench::stopwatch watch;
   drover::process_pool pool{{.workers = static_cast<std::size_t>(bench::cpus()), .devices = "cpu"}};
@@ -110,11 +108,10 @@ void report_and_save(drover::trial& trial, int total) {
 /// One trial that reports eleven metrics, has a new best model and saves, in every epoch.
 void epochs(bench::arguments given) {
   const int count = std::stoi(given[0]);
-  const support::scratch folder;
   const bench::stopwatch watch;
   drover::process_pool pool{{.workers = 1, .devices = "cpu"}};
   const auto results = drover::sweep<report_and_save>(
-      pool, std::vector{count}, {.dir = folder.path(), .minimize = "loss", .quiet = true});
+      pool, std::vector{count}, {.dir = bench::new_folder(), .minimize = "loss", .quiet = true});
   const double taken = watch.seconds();
   bench::check(results.best().epochs == count && results.best().score == 1 - count, "every epoch");
   bench::serve(given[0] + " epochs", [taken](bench::round) { return taken; });

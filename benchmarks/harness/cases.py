@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -60,8 +59,9 @@ class Case:
         return [name for name in (self.group, self.name, *self.further_sides) if name]
 
 
-def figure(number: int, sample: Sample) -> float:
-    return sample.figures[number]
+def figure(number: int) -> Callable[[Sample], float]:
+    """Reads one of the figures that a side prints for a round."""
+    return lambda sample: sample.figures[number]
 
 
 def script(path: str, *words: object) -> Command:
@@ -148,7 +148,7 @@ def layer_cases(torch: str, output: Path) -> list[Case]:
         Case(
             [
                 Metric("long_sequences", "s", lead=2),
-                Metric("long_sequences_memory", "MB", lead=5, read=lambda s: s.figures[1]),
+                Metric("long_sequences_memory", "MB", lead=5, read=figure(1)),
             ],
             [[torch, "long_sequences"]],
             {"torch::nn": [[torch, "long_sequences_stock"]]},
@@ -157,7 +157,7 @@ def layer_cases(torch: str, output: Path) -> list[Case]:
         Case(
             [
                 Metric("recurrent", "least lead", True, least=0.95),
-                Metric("recurrent_peak", "%", True, read=lambda sample: sample.figures[1]),
+                Metric("recurrent_peak", "%", True, read=figure(1)),
             ],
             [[torch, "recurrent", str(output / "recurrent.md")]],
             rounds=1,
@@ -292,7 +292,7 @@ def mapped_cases(plain: str, output: Path) -> list[Case]:
 
     def reading(name: str, side: str, peers: dict[str, Settings]) -> Case:
         return Case(
-            [Metric(name, "s"), Metric(f"{name}_read", "MB", read=lambda s: s.figures[1])],
+            [Metric(name, "s"), Metric(f"{name}_read", "MB", read=figure(1))],
             limited(side),
             peers,
             group="mapped_data",
@@ -373,7 +373,7 @@ def fashion_mnist_cases(torch: str, data: Path) -> list[Case]:
             "asha",
             [
                 Metric("asha_accuracy", "%", True),
-                Metric("asha_epochs", "epochs", lead=3, read=lambda sample: sample.figures[1]),
+                Metric("asha_epochs", "epochs", lead=3, read=figure(1)),
             ],
             [*search, "asha"],
             {"full search": [*search, "full"]},
@@ -382,8 +382,8 @@ def fashion_mnist_cases(torch: str, data: Path) -> list[Case]:
             "equal_epochs",
             [
                 Metric("equal_epochs_mean", "%", True),
-                Metric("equal_epochs_least", "%", True, read=lambda sample: sample.figures[1]),
-                Metric("equal_epochs_most", "%", True, read=lambda sample: sample.figures[2]),
+                Metric("equal_epochs_least", "%", True, read=figure(1)),
+                Metric("equal_epochs_most", "%", True, read=figure(2)),
             ],
             [*equal, "tpe"],
             {"random search": [*equal, "random"], "population": [*equal, "pbt"]},
@@ -450,10 +450,7 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
     )
     shapes = ("mlp_32", "mlp_256", "mlp_1024", "lstm_9", "lstm_64")
     steps = Case(
-        [
-            Metric(f"gpu_step_{name}", "µs", read=partial(figure, n))
-            for n, name in enumerate(shapes)
-        ],
+        [Metric(f"gpu_step_{name}", "µs", read=figure(n)) for n, name in enumerate(shapes)],
         [[program, "gpu_steps", "stacked"]],
         {way: [[program, "gpu_steps", way]] for way in ("graphed", "eager")},
         group="gpu",

@@ -92,8 +92,9 @@ struct trial {
     return time(adam, forward, stack::mse_loss) / static_cast<double>(shape.members);
   }
 
-  /// The parameters of the head and of the body that is in use.
   using module = const std::shared_ptr<nn::Module>&;
+
+  /// The parameters of the head and of the body that is in use.
   [[nodiscard]] std::vector<Tensor> on_gpu(module mlp, module lstm, module head) const {
     nn::ModuleList net(shape.steps == 0 ? mlp : lstm, head);
     net->to(torch::kCUDA);
