@@ -184,11 +184,11 @@ TEST_CASE("each form agrees with the formulas on random shapes") {
     return std::uniform_int_distribution<std::int64_t>(1, most)(random);
   };
   for (int round = 0; round != 12; ++round) {
-    problem work{.shape = {round % 2 == 0 ? cell::lstm : cell::gru, up_to(36), up_to(20), up_to(14),
-                           up_to(14)},
+    problem work{.shape = {round % 2 == 0 ? cell::lstm : cell::gru, up_to(36),
+                           up_to((2 * form.lanes) + 4), up_to(14), up_to(14)},
                  .reverse = round % 4 >= 2};
     while (std::ssize(work.lengths) != work.shape.batch)
-      work.lengths.push_back(up_to(work.shape.steps));
+      work.lengths.push_back(round % 3 == 0 ? work.shape.steps : up_to(work.shape.steps));
     CAPTURE(form.name, round);
     check_against_formulas(form, work, random);
   }
@@ -196,13 +196,34 @@ TEST_CASE("each form agrees with the formulas on random shapes") {
 
 TEST_CASE("a job too long to keep its records computes them again") {
   const recurrent_form& form = *GENERATE(from_range(forms()));
-  const std::int64_t steps = (1'100'000 / form.lanes / 5) + 3;
+  const std::int64_t steps = 4'300'000 / form.lanes / 9;
   const problem work{.shape = {GENERATE(cell::lstm, cell::gru), steps, 2, 1, 1},
                      .lengths = {40, 33}};
   REQUIRE_FALSE(work_plan(work.shape, form.lanes).keeps_records);
   std::mt19937 random(2);
   CAPTURE(form.name);
   check_against_formulas(form, work, random);
+}
+
+TEST_CASE("no bit depends on whether a stack's tapes are kept or computed again") {
+  const recurrent_form& form = *GENERATE(from_range(forms()));
+  problem work{.shape = {GENERATE(cell::lstm, cell::gru), 37, form.lanes + 3, 3, 7}};
+  work.lengths.assign(static_cast<std::size_t>(work.shape.batch), work.shape.steps);
+  std::mt19937 random(3);
+  auto given = work.zeros<float>();
+  for (auto& each : given) {
+    std::ranges::generate(each,
+                          [&] { return std::uniform_real_distribution(-0.5F, 0.5F)(random); });
+  }
+  const auto run_among = [&](std::int64_t tapes, bool keeps) {
+    work.shape.tapes = tapes;
+    REQUIRE(work_plan(work.shape, form.lanes).keeps_records == keeps);
+    std::array found{given, given};
+    work.run(form, found[0], found[1]);
+    return found;
+  };
+  CAPTURE(form.name);
+  CHECK((run_among(1, true) == run_among(10'000, false)));
 }
 
 TEST_CASE("the activations are accurate to a millionth of their value, however small") {

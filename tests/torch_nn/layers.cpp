@@ -207,6 +207,12 @@ TEMPLATE_TEST_CASE("long sequences match too, and keep a fraction of their gates
   CHECK(plan.tape_floats < 333 * 125 * 4 * 16 / 20);
 }
 
+TEMPLATE_TEST_CASE("a large batch matches, in the form that is chosen for it", "", lstm, gru) {
+  twins<TestType> both(typename TestType::options(3, 7).bidirectional(true), 21,
+                       GENERATE(127, 128, 161), true);
+  both.require_same(GENERATE(call::forward, call::last_step));
+}
+
 TEMPLATE_TEST_CASE("huge and infinite inputs saturate as in LibTorch", "", lstm, gru) {
   const forced_form forced(GENERATE(from_range(support::kernel_forms())));
   twins<TestType> both(typename TestType::options(3, 5), 6, 9, false);
@@ -244,12 +250,13 @@ TEMPLATE_TEST_CASE("gradients that are zero or negated only by a flag are read r
 }
 
 TEMPLATE_TEST_CASE("results do not depend on the number of threads", "", lstm, gru) {
-  twins<TestType> both(typename TestType::options(3, 9), GENERATE(20, 700), 100, true);
+  twins<TestType> both(typename TestType::options(3, 9), GENERATE(20, 700), 130, true);
+  const call kind = GENERATE(call::forward, call::padded);  // with wide blocks, and without
   const tensors leaves = both.leaves();
   const int usual = at::get_num_threads();
   const auto with_threads = [&](int count) {
     at::set_num_threads(count);
-    const tensors results = both.by_drover(call::padded);
+    const tensors results = both.by_drover(kind);
     tensors all = both.tuned->parameters();
     all.insert(all.end(), leaves.begin(), leaves.end());
     all = torch::autograd::grad(results, all, results);

@@ -8,10 +8,13 @@
 
 namespace drover::detail::kernels {
 
-/// The forms of the recurrent kernel that this processor runs, the widest first.
+/// The forms of the recurrent kernel that this processor runs, the widest vectors first.
 DROVER_RUNTIME std::vector<const recurrent_form*> supported_forms();
 
-/// The widest. Null if Clang compiled it unoptimised: unlike GCC, it cannot optimise a part of a
+/// The form with the same instructions that is faster on a large batch, or else `form` itself.
+DROVER_RUNTIME const recurrent_form& widened(const recurrent_form& form) noexcept;
+
+/// The first. Null if Clang compiled it unoptimised: unlike GCC, it cannot optimise a part of a
 /// source.
 DROVER_RUNTIME const recurrent_form* fastest_form();
 

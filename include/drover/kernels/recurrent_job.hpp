@@ -76,27 +76,27 @@ struct backward_job {
 /// How the work is cut up. It follows from the shape and the lanes alone, and so does the order of
 /// every sum.
 ///
-/// A block is as many samples as a vector has lanes. A group is the blocks that add to one partial
+/// A block is as many samples as a form has lanes. A group is the blocks that add to one partial
 /// sum of the weights' gradients, and is what a thread takes. A record is what one step of a block
 /// leaves for the backward pass. A small job's tape has them all. A large one's has only the state
 /// before each segment of steps, from which the backward pass computes them again.
 struct work_plan {
   static constexpr std::int64_t segment_steps = 16;
-  /// The vectors after a record, or any other result, that a matrix product may overwrite.
-  static constexpr std::int64_t overrun = 11;
 
   constexpr work_plan(const recurrent_shape& shape, std::int64_t lanes) noexcept
       : gate_rows((shape.kind == cell::lstm ? 4 : 3) * shape.hidden),
         state_rows((shape.kind == cell::lstm ? 2 : 1) * shape.hidden),
-        record_rows((7 * shape.hidden) + 1 + shape.inputs + overrun),
+        // Odd, or for some sizes the steps would all compete for the same few lines of the cache.
+        record_rows((shape.inputs + (7 * shape.hidden)) | 1),
         blocks(divide_up(shape.batch, lanes)),
         group_blocks(blocks * shape.steps > most_groups * least_group_steps
                          ? divide_up(blocks, most_groups)
                          : divide_up(least_group_steps, shape.steps)),
         groups(divide_up(blocks, group_blocks)),
-        partial_floats(gate_rows * (shape.hidden + shape.inputs + 2)),
-        keeps_records(shape.tapes * blocks * shape.steps * record_rows * lanes <= most_kept_floats),
-        block_tape_rows(keeps_records ? (shape.steps * record_rows) + state_rows
+        partial_floats(gate_rows *
+                       (shape.hidden + shape.inputs + (shape.kind == cell::lstm ? 1 : 2))),
+        keeps_records(blocks * shape.steps * record_rows * lanes <= most_kept_floats(shape.tapes)),
+        block_tape_rows(keeps_records ? (shape.steps + 1) * record_rows
                                       : divide_up(shape.steps, segment_steps) * state_rows),
         tape_floats(blocks * block_tape_rows * lanes) {}
 
@@ -104,7 +104,7 @@ struct work_plan {
     return (a + b - 1) / b;
   }
 
-  // A row is one vector.
+  // A row is one float for each sample of a block.
   std::int64_t gate_rows;
   std::int64_t state_rows;
   std::int64_t record_rows;
@@ -120,11 +120,15 @@ struct work_plan {
   // A partial sum costs the time of a few steps, and the memory of a set of weights.
   static constexpr std::int64_t least_group_steps = 64;
   static constexpr std::int64_t most_groups = 32;
-  /// 16 MiB. A longer tape leaves the cache, and its pages come fresh from the system each time.
-  static constexpr std::int64_t most_kept_floats = std::int64_t{4} << 20U;
+
+  /// 16 MiB, and 64 MiB for all of a stack. `malloc` takes more than that fresh from the system
+  /// each time, which costs more than a second forward pass.
+  static constexpr std::int64_t most_kept_floats(std::int64_t tapes) noexcept {
+    return (std::int64_t{16} << 20U) / (tapes > 4 ? tapes : 4);
+  }
 };
 
-/// The kernel for one instruction set. The passes do groups `first` to `last`.
+/// The kernel for one instruction set and width. The passes do groups `first` to `last`.
 struct recurrent_form {
   const char* name;
   std::int64_t lanes;

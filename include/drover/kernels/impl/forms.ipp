@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <numbers>
 #include <vector>
 
@@ -68,6 +69,13 @@ using floats = float __attribute__((vector_size(32)));
 }
 [[gnu::always_inline]] inline floats square_root(floats x) noexcept { return _mm256_sqrt_ps(x); }
 #include <drover/kernels/lanes/all.hpp>
+
+// Each weight that a product loads serves four vectors. With one, AVX2 waits for its loads.
+namespace wide {
+inline constexpr const char* form_name = "AVX2, four vectors";
+inline constexpr std::int64_t row_vectors = 4;
+#include <drover/kernels/lanes/recurrent.hpp>
+}  // namespace wide
 }  // namespace avx2
 #ifdef __clang__
 #pragma clang attribute pop
@@ -132,7 +140,18 @@ std::vector<const Form*> supported([[maybe_unused]] const Form& for_avx512,
 }
 
 std::vector<const recurrent_form*> supported_forms() {
-  return supported(avx512::form, avx2::form, portable::form);
+  std::vector<const recurrent_form*> forms = supported(avx512::form, avx2::form, portable::form);
+  for (std::size_t i = 0, count = forms.size(); i != count; ++i) {
+    if (const auto* const wide = &widened(*forms[i]); wide != forms[i]) forms.push_back(wide);
+  }
+  return forms;
+}
+
+const recurrent_form& widened(const recurrent_form& form) noexcept {
+#ifdef __x86_64__
+  if (&form == &avx2::form) return avx2::wide::form;
+#endif
+  return form;
 }
 
 std::vector<const dense_form*> supported_dense_forms() {

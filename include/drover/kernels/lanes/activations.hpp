@@ -1,4 +1,4 @@
-// Part of recurrent.hpp: the logistic function and tanh, to a few units in the last place of the
+// Part of all.hpp: the logistic function and tanh, to a few units in the last place of the
 // result however small it is. Both saturate exactly, and pass a NaN on.
 
 /// 2^t as `scale * (even + odd) / (even - odd)`. Leaving it as a fraction lets each function do

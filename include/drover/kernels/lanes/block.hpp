@@ -12,16 +12,19 @@ class sample_block {
         dropped_(work_plan::divide_up(layer.shape.inputs + layer.shape.hidden, lanes)) {}
 
   void move_to(std::int64_t block) noexcept {
-    first_ = block * lanes;
+    first_ = block * block_samples;
     turns_ = 0;
     fewest_turns_ = layer_->shape.steps;
-    for (std::int64_t l = 0; l != lanes; ++l) {
+    for (std::int64_t l = 0; l != block_samples; ++l) {
       lengths_[l] = 0;
       if (first_ + l >= layer_->shape.batch) continue;
       lengths_[l] = layer_->lengths != nullptr ? layer_->lengths[first_ + l] : layer_->shape.steps;
       fewest_turns_ = smaller(fewest_turns_, lengths_[l]);
       turns_ = lengths_[l] > turns_ ? lengths_[l] : turns_;
     }
+    const bool in_step =
+        lengths_[block_samples - 1] != 0 && (!layer_->reverse || fewest_turns_ == turns_);
+    shared_turns_ = in_step ? fewest_turns_ : 0;
   }
 
   /// Those of the longest sample.
@@ -32,13 +35,21 @@ class sample_block {
   }
 
   template <class Float>
-  [[nodiscard, gnu::always_inline]] lane_rows<Float> rows_at(const sequences<Float>& all,
-                                                             std::int64_t turn) const noexcept {
-    lane_rows<Float> rows;
+  [[nodiscard, gnu::always_inline]] lane_rows<Float, block_samples> rows_at(
+      const sequences<Float>& all, std::int64_t turn) const noexcept {
+    lane_rows<Float, block_samples> rows;
     const bool reverse = layer_->reverse;
     const std::int64_t* const starts = layer_->step_starts;
+    if (turn < shared_turns_) {
+      const std::int64_t step = reverse ? turns_ - 1 - turn : turn;
+      Float* const first = all.data + ((starts != nullptr ? starts[step] : step) * all.step_stride);
+#pragma GCC unroll 32
+      for (std::int64_t l = 0; l != block_samples; ++l)
+        rows.of[l] = first + ((first_ + l) * all.sample_stride);
+      return rows;
+    }
     Float* const none = spare(all.data);
-    for (std::int64_t l = 0; l != lanes; ++l) {
+    for (std::int64_t l = 0; l != block_samples; ++l) {
       const std::int64_t step = reverse ? lengths_[l] - 1 - turn : turn;
       rows.of[l] = turn >= lengths_[l]
                        ? none
@@ -50,10 +61,10 @@ class sample_block {
 
   /// The rows of a state, for the samples with from `least` to `most` steps.
   template <class Float>
-  [[nodiscard]] lane_rows<Float> rows_of(Float* state, std::int64_t least,
-                                         std::int64_t most) const noexcept {
-    lane_rows<Float> rows;
-    for (std::int64_t l = 0; l != lanes; ++l) {
+  [[nodiscard]] lane_rows<Float, block_samples> rows_of(Float* state, std::int64_t least,
+                                                        std::int64_t most) const noexcept {
+    lane_rows<Float, block_samples> rows;
+    for (std::int64_t l = 0; l != block_samples; ++l) {
       const bool wanted = state != nullptr && lengths_[l] >= least && lengths_[l] <= most;
       rows.of[l] = wanted ? state + ((first_ + l) * layer_->shape.hidden) : spare(state);
     }
@@ -74,5 +85,6 @@ class sample_block {
   std::int64_t first_ = 0;
   std::int64_t turns_ = 0;
   std::int64_t fewest_turns_ = 0;
-  std::int64_t lengths_[lanes]{};
+  std::int64_t shared_turns_ = 0;  ///< those at which all lanes are at the same step
+  std::int64_t lengths_[block_samples]{};
 };

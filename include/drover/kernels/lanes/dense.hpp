@@ -1,5 +1,4 @@
-// The kernels of a stack, with one feature in each lane of a vector. It is included after
-// recurrent.hpp and follows its rules; the namespace must also have declared `square_root`.
+// The kernels of a stack, with one feature in each lane of a vector.
 
 namespace dense {
 

@@ -1,18 +1,18 @@
-// The recurrent kernel, with one sample in each lane of a vector. It is included once for each
-// instruction set, in a namespace that has declared `form_name`, `floats`, `multiply_add` and
-// `clamp`.
-//
-// In an unoptimised build GCC optimises this code but inlines only what is marked `always_inline`.
-// So the loops over steps call nothing small that is not, and nothing of the standard library.
+// The recurrent kernel, with one sample in each lane of `row_vectors` vectors. The namespace that
+// includes it declares that and `form_name`.
 
 // clang-format off: each part needs those before it
-#include <drover/kernels/lanes/vectors.hpp>
-#include <drover/kernels/lanes/activations.hpp>
+#include <drover/kernels/lanes/rows.hpp>
 #include <drover/kernels/lanes/products.hpp>
+#include <drover/kernels/lanes/outer_sum.hpp>
 #include <drover/kernels/lanes/cells.hpp>
 #include <drover/kernels/lanes/block.hpp>
-#include <drover/kernels/lanes/passes.hpp>
+#include <drover/kernels/lanes/forward.hpp>
+#include <drover/kernels/lanes/backward.hpp>
 // clang-format on
 
-inline constexpr recurrent_form form{
-    .name = form_name, .lanes = lanes, .forward = forward, .backward = backward, .total = total};
+inline constexpr recurrent_form form{.name = form_name,
+                                     .lanes = block_samples,
+                                     .forward = forward,
+                                     .backward = backward,
+                                     .total = total};

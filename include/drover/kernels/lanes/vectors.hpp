@@ -1,7 +1,8 @@
-// Part of recurrent.hpp: arrays of vectors, and their way to and from rows of floats.
+// Part of all.hpp: arrays of vectors, and their way to and from rows of floats.
 
 using bits = std::uint32_t __attribute__((vector_size(sizeof(floats))));
 inline constexpr std::int64_t lanes = sizeof(floats) / sizeof(float);
+inline constexpr std::size_t cache_line = 64;
 
 [[gnu::always_inline]] inline floats splat(float x) noexcept { return x - floats{}; }
 
@@ -9,36 +10,35 @@ inline constexpr std::int64_t lanes = sizeof(floats) / sizeof(float);
   return b < a ? b : a;
 }
 
-[[gnu::always_inline]] inline void copy(const floats* from, std::int64_t count,
-                                        floats* to) noexcept {
-  for (std::int64_t i = 0; i != count; ++i) to[i] = from[i];
-}
-
-[[gnu::always_inline]] inline void clear(floats* vectors, std::int64_t count) noexcept {
-  __builtin_memset(vectors, 0, static_cast<std::size_t>(count) * sizeof(floats));
-}
-
-/// Owns vectors that start as zeros.
+/// Owns vectors that start as zeros, at the start of a line of the cache.
 class buffer {
  public:
-  explicit buffer(std::int64_t count) : data_(new floats[static_cast<std::size_t>(count)]()) {}
+  explicit buffer(std::int64_t count)
+      : bytes_(static_cast<std::size_t>(count) * sizeof(floats)),
+        data_(::operator new(bytes_, std::align_val_t{cache_line})) {
+    clear();
+  }
   buffer(const buffer&) = delete;
   buffer& operator=(const buffer&) = delete;
-  ~buffer() { delete[] data_; }
+  ~buffer() { ::operator delete(data_, std::align_val_t{cache_line}); }
 
-  [[nodiscard, gnu::always_inline]] floats* data() const noexcept { return data_; }
-  [[nodiscard, gnu::always_inline]] float* scalars() const noexcept {
-    return reinterpret_cast<float*>(data_);
+  [[nodiscard, gnu::always_inline]] floats* data() const noexcept {
+    return static_cast<floats*>(data_);
   }
+  [[nodiscard, gnu::always_inline]] float* scalars() const noexcept {
+    return static_cast<float*>(data_);
+  }
+  void clear() noexcept { __builtin_memset(data_, 0, bytes_); }
 
  private:
-  floats* data_;
+  std::size_t bytes_;
+  void* data_;
 };
 
-/// A row of floats for each lane.
-template <class Float>
+/// A row of floats for each lane of one vector, or of several side by side.
+template <class Float, std::int64_t Lanes = lanes>
 struct lane_rows {
-  Float* of[lanes];
+  Float* of[std::size_t{Lanes}];
 };
 
 using quad = float __attribute__((vector_size(16), aligned(4), may_alias));
@@ -60,36 +60,38 @@ using quad = float __attribute__((vector_size(16), aligned(4), may_alias));
   *reinterpret_cast<quad*>(to[3]) = __builtin_shufflevector(high_pq, high_rs, 2, 3, 6, 7);
 }
 
-/// Lane `l` of vector `i` becomes element `i` of row `l`.
-inline void gather(const lane_rows<const float>& rows, std::int64_t count, floats* to) noexcept {
-  auto* out = reinterpret_cast<float*>(to);
+/// Float `i * Lanes + l` of `to` becomes element `i` of row `l`.
+template <std::int64_t Lanes>
+void gather(const lane_rows<const float, Lanes>& rows, std::int64_t count, void* to) noexcept {
+  auto* out = static_cast<float*>(to);
   std::int64_t i = 0;
-  for (; i + 4 <= count; i += 4, out += 4 * lanes) {
+  for (; i + 4 <= count; i += 4, out += 4 * Lanes) {
 #pragma GCC unroll 4
-    for (std::int64_t l = 0; l != lanes; l += 4) {
+    for (std::int64_t l = 0; l != Lanes; l += 4) {
       transpose(rows.of[l] + i, rows.of[l + 1] + i, rows.of[l + 2] + i, rows.of[l + 3] + i,
-                {out + l, out + lanes + l, out + (2 * lanes) + l, out + (3 * lanes) + l});
+                {out + l, out + Lanes + l, out + (2 * Lanes) + l, out + (3 * Lanes) + l});
     }
   }
-  for (; i != count; ++i, out += lanes) {
+  for (; i != count; ++i, out += Lanes) {
 #pragma GCC unroll 16
-    for (std::int64_t l = 0; l != lanes; ++l) out[l] = rows.of[l][i];
+    for (std::int64_t l = 0; l != Lanes; ++l) out[l] = rows.of[l][i];
   }
 }
 
 /// The inverse of `gather`.
-inline void scatter(const floats* from, std::int64_t count, const lane_rows<float>& rows) noexcept {
-  const auto* in = reinterpret_cast<const float*>(from);
+template <std::int64_t Lanes>
+void scatter(const void* from, std::int64_t count, const lane_rows<float, Lanes>& rows) noexcept {
+  const auto* in = static_cast<const float*>(from);
   std::int64_t i = 0;
-  for (; i + 4 <= count; i += 4, in += 4 * lanes) {
+  for (; i + 4 <= count; i += 4, in += 4 * Lanes) {
 #pragma GCC unroll 4
-    for (std::int64_t l = 0; l != lanes; l += 4) {
-      transpose(in + l, in + lanes + l, in + (2 * lanes) + l, in + (3 * lanes) + l,
+    for (std::int64_t l = 0; l != Lanes; l += 4) {
+      transpose(in + l, in + Lanes + l, in + (2 * Lanes) + l, in + (3 * Lanes) + l,
                 {rows.of[l] + i, rows.of[l + 1] + i, rows.of[l + 2] + i, rows.of[l + 3] + i});
     }
   }
-  for (; i != count; ++i, in += lanes) {
+  for (; i != count; ++i, in += Lanes) {
 #pragma GCC unroll 16
-    for (std::int64_t l = 0; l != lanes; ++l) rows.of[l][i] = in[l];
+    for (std::int64_t l = 0; l != Lanes; ++l) rows.of[l][i] = in[l];
   }
 }

@@ -8,6 +8,7 @@
 
 #include <drover/kernels/float_mode.hpp>
 #include <drover/kernels/recurrent_job.hpp>
+#include <drover/torch/nn/detail/kernel_choice.hpp>
 #include <drover/torch/nn/detail/kernel_operands.hpp>
 
 namespace drover::detail::recurrent {
@@ -79,6 +80,7 @@ class kernel_call {
  public:
   kernel_call(const direction& how, const operands& given)
       : how_(how),
+        form_(&form_for(*how.form, how.layout.batch(given.input), how.layout.lengths.defined())),
         in_{dense_rows(given.input),
             dense(given.h),
             dense(given.c),
@@ -97,7 +99,7 @@ class kernel_call {
                .reverse = how.reverse,
                .lengths = address<const std::int64_t>(how.layout.lengths),
                .step_starts = address<const std::int64_t>(how.layout.step_starts)},
-        plan_(layer_.shape, how.form->lanes) {}
+        plan_(layer_.shape, form_->lanes) {}
 
   [[nodiscard]] Tensor new_tape() const { return new_floats({plan_.tape_floats}); }
 
@@ -113,7 +115,7 @@ class kernel_call {
         .final = {address<float>(out.h), address<float>(out.c)},
         .tape = address<float>(tape)};
     share_out(plan_.groups,
-              [&](std::int64_t first, std::int64_t last) { how_.form->forward(job, first, last); });
+              [&](std::int64_t first, std::int64_t last) { form_->forward(job, first, last); });
     return out;
   }
 
@@ -142,11 +144,11 @@ class kernel_call {
     const Tensor sums = of_weights ? new_floats({plan_.groups, plan_.partial_floats}) : Tensor();
     auto* const partials = address<float>(sums);
     share_out(plan_.groups, [&](std::int64_t first, std::int64_t last) {
-      how_.form->backward(job, first, last, partials);
+      form_->backward(job, first, last, partials);
     });
     if (of_weights) {
       const kernels::float_mode mode;
-      how_.form->total(job, partials);
+      form_->total(job, partials);
     }
     return to;
   }
@@ -166,6 +168,7 @@ class kernel_call {
   }
 
   direction how_;
+  const kernels::recurrent_form* form_;
   operands in_;
   kernels::recurrent_layer layer_;
   kernels::work_plan plan_;

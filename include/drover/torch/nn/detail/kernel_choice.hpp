@@ -20,6 +20,13 @@ inline kernel_choice& chosen_kernel() {
   return choice;
 }
 
+/// A wider block is faster, but leaves fewer to share among threads, and runs for as long as its
+/// longest sample.
+inline const kernels::recurrent_form& form_for(const kernels::recurrent_form& chosen,
+                                               std::int64_t batch, bool ragged) noexcept {
+  return batch >= 128 && !ragged ? kernels::widened(chosen) : chosen;
+}
+
 /// Whether the kernel is the faster on a layer. The bounds come from timing both on a grid of
 /// shapes; docs/layers.md gives the method. The two round differently, so the answer depends on
 /// nothing but the shape and the instruction set: no clock, and no count of threads.

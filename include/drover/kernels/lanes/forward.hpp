@@ -1,0 +1,100 @@
+// Part of recurrent.hpp: the forward pass over blocks of samples.
+
+inline constexpr std::int64_t segment_steps = work_plan::segment_steps;
+
+/// What both passes need in order to step through one block at a time.
+template <class Cell>
+struct stepper {
+  /// One that never `runs` is spared its copy of the weights.
+  stepper(const recurrent_layer& of, bool runs)
+      : layer(of),
+        plan(of.shape, block_samples),
+        at(of.shape, plan),
+        block(of),
+        cell(of, runs ? of.shape.hidden : 0),
+        scratch(runs ? (smaller(segment_steps, of.shape.steps) + 1) * plan.record_rows : 0) {}
+
+  /// Where the tape has a segment's records, or else the state before it, in rows.
+  [[nodiscard, gnu::always_inline]] std::int64_t on_tape(std::int64_t number,
+                                                         std::int64_t turn) const noexcept {
+    return (number * plan.block_tape_rows) +
+           (plan.keeps_records ? turn * plan.record_rows : turn / segment_steps * plan.state_rows);
+  }
+
+  [[nodiscard, gnu::always_inline]] std::int64_t steps_from(std::int64_t turn) const noexcept {
+    return smaller(segment_steps, block.turns() - turn);
+  }
+
+  /// Fills in the records of the segment that starts at `turn`, from the state in the first. If
+  /// they are on a tape, which ends at `tape_end`, it fetches each before it is written.
+  void run(std::int64_t turn, row* records, const row* tape_end = nullptr) const noexcept {
+    const record_layout layout = at;
+    const std::int64_t stride = plan.record_rows;
+    const std::int64_t portions = cell.portions(layout.units);
+    row* const end = records + (steps_from(turn) * stride);
+    for (row* record = records; record != end; record += stride) {
+      row* const next = record + stride;
+      const bool fetches = tape_end != nullptr && tape_end - next >= 2 * stride;
+      gather(block.rows_at(layer.input, turn++), layer.shape.inputs, record);
+      cell.forward(layout, record, next + layout.h,
+                   fetches ? lookahead(next + stride, stride, portions) : lookahead());
+    }
+  }
+
+  /// Reads the states of the samples with from `least` to `most` steps, and zeros for the others.
+  void read(const states<const float>& from, std::int64_t least, std::int64_t most,
+            row* state) const noexcept {
+    gather(block.rows_of(from.h, least, most), at.units, state);
+    if (plan.state_rows != at.units) {
+      gather(block.rows_of(from.c, least, most), at.units, state + at.units);
+    }
+  }
+
+  void write(const row* state, std::int64_t least, std::int64_t most,
+             const states<float>& to) const noexcept {
+    if (to.h != nullptr) scatter(state, at.units, block.rows_of(to.h, least, most));
+    if (to.c != nullptr) scatter(state + at.units, at.units, block.rows_of(to.c, least, most));
+  }
+
+  recurrent_layer layer;
+  work_plan plan;
+  record_layout at;
+  sample_block block;
+  Cell cell;
+  row_buffer scratch;  ///< for the records of one segment
+};
+
+template <class Cell>
+void forward_groups(const forward_job& job, std::int64_t first, std::int64_t last) {
+  stepper<Cell> part(job.layer, true);
+  const work_plan& plan = part.plan;
+  auto* const tape = reinterpret_cast<row*>(job.tape);
+  const std::int64_t h = part.at.h;
+  const bool keeps = tape != nullptr && plan.keeps_records;
+  const std::int64_t end = smaller(last * plan.group_blocks, plan.blocks);
+  for (std::int64_t number = first * plan.group_blocks; number < end; ++number) {
+    part.block.move_to(number);
+    row* record = keeps ? tape + part.on_tape(number, 0) : part.scratch.data();
+    part.read(job.initial, 1, job.layer.shape.steps, record + h);
+    for (std::int64_t turn = 0; turn != part.block.turns(); ++turn) {
+      if (turn % segment_steps == 0) {
+        if (!keeps) {
+          if (tape != nullptr) copy(record + h, plan.state_rows, tape + part.on_tape(number, turn));
+          copy(record + h, plan.state_rows, part.scratch.data() + h);
+          record = part.scratch.data();
+        }
+        part.run(turn, record, keeps ? tape + part.on_tape(plan.blocks, 0) : nullptr);
+      }
+      record += plan.record_rows;
+      if (job.output.data != nullptr) {
+        scatter(record + h, part.at.units, part.block.rows_at(job.output, turn));
+      }
+      if (part.block.may_end_at(turn)) part.write(record + h, turn + 1, turn + 1, job.final);
+    }
+  }
+}
+
+inline void forward(const forward_job& job, std::int64_t first, std::int64_t last) {
+  job.layer.shape.kind == cell::lstm ? forward_groups<lstm_cell>(job, first, last)
+                                     : forward_groups<gru_cell>(job, first, last);
+}
