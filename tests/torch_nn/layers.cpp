@@ -213,6 +213,28 @@ TEMPLATE_TEST_CASE("a large batch matches, in the form that is chosen for it", "
   both.require_same(GENERATE(call::forward, call::last_step));
 }
 
+TEST_CASE("a large tape's memory is used again once it is free, and little of it lies idle") {
+  using drover::detail::recurrent::tape_memory;
+  tape_memory memory;
+  constexpr std::int64_t floats = 900'000;
+  Tensor first = memory.new_tape(floats).fill_(1);
+  const void* const place = first.const_data_ptr();
+  const Tensor view = first.slice(0, 1);
+  first.reset();
+  CHECK(memory.new_tape(floats).fill_(2).const_data_ptr() != place);
+  CHECK(view.eq(1).all().item<bool>());
+
+  const void* const free_place = memory.new_tape(floats).const_data_ptr();
+  CHECK(memory.idle_bytes() == 2 * tape_memory::huge_page);
+  CHECK(memory.new_tape(floats + 1).const_data_ptr() == free_place);
+
+  tensors many(40);
+  for (Tensor& each : many) each = memory.new_tape(floats);
+  CHECK(memory.idle_bytes() == 0);
+  many.clear();
+  CHECK(memory.idle_bytes() == tape_memory::most_idle_bytes);
+}
+
 TEMPLATE_TEST_CASE("huge and infinite inputs saturate as in LibTorch", "", lstm, gru) {
   const forced_form forced(GENERATE(from_range(support::kernel_forms())));
   twins<TestType> both(typename TestType::options(3, 5), 6, 9, false);

@@ -121,8 +121,8 @@ struct work_plan {
   static constexpr std::int64_t least_group_steps = 64;
   static constexpr std::int64_t most_groups = 32;
 
-  /// 16 MiB, and 64 MiB for all of a stack. `malloc` takes more than that fresh from the system
-  /// each time, which costs more than a second forward pass.
+  /// 16 MiB, and 64 MiB for all of a stack. Past that, the memory matters more than the time of a
+  /// second forward pass.
   static constexpr std::int64_t most_kept_floats(std::int64_t tapes) noexcept {
     return (std::int64_t{16} << 20U) / (tapes > 4 ? tapes : 4);
   }

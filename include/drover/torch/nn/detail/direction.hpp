@@ -8,8 +8,10 @@
 
 #include <drover/kernels/float_mode.hpp>
 #include <drover/kernels/recurrent_job.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/torch/nn/detail/kernel_choice.hpp>
 #include <drover/torch/nn/detail/kernel_operands.hpp>
+#include <drover/torch/nn/detail/tape_memory.hpp>
 
 namespace drover::detail::recurrent {
 
@@ -101,7 +103,9 @@ class kernel_call {
                .step_starts = address<const std::int64_t>(how.layout.step_starts)},
         plan_(layer_.shape, form_->lanes) {}
 
-  [[nodiscard]] Tensor new_tape() const { return new_floats({plan_.tape_floats}); }
+  [[nodiscard]] Tensor new_tape() const {
+    return process_wide<tape_memory>().new_tape(plan_.tape_floats);
+  }
 
   /// `tape` is undefined if no backward pass will follow.
   [[nodiscard]] results forward(const Tensor& tape = {}) const {
