@@ -55,9 +55,9 @@ class weight_gradients {
 template <class Cell>
 class backward_pass {
  public:
-  explicit backward_pass(const backward_job& job)
+  backward_pass(const backward_job& job, bool taped)
       : job_(job),
-        part_(job.layer, !work_plan(job.layer.shape, block_samples).keeps_records),
+        part_(job.layer, !taped, taped),
         units_(job.layer.shape.hidden),
         inputs_(job.layer.shape.inputs),
         to_hidden_(units_, {job.layer.weights.hidden, part_.plan.gate_rows, 1, units_}),
@@ -154,8 +154,10 @@ class backward_pass {
 
 inline void backward(const backward_job& job, std::int64_t first, std::int64_t last,
                      float* partials) {
-  job.layer.shape.kind == cell::lstm ? backward_pass<lstm_cell>(job).run(first, last, partials)
-                                     : backward_pass<gru_cell>(job).run(first, last, partials);
+  const bool taped = work_plan(job.layer.shape, block_samples).keeps_records;
+  job.layer.shape.kind == cell::lstm
+      ? backward_pass<lstm_cell>(job, taped).run(first, last, partials)
+      : backward_pass<gru_cell>(job, taped).run(first, last, partials);
 }
 
 inline void total(const backward_job& job, float* partials) {

@@ -5,14 +5,15 @@ inline constexpr std::int64_t segment_steps = work_plan::segment_steps;
 /// What both passes need in order to step through one block at a time.
 template <class Cell>
 struct stepper {
-  /// One that never `runs` is spared its copy of the weights.
-  stepper(const recurrent_layer& of, bool runs)
+  /// One that never `runs` is spared its copy of the weights, and one whose records are `taped`
+  /// its scratch.
+  stepper(const recurrent_layer& of, bool runs, bool taped)
       : layer(of),
         plan(of.shape, block_samples),
         at(of.shape, plan),
         block(of),
         cell(of, runs ? of.shape.hidden : 0),
-        scratch(runs ? (smaller(segment_steps, of.shape.steps) + 1) * plan.record_rows : 0) {}
+        scratch(!taped ? (smaller(segment_steps, of.shape.steps) + 1) * plan.record_rows : 0) {}
 
   /// Where the tape has a segment's records, or else the state before it, in rows.
   [[nodiscard, gnu::always_inline]] std::int64_t on_tape(std::int64_t number,
@@ -66,11 +67,11 @@ struct stepper {
 
 template <class Cell>
 void forward_groups(const forward_job& job, std::int64_t first, std::int64_t last) {
-  stepper<Cell> part(job.layer, true);
+  const bool keeps = job.tape != nullptr && work_plan(job.layer.shape, block_samples).keeps_records;
+  stepper<Cell> part(job.layer, true, keeps);
   const work_plan& plan = part.plan;
   auto* const tape = reinterpret_cast<row*>(job.tape);
   const std::int64_t h = part.at.h;
-  const bool keeps = tape != nullptr && plan.keeps_records;
   const std::int64_t end = smaller(last * plan.group_blocks, plan.blocks);
   for (std::int64_t number = first * plan.group_blocks; number < end; ++number) {
     part.block.move_to(number);
