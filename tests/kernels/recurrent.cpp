@@ -47,7 +47,7 @@ struct problem {
 
   template <class T>
   arrays<T> zeros() const {
-    const auto& [kind, steps, batch, inputs, units, tapes] = shape;
+    const auto& [kind, steps, batch, inputs, units, members] = shape;
     const std::int64_t gates = work_plan(shape, 1).gate_rows;
     const std::int64_t cells = kind == cell::lstm ? batch * units : 0;
     const std::array sizes{steps * batch * inputs, batch * units, cells, gates * inputs,
@@ -215,8 +215,8 @@ TEST_CASE("no bit depends on whether a stack's tapes are kept or computed again"
     std::ranges::generate(each,
                           [&] { return std::uniform_real_distribution(-0.5F, 0.5F)(random); });
   }
-  const auto run_among = [&](std::int64_t tapes, bool keeps) {
-    work.shape.tapes = tapes;
+  const auto run_among = [&](std::int64_t members, bool keeps) {
+    work.shape.members = members;
     REQUIRE(work_plan(work.shape, form.lanes).keeps_records == keeps);
     std::array found{given, given};
     work.run(form, found[0], found[1]);

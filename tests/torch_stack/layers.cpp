@@ -248,14 +248,36 @@ TEST_CASE("stacked LSTMs and GRUs agree with LibTorch's, on the kernel and off i
   check_cases(recurrent<stack::GRU, drover::nn::GRU, nn::GRUOptions>);
 }
 
-TEST_CASE("a stack that computes its LSTMs' steps again, to spare the cache, gets the same bits") {
-  const Tensor x = torch::randn({1, 100, 64, 3});
+TEST_CASE("a stack that computes its LSTMs' steps again, to spare memory, gets the same bits") {
+  const Tensor x = torch::randn({1, 100, GENERATE(96, 128), 3});
   const auto first_gradient = [&](std::int64_t count) {
     stack::LSTM lstm(stack::members(seeds_for(count)), nn::LSTMOptions(3, 9));
     lstm->last_step(x).sum().backward();
     return lstm->parameters().front().grad()[0];
   };
-  CHECK(first_gradient(12).equal(first_gradient(1)));
+  CHECK(first_gradient(30).equal(first_gradient(1)));
+}
+
+TEST_CASE("a stacked LSTM's gradients do not depend on the threads, and have gradients") {
+  stack::LSTM lstm(stack::members(seeds_for(3)), nn::LSTMOptions(3, 5));
+  const Tensor x = torch::randn({1, 70, 40, 3}, torch::requires_grad());
+  const auto gradients = [&](int threads, bool twice) {
+    const auto put_back =
+        c10::make_scope_exit([usual = at::get_num_threads()] { at::set_num_threads(usual); });
+    at::set_num_threads(threads);
+    Tensor loss = lstm->last_step(x).square().sum();
+    if (twice) loss = torch::autograd::grad({loss}, {x}, {}, true, true)[0].square().sum();
+    return torch::nn::utils::parameters_to_vector(
+        torch::autograd::grad({loss}, lstm->parameters()));
+  };
+  CHECK(gradients(2, false).equal(gradients(1, false)));
+
+  const Tensor on_kernel = gradients(1, true);
+  auto& choice = drover::detail::recurrent::chosen_kernel();
+  const auto put_back = c10::make_scope_exit([&, before = choice] { choice = before; });
+  choice = {};
+  CHECK((gradients(1, true) - on_kernel).abs().max().item<float>() <
+        1e-4F * on_kernel.abs().max().item<float>());
 }
 
 TEST_CASE("a stack's gradients have gradients, and its layers take doubles and threads") {

@@ -38,8 +38,8 @@ struct recurrent_shape {
   std::int64_t batch = 0;
   std::int64_t inputs = 0;
   std::int64_t hidden = 0;
-  /// How many such calls keep their tapes at once, as those of a stack do. It changes no result.
-  std::int64_t tapes = 1;
+  /// Of the stack, each of which has a job and a tape of its own. It changes no result.
+  std::int64_t members = 1;
 };
 
 struct recurrent_layer {
@@ -59,7 +59,7 @@ struct forward_job {
   states<const float> initial;
   sequences<float> output;
   states<float> final;
-  float* tape = nullptr;  ///< `tape_floats` of them, aligned to 64 bytes; null if no pass goes back
+  float* tape = nullptr;  ///< `tape_floats` of them, aligned to a vector; null if no pass goes back
 };
 
 /// The layer and the tape are those of a forward job, and stay as they are. The rest are gradients.
@@ -95,7 +95,8 @@ struct work_plan {
         groups(divide_up(blocks, group_blocks)),
         partial_floats(gate_rows *
                        (shape.hidden + shape.inputs + (shape.kind == cell::lstm ? 1 : 2))),
-        keeps_records(blocks * shape.steps * record_rows * lanes <= most_kept_floats(shape.tapes)),
+        keeps_records(blocks * shape.steps * record_rows * lanes <=
+                      most_kept_floats(shape.members)),
         block_tape_rows(keeps_records ? (shape.steps + 1) * record_rows
                                       : divide_up(shape.steps, segment_steps) * state_rows),
         tape_floats(blocks * block_tape_rows * lanes) {}
@@ -123,8 +124,8 @@ struct work_plan {
 
   /// 16 MiB, and 64 MiB for all of a stack. Past that, the memory matters more than the time of a
   /// second forward pass.
-  static constexpr std::int64_t most_kept_floats(std::int64_t tapes) noexcept {
-    return (std::int64_t{16} << 20U) / (tapes > 4 ? tapes : 4);
+  static constexpr std::int64_t most_kept_floats(std::int64_t members) noexcept {
+    return (std::int64_t{16} << 20U) / (members > 4 ? members : 4);
   }
 };
 

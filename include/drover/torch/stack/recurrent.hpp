@@ -152,7 +152,7 @@ class RecurrentImpl : public detail::stacks::stacked_module {
         const auto [input_weights, hidden_weights, input_bias, hidden_bias] = weights_of(i);
         all.push_back(detail::stacks::run_stacked_direction(
             {chosen_kernel().form, is_lstm ? cell::lstm : cell::gru, reverse, every_step || !last,
-             layout, members_},
+             layout},
             {rows, h[i], c[i], input_weights, hidden_weights, input_bias, hidden_bias}));
         return std::exchange(all.back().output, {});
       };

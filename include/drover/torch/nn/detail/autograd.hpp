@@ -57,26 +57,32 @@ inline results step_by_step(const direction& how, const operands& in) {
           h, c};
 }
 
+/// What the kernel computes, for gradients of gradients.
+using in_operators = results (*)(const direction&, const operands&);
+
 struct kernel_node : torch::autograd::Function<kernel_node> {
   using context = torch::autograd::AutogradContext;
   using maybe = const std::optional<Tensor>&;
 
   struct saved_direction : torch::CustomClassHolder {
-    explicit saved_direction(direction of) : how(std::move(of)) {}
+    saved_direction(direction of, in_operators otherwise) : how(std::move(of)), slowly(otherwise) {}
     direction how;
+    in_operators slowly;
   };
 
   /// Returns h, then c if there is one, then the output if it is wanted.
   static variable_list forward(context* ctx, const Tensor& input, maybe h, maybe c,
                                const Tensor& input_weights, const Tensor& hidden_weights,
-                               maybe input_bias, maybe hidden_bias, const direction& how) {
+                               maybe input_bias, maybe hidden_bias, const direction& how,
+                               in_operators slowly) {
     variable_list saved{
         input,          h.value_or(Tensor()),          c.value_or(Tensor()),          input_weights,
         hidden_weights, input_bias.value_or(Tensor()), hidden_bias.value_or(Tensor())};
     const kernel_call call(how, as_operands(saved));
     const results out = call.forward(saved.emplace_back(call.new_tape()));
     ctx->save_for_backward(std::move(saved));
-    ctx->saved_data["how"] = c10::IValue::make_capsule(c10::make_intrusive<saved_direction>(how));
+    ctx->saved_data["how"] =
+        c10::IValue::make_capsule(c10::make_intrusive<saved_direction>(how, slowly));
     ctx->set_materialize_grads(false);
     variable_list list{out.h, out.c, out.output};
     std::erase_if(list, [](const Tensor& each) { return !each.defined(); });
@@ -86,6 +92,7 @@ struct kernel_node : torch::autograd::Function<kernel_node> {
   static variable_list backward(context* ctx, const variable_list& gradients) {
     const auto kept = ctx->saved_data["how"].toCapsule();
     const direction& how = static_cast<const saved_direction&>(*kept).how;
+    const in_operators slowly = static_cast<const saved_direction&>(*kept).slowly;
     const variable_list saved = ctx->get_saved_variables();
     const operands in = as_operands(saved);
     const results from = as_results(how, gradients);
@@ -94,12 +101,12 @@ struct kernel_node : torch::autograd::Function<kernel_node> {
         at::GradMode::is_enabled()
             ? differentiable_gradients(as_list(in), {from.output, from.h, from.c},
                                        [&](const variable_list& views) -> variable_list {
-                                         const results out = step_by_step(how, as_operands(views));
+                                         const results out = slowly(how, as_operands(views));
                                          return {out.output, out.h, out.c};
                                        })
             : as_list(
                   kernel_call(how, in).backward(saved.back(), from, learns(in.input), of_weights));
-    to.emplace_back();  // for `how`
+    to.resize(to.size() + 2);  // for `how` and `slowly`
     return to;
   }
 
@@ -111,14 +118,16 @@ struct kernel_node : torch::autograd::Function<kernel_node> {
 };
 
 /// Runs a direction on the kernel, and records it if a gradient may be asked for.
-inline results run_direction(const direction& how, const operands& in) {
+inline results run_direction(const direction& how, const operands& in,
+                             in_operators slowly = step_by_step) {
   if (!at::GradMode::is_enabled() || std::ranges::none_of(as_list(in), learns)) {
     return kernel_call(how, in).forward();
   }
   using maybe = std::optional<Tensor>;  // the only way to pass an undefined one
   return kernel_node::as_results(
-      how, kernel_node::apply(in.input, maybe(in.h), maybe(in.c), in.input_weights,
-                              in.hidden_weights, maybe(in.input_bias), maybe(in.hidden_bias), how));
+      how,
+      kernel_node::apply(in.input, maybe(in.h), maybe(in.c), in.input_weights, in.hidden_weights,
+                         maybe(in.input_bias), maybe(in.hidden_bias), how, slowly));
 }
 
 }  // namespace drover::detail::recurrent

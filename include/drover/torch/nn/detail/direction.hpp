@@ -1,8 +1,13 @@
 #pragma once
 
-// One direction of one recurrent layer, as tensors for the kernel.
+// One direction of one recurrent layer, as tensors for the kernel. In a stack, every operand and
+// result has a further first dimension, which counts the members.
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #include <torch/types.h>
 
@@ -26,10 +31,10 @@ struct step_layout {
 
   [[nodiscard]] bool packed() const { return batch_sizes.defined(); }
   [[nodiscard]] std::int64_t steps(const Tensor& rows) const {
-    return (packed() ? batch_sizes : rows).size(0);
+    return packed() ? batch_sizes.size(0) : rows.size(-3);
   }
   [[nodiscard]] std::int64_t batch(const Tensor& rows) const {
-    return packed() ? lengths.size(0) : rows.size(1);
+    return packed() ? lengths.size(0) : rows.size(-2);
   }
 };
 
@@ -58,19 +63,29 @@ struct direction {
   bool reverse = false;
   bool every_step = true;  ///< or else it gives no output, only the final state
   step_layout layout{};
-  std::int64_t tapes = 1;  ///< as in `recurrent_shape`
 };
 
+/// Where a member's part of a tensor starts. A layer that is not stacked is member 0.
 template <class Float>
-kernels::sequences<Float> sequences_of(const Tensor& rows) {
-  if (!rows.defined()) return {};
-  return {address<Float>(rows), rows.stride(0), rows.stride(-2)};
+Float* share_of(const Tensor& tensor, std::int64_t member) {
+  return tensor.defined() ? address<Float>(tensor) + (member * tensor.stride(0)) : nullptr;
 }
 
 template <class Float>
-kernels::layer_weights<Float> weights_of(const operands& all) {
-  return {address<Float>(all.input_weights), address<Float>(all.hidden_weights),
-          address<Float>(all.input_bias), address<Float>(all.hidden_bias)};
+kernels::sequences<Float> sequences_of(const Tensor& rows, std::int64_t member) {
+  if (!rows.defined()) return {};
+  return {share_of<Float>(rows, member), rows.stride(rows.dim() == 4 ? 1 : 0), rows.stride(-2)};
+}
+
+template <class Float>
+kernels::states<Float> states_of(const auto& all, std::int64_t member) {
+  return {share_of<Float>(all.h, member), share_of<Float>(all.c, member)};
+}
+
+template <class Float>
+kernels::layer_weights<Float> weights_of(const operands& all, std::int64_t member) {
+  return {share_of<Float>(all.input_weights, member), share_of<Float>(all.hidden_weights, member),
+          share_of<Float>(all.input_bias, member), share_of<Float>(all.hidden_bias, member)};
 }
 
 inline Tensor dense_rows(const Tensor& rows) {
@@ -90,36 +105,36 @@ class kernel_call {
             dense(given.hidden_weights),
             dense(given.input_bias),
             dense(given.hidden_bias)},
-        layer_{.shape = {.kind = how.kind,
-                         .steps = how.layout.steps(in_.input),
-                         .batch = how.layout.batch(in_.input),
-                         .inputs = in_.input_weights.size(1),
-                         .hidden = in_.hidden_weights.size(1),
-                         .tapes = how.tapes},
-               .weights = weights_of<const float>(in_),
-               .input = sequences_of<const float>(in_.input),
-               .reverse = how.reverse,
-               .lengths = address<const std::int64_t>(how.layout.lengths),
-               .step_starts = address<const std::int64_t>(how.layout.step_starts)},
-        plan_(layer_.shape, form_->lanes) {}
+        shape_{.kind = how.kind,
+               .steps = how.layout.steps(in_.input),
+               .batch = how.layout.batch(in_.input),
+               .inputs = in_.input_weights.size(-1),
+               .hidden = in_.hidden_weights.size(-1),
+               .members = stacked() ? in_.input_weights.size(0) : 1},
+        plan_(shape_, form_->lanes) {}
 
   [[nodiscard]] Tensor new_tape() const {
-    return process_wide<tape_memory>().new_tape(plan_.tape_floats);
+    return process_wide<tape_memory>().new_tape(shape_.members * plan_.tape_floats);
   }
 
   /// `tape` is undefined if no backward pass will follow.
   [[nodiscard]] results forward(const Tensor& tape = {}) const {
-    results out{.output = how_.every_step ? new_rows(layer_.shape.hidden) : Tensor(),
-                .h = new_state(),
-                .c = how_.kind == cell::lstm ? new_state() : Tensor()};
-    const kernels::forward_job job{
-        .layer = layer_,
-        .initial = {address<const float>(in_.h), address<const float>(in_.c)},
-        .output = sequences_of<float>(out.output),
-        .final = {address<float>(out.h), address<float>(out.c)},
-        .tape = address<float>(tape)};
-    share_out(plan_.groups,
-              [&](std::int64_t first, std::int64_t last) { form_->forward(job, first, last); });
+    results out{
+        .output = how_.every_step ? new_rows(shape_.hidden) : Tensor(),
+        .h = new_floats({shape_.batch, shape_.hidden}),
+        .c = how_.kind == cell::lstm ? new_floats({shape_.batch, shape_.hidden}) : Tensor()};
+    std::vector<kernels::forward_job> jobs;
+    for (std::int64_t m = 0; m != shape_.members; ++m) {
+      jobs.push_back(
+          {.layer = layer_of(m),
+           .initial = states_of<const float>(in_, m),
+           .output = sequences_of<float>(out.output, m),
+           .final = states_of<float>(out, m),
+           .tape = tape.defined() ? address<float>(tape) + (m * plan_.tape_floats) : nullptr});
+    }
+    share_groups([&](std::size_t member, std::int64_t first, std::int64_t last) {
+      form_->forward(jobs[member], first, last);
+    });
     return out;
   }
 
@@ -128,53 +143,79 @@ class kernel_call {
                                   bool of_weights) const {
     const results from{dense_rows(gradients.output), dense(gradients.h), dense(gradients.c)};
     const auto like = [](const Tensor& operand, bool wanted) {
-      return wanted && operand.defined() ? new_floats(operand.sizes()) : Tensor();
+      return wanted && operand.defined() ? at::empty(operand.sizes(), at::kFloat) : Tensor();
     };
-    operands to{of_input ? new_rows(layer_.shape.inputs) : Tensor(),
+    operands to{of_input ? new_rows(shape_.inputs) : Tensor(),
                 like(in_.h, true),
                 like(in_.c, true),
                 like(in_.input_weights, of_weights),
                 like(in_.hidden_weights, of_weights),
                 like(in_.input_bias, of_weights),
                 like(in_.hidden_bias, of_weights)};
-    const kernels::backward_job job{
-        .layer = layer_,
-        .tape = address<const float>(tape),
-        .output = sequences_of<const float>(from.output),
-        .final = {address<const float>(from.h), address<const float>(from.c)},
-        .input = sequences_of<float>(to.input),
-        .initial = {address<float>(to.h), address<float>(to.c)},
-        .weights = weights_of<float>(to)};
     const Tensor sums = of_weights ? new_floats({plan_.groups, plan_.partial_floats}) : Tensor();
-    auto* const partials = address<float>(sums);
-    share_out(plan_.groups, [&](std::int64_t first, std::int64_t last) {
-      form_->backward(job, first, last, partials);
+    // From the last member, whose tape is the likeliest to be in the cache.
+    std::vector<std::pair<kernels::backward_job, float*>> jobs;
+    for (std::int64_t m = shape_.members - 1; m >= 0; --m) {
+      jobs.emplace_back(
+          kernels::backward_job{.layer = layer_of(m),
+                                .tape = address<const float>(tape) + (m * plan_.tape_floats),
+                                .output = sequences_of<const float>(from.output, m),
+                                .final = states_of<const float>(from, m),
+                                .input = sequences_of<float>(to.input, m),
+                                .initial = states_of<float>(to, m),
+                                .weights = weights_of<float>(to, m)},
+          share_of<float>(sums, m));
+    }
+    share_groups([&](std::size_t job, std::int64_t first, std::int64_t last) {
+      form_->backward(jobs[job].first, first, last, jobs[job].second);
     });
     if (of_weights) {
       const kernels::float_mode mode;
-      form_->total(job, partials);
+      for (const auto& [job, partials] : jobs) form_->total(job, partials);
     }
     return to;
   }
 
  private:
-  static Tensor new_floats(c10::IntArrayRef sizes) { return at::empty(sizes, at::kFloat); }
+  [[nodiscard]] bool stacked() const { return in_.input_weights.dim() == 3; }
 
-  [[nodiscard]] Tensor new_state() const {
-    return new_floats({layer_.shape.batch, layer_.shape.hidden});
+  [[nodiscard]] kernels::recurrent_layer layer_of(std::int64_t member) const {
+    return {.shape = shape_,
+            .weights = weights_of<const float>(in_, member),
+            .input = sequences_of<const float>(in_.input, member),
+            .reverse = how_.reverse,
+            .lengths = address<const std::int64_t>(how_.layout.lengths),
+            .step_starts = address<const std::int64_t>(how_.layout.step_starts)};
+  }
+
+  /// Calls `work(job, first, last)` for ranges of the groups of each member's job.
+  void share_groups(c10::function_ref<void(std::size_t, std::int64_t, std::int64_t)> work) const {
+    const std::int64_t groups = plan_.groups;
+    share_out(shape_.members * groups, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t start = first - (first % groups); start < last; start += groups) {
+        work(static_cast<std::size_t>(start / groups), std::max(first, start) - start,
+             std::min(last - start, groups));
+      }
+    });
+  }
+
+  /// With those sizes for each member.
+  [[nodiscard]] Tensor new_floats(c10::DimVector sizes) const {
+    if (stacked()) sizes.insert(sizes.begin(), shape_.members);
+    return at::empty(sizes, at::kFloat);
   }
 
   /// Laid out like the input's steps, with zeros for padding.
   [[nodiscard]] Tensor new_rows(std::int64_t features) const {
     if (how_.layout.packed()) return new_floats({in_.input.size(0), features});
-    const Tensor rows = new_floats({layer_.shape.steps, layer_.shape.batch, features});
-    return layer_.lengths != nullptr ? rows.zero_() : rows;
+    const Tensor rows = new_floats({shape_.steps, shape_.batch, features});
+    return how_.layout.lengths.defined() ? rows.zero_() : rows;
   }
 
   direction how_;
   const kernels::recurrent_form* form_;
   operands in_;
-  kernels::recurrent_layer layer_;
+  kernels::recurrent_shape shape_;
   kernels::work_plan plan_;
 };
 

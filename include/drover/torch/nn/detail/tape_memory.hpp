@@ -23,7 +23,7 @@ namespace drover::detail::recurrent {
 class DROVER_VISIBLE tape_memory {
  public:
   static constexpr std::size_t huge_page = std::size_t{2} << 20U;
-  static constexpr std::size_t largest_kept = 10 * huge_page;
+  static constexpr std::size_t largest_kept = 40 * huge_page;
   static constexpr std::size_t most_idle_bytes = 64 * huge_page;
 
   /// This must outlive the tensor.
@@ -57,8 +57,11 @@ class DROVER_VISIBLE tape_memory {
   blocks take(std::size_t pages) {
     blocks one;
     const std::scoped_lock lock(mutex_);
-    if (const auto found = std::ranges::find(idle_, pages, &block::pages); found != idle_.end()) {
-      idle_pages_ -= pages;
+    const auto suits = [&](const block& idle) {
+      return idle.pages >= pages && idle.pages <= 2 * pages;
+    };
+    if (const auto found = std::ranges::find_if(idle_, suits); found != idle_.end()) {
+      idle_pages_ -= found->pages;
       one.splice(one.end(), idle_, found);
     } else {
       one.push_back({{::operator new(pages * huge_page, std::align_val_t{huge_page}), {}}, pages});

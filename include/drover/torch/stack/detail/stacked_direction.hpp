@@ -87,7 +87,7 @@ inline results step_together(const direction& how, const operands& in) {
 }
 
 /// The shapes must have been checked.
-inline results run_stacked_direction(const direction& how, const operands& in) {
+inline results run_stacked_direction(const direction& how, operands in) {
   const variable_list all = recurrent::as_list(in);
   const kernels::recurrent_shape shape{how.kind, in.input.size(1), in.input.size(2),
                                        in.input.size(3), in.hidden_weights.size(2)};
@@ -97,17 +97,8 @@ inline results run_stacked_direction(const direction& how, const operands& in) {
     return step_together(how, in);
   }
   const std::int64_t members = in.input_weights.size(0);
-  std::vector<variable_list> shares;
-  for (const Tensor& each : all) shares.push_back(shares_of(each, members));
-  std::vector<results> found;
-  for (std::size_t member = 0; member != shares.front().size(); ++member) {
-    variable_list own;
-    for (const variable_list& each : shares) own.push_back(each[member]);
-    found.push_back(recurrent::run_direction(how, recurrent::as_operands(own)));
-  }
-  return {.output = recurrent::stacked(found, &results::output),
-          .h = recurrent::stacked(found, &results::h),
-          .c = recurrent::stacked(found, &results::c)};
+  if (in.input.size(0) != members) in.input = in.input.expand({members, -1, -1, -1});
+  return recurrent::run_direction(how, in, step_together);
 }
 
 }  // namespace drover::detail::stacks
