@@ -210,6 +210,7 @@ TEMPLATE_TEST_CASE("long sequences match too, and keep a fraction of their gates
 TEMPLATE_TEST_CASE("a large batch matches, in the form that is chosen for it", "", lstm, gru) {
   twins<TestType> both(typename TestType::options(3, 7).bidirectional(true), 21,
                        GENERATE(127, 128, 161), true);
+  if (GENERATE(false, true)) both.x = both.x.transpose(0, 1).contiguous().transpose(0, 1);
   both.require_same(GENERATE(call::forward, call::last_step));
 }
 

@@ -34,6 +34,13 @@ class sample_block {
     return turn + 1 >= fewest_turns_;
   }
 
+  /// Whether each sample's rows for so many turns follow each other in memory.
+  [[nodiscard, gnu::always_inline]] bool has_runs(const sequences<const float>& input,
+                                                  std::int64_t turns) const noexcept {
+    return turns <= shared_turns_ && !layer_->reverse && layer_->step_starts == nullptr &&
+           input.step_stride == layer_->shape.inputs;
+  }
+
   template <class Float>
   [[nodiscard, gnu::always_inline]] lane_rows<Float, block_samples> rows_at(
       const sequences<Float>& all, std::int64_t turn) const noexcept {

@@ -1,6 +1,7 @@
 // Part of recurrent.hpp: the forward pass over blocks of samples.
 
 inline constexpr std::int64_t segment_steps = work_plan::segment_steps;
+inline constexpr std::int64_t most_staged = 3;
 
 /// What both passes need in order to step through one block at a time.
 template <class Cell>
@@ -13,6 +14,7 @@ struct stepper {
         at(of.shape, plan),
         block(of),
         cell(of, runs ? of.shape.hidden : 0),
+        staging(runs && of.shape.inputs <= most_staged ? segment_steps * of.shape.inputs : 0),
         scratch(!taped ? (smaller(segment_steps, of.shape.steps) + 1) * plan.record_rows : 0) {}
 
   /// Where the tape has a segment's records, or else the state before it, in rows.
@@ -32,11 +34,20 @@ struct stepper {
     const record_layout layout = at;
     const std::int64_t stride = plan.record_rows;
     const std::int64_t portions = cell.portions(layout.units);
-    row* const end = records + (steps_from(turn) * stride);
-    for (row* record = records; record != end; record += stride) {
+    const std::int64_t steps = steps_from(turn);
+    const std::int64_t inputs = layer.shape.inputs;
+    // Transposing needs four features, which a narrow input has only in several steps together.
+    const bool staged = inputs <= most_staged && block.has_runs(layer.input, turn + steps);
+    if (staged) gather(block.rows_at(layer.input, turn), steps * inputs, staging.data());
+    for (std::int64_t s = 0; s != steps; ++s) {
+      row* const record = records + (s * stride);
       row* const next = record + stride;
       const bool fetches = tape_end != nullptr && tape_end - next >= 2 * stride;
-      gather(block.rows_at(layer.input, turn++), layer.shape.inputs, record);
+      if (staged) {
+        copy(staging.data() + (s * inputs), inputs, record);
+      } else {
+        gather(block.rows_at(layer.input, turn + s), inputs, record);
+      }
       cell.forward(layout, record, next + layout.h,
                    fetches ? lookahead(next + stride, stride, portions) : lookahead());
     }
@@ -62,6 +73,7 @@ struct stepper {
   record_layout at;
   sample_block block;
   Cell cell;
+  row_buffer staging;  ///< for the inputs of one segment
   row_buffer scratch;  ///< for the records of one segment
 };
 
