@@ -44,6 +44,13 @@ struct problem {
   recurrent_shape shape;
   bool reverse = false;
   std::vector<std::int64_t> lengths{};
+  bool batch_first = false;  ///< of `x` and its gradient
+
+  template <class Float>
+  [[nodiscard]] sequences<Float> as_input(Float* data) const {
+    if (batch_first) return {data, shape.inputs, shape.steps * shape.inputs};
+    return {data, shape.batch * shape.inputs, shape.inputs};
+  }
 
   template <class T>
   arrays<T> zeros() const {
@@ -71,7 +78,7 @@ struct problem {
     const std::int64_t batch = shape.batch;
     const recurrent_layer layer{.shape = shape,
                                 .weights = {v(w_input), v(w_hidden), v(b_input), v(b_hidden)},
-                                .input = {v(x), batch * shape.inputs, shape.inputs},
+                                .input = as_input<const float>(v(x)),
                                 .reverse = reverse,
                                 .lengths = lengths.data()};
     form.forward({.layer = layer,
@@ -84,7 +91,7 @@ struct problem {
                             .tape = tape.get(),
                             .output = {g(y), batch * shape.hidden, shape.hidden},
                             .final = {g(h), g(c)},
-                            .input = {g(x), batch * shape.inputs, shape.inputs},
+                            .input = as_input(g(x)),
                             .initial = {g(h0), g(c0)},
                             .weights = {g(w_input), g(w_hidden), g(b_input), g(b_hidden)}};
     form.backward(back, 0, plan.groups, partials.data());
@@ -108,9 +115,12 @@ struct problem {
     for (std::int64_t sample = 0; const std::int64_t length : lengths) {
       double* const state = values[h].data() + (sample * n);
       for (std::int64_t turn = 0; turn != length; ++turn) {
-        const std::int64_t row = ((reverse ? length - 1 - turn : turn) * shape.batch) + sample;
-        const auto from_x =
-            affine(w_input, b_input, values[x].data() + (row * shape.inputs), shape.inputs);
+        const std::int64_t step = reverse ? length - 1 - turn : turn;
+        const std::int64_t row = (step * shape.batch) + sample;
+        const auto input = as_input(values[x].data());
+        const auto from_x = affine(
+            w_input, b_input,
+            input.data + (step * input.step_stride) + (sample * input.sample_stride), shape.inputs);
         const auto from_h = affine(w_hidden, b_hidden, state, n);
         for (std::int64_t j = 0; j != n; ++j) {
           const double* const a = from_x.data() + j;
@@ -186,7 +196,8 @@ TEST_CASE("each form agrees with the formulas on random shapes") {
   for (int round = 0; round != 12; ++round) {
     problem work{.shape = {round % 2 == 0 ? cell::lstm : cell::gru, up_to(36),
                            up_to((2 * form.lanes) + 4), up_to(14), up_to(14)},
-                 .reverse = round % 4 >= 2};
+                 .reverse = round % 4 >= 2,
+                 .batch_first = round >= 6};
     while (std::ssize(work.lengths) != work.shape.batch)
       work.lengths.push_back(round % 3 == 0 ? work.shape.steps : up_to(work.shape.steps));
     CAPTURE(form.name, round);
@@ -207,7 +218,8 @@ TEST_CASE("a job too long to keep its records computes them again") {
 
 TEST_CASE("no bit depends on whether a stack's tapes are kept or computed again") {
   const recurrent_form& form = *GENERATE(from_range(forms()));
-  problem work{.shape = {GENERATE(cell::lstm, cell::gru), 37, form.lanes + 3, 3, 7}};
+  problem work{.shape = {GENERATE(cell::lstm, cell::gru), 37, form.lanes + 3, 3, 7},
+               .batch_first = GENERATE(false, true)};
   work.lengths.assign(static_cast<std::size_t>(work.shape.batch), work.shape.steps);
   std::mt19937 random(3);
   auto given = work.zeros<float>();
@@ -224,6 +236,7 @@ TEST_CASE("no bit depends on whether a stack's tapes are kept or computed again"
   };
   CAPTURE(form.name);
   CHECK((run_among(1, true) == run_among(10'000, false)));
+  check_against_formulas(form, work, random);
 }
 
 TEST_CASE("the activations are accurate to a millionth of their value, however small") {

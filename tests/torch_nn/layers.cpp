@@ -209,9 +209,20 @@ TEMPLATE_TEST_CASE("long sequences match too, and keep a fraction of their gates
 
 TEMPLATE_TEST_CASE("a large batch matches, in the form that is chosen for it", "", lstm, gru) {
   twins<TestType> both(typename TestType::options(3, 7).bidirectional(true), 21,
-                       GENERATE(127, 128, 161), true);
+                       GENERATE(127, 128, 157), true);
   if (GENERATE(false, true)) both.x = both.x.transpose(0, 1).contiguous().transpose(0, 1);
   both.require_same(GENERATE(call::forward, call::last_step));
+}
+
+TEST_CASE("only a large, full batch of equal lengths gets the wide form") {
+  using drover::detail::recurrent::form_for;
+  const kernels::recurrent_form& form = *GENERATE(from_range(kernels::supported_forms()));
+  if (form.lanes != 8) return;
+  CHECK(form_for(form, 128, false).lanes == 32);
+  CHECK(form_for(form, 157, false).lanes == 32);
+  CHECK(form_for(form, 128, true).lanes == 8);
+  CHECK(form_for(form, 96, false).lanes == 8);
+  CHECK(form_for(form, 130, false).lanes == 8);
 }
 
 TEST_CASE("a large tape's memory is used again once it is free, and little of it lies idle") {
@@ -273,7 +284,7 @@ TEMPLATE_TEST_CASE("gradients that are zero or negated only by a flag are read r
 }
 
 TEMPLATE_TEST_CASE("results do not depend on the number of threads", "", lstm, gru) {
-  twins<TestType> both(typename TestType::options(3, 9), GENERATE(20, 700), 130, true);
+  twins<TestType> both(typename TestType::options(3, 9), GENERATE(20, 700), 128, true);
   const call kind = GENERATE(call::forward, call::padded);  // with wide blocks, and without
   const tensors leaves = both.leaves();
   const int usual = at::get_num_threads();

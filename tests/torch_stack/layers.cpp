@@ -267,8 +267,11 @@ TEST_CASE("a stacked LSTM's gradients do not depend on the threads, and have gra
     at::set_num_threads(threads);
     Tensor loss = lstm->last_step(x).square().sum();
     if (twice) loss = torch::autograd::grad({loss}, {x}, {}, true, true)[0].square().sum();
-    return torch::nn::utils::parameters_to_vector(
-        torch::autograd::grad({loss}, lstm->parameters()));
+    std::vector<Tensor> all = lstm->parameters();
+    all.push_back(x);
+    all = torch::autograd::grad({loss}, all);
+    for (Tensor& each : all) each = each.flatten();
+    return torch::cat(all);
   };
   CHECK(gradients(2, false).equal(gradients(1, false)));
 

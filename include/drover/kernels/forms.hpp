@@ -8,11 +8,9 @@
 
 namespace drover::detail::kernels {
 
-/// The forms of the recurrent kernel that this processor runs, the widest vectors first.
+/// The forms of the recurrent kernel that this processor runs, the widest vectors first, and then
+/// those that are `widened`.
 DROVER_RUNTIME std::vector<const recurrent_form*> supported_forms();
-
-/// The form with the same instructions that is faster on a large batch, or else `form` itself.
-DROVER_RUNTIME const recurrent_form& widened(const recurrent_form& form) noexcept;
 
 /// The first. Null if Clang compiled it unoptimised: unlike GCC, it cannot optimise a part of a
 /// source.
@@ -21,6 +19,10 @@ DROVER_RUNTIME const recurrent_form* fastest_form();
 /// The same two for the kernels of a stack.
 DROVER_RUNTIME std::vector<const dense_form*> supported_dense_forms();
 DROVER_RUNTIME const dense_form* fastest_dense_form();
+
+/// The recurrent form with the same instructions that is faster on a large batch, or else `form`
+/// itself.
+DROVER_RUNTIME const recurrent_form& widened(const recurrent_form& form) noexcept;
 
 }  // namespace drover::detail::kernels
 

@@ -95,7 +95,7 @@ struct work_plan {
         groups(divide_up(blocks, group_blocks)),
         partial_floats(gate_rows *
                        (shape.hidden + shape.inputs + (shape.kind == cell::lstm ? 1 : 2))),
-        keeps_records(blocks * shape.steps * record_rows * lanes <=
+        keeps_records(blocks * (shape.steps + 1) * record_rows * lanes <=
                       most_kept_floats(shape.members)),
         block_tape_rows(keeps_records ? (shape.steps + 1) * record_rows
                                       : divide_up(shape.steps, segment_steps) * state_rows),

@@ -41,7 +41,9 @@ struct lane_rows {
   Float* of[std::size_t{Lanes}];
 };
 
-using quad = float __attribute__((vector_size(16), aligned(4), may_alias));
+/// Four floats of any row. Clang would ignore these attributes if they stood beside the size.
+using quad [[gnu::aligned(4), gnu::may_alias]] = float __attribute__((vector_size(16)));
+static_assert(alignof(quad) == alignof(float));
 
 /// Row `i` of the result is element `i` of each of four rows.
 [[gnu::always_inline]] inline void transpose(const float* a, const float* b, const float* c,

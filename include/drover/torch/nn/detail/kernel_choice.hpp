@@ -20,11 +20,13 @@ inline kernel_choice& chosen_kernel() {
   return choice;
 }
 
-/// A wider block is faster, but leaves fewer to share among threads, and runs for as long as its
-/// longest sample.
+/// A wider block is faster, but leaves fewer to share among threads, runs for as long as its
+/// longest sample, and pays for more empty lanes.
 inline const kernels::recurrent_form& form_for(const kernels::recurrent_form& chosen,
                                                std::int64_t batch, bool ragged) noexcept {
-  return batch >= 128 && !ragged ? kernels::widened(chosen) : chosen;
+  const kernels::recurrent_form& wide = kernels::widened(chosen);
+  const std::int64_t paid_for = kernels::work_plan::divide_up(batch, wide.lanes) * wide.lanes;
+  return batch >= 128 && !ragged && 10 * paid_for <= 11 * batch ? wide : chosen;
 }
 
 /// Whether the kernel is the faster on a layer. The bounds come from timing both on a grid of
