@@ -46,7 +46,7 @@ def build(name: str, way: str, include: str = str(ROOT / "include")) -> None:
     compiler = [os.environ["CXX"], "-std=c++20", "-O0", "-I", include, "-isystem"]
     compiler += [f"{prefix}/include", "-isystem", f"{prefix}/include/torch/csrc/api/include"]
     if way != "header_only":
-        compiler.append("-DDROVER_SEPARATE_COMPILATION")
+        compiler += ["-DDROVER_SEPARATE_COMPILATION", "-DDROVER_SEPARATE_TORCH"]
 
     def spent() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)

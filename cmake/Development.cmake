@@ -34,6 +34,13 @@ endfunction()
 
 set(DROVER_TEST_FLAGS "" CACHE STRING "Compiler options for the tests, as a list")
 
+# The tests link it, and so cover it. The examples and benchmarks cover the default.
+if(TARGET drover::torch_runtime)
+  target_compile_options(drover.torch_runtime PRIVATE ${DROVER_TEST_FLAGS})
+  set_target_properties(drover.torch_runtime PROPERTIES CXX_EXTENSIONS OFF
+    EXPORT_COMPILE_COMMANDS "${CMAKE_EXPORT_COMPILE_COMMANDS}")
+endif()
+
 # With CMAKE_VERIFY_INTERFACE_HEADER_SETS, the target all_verify_interface_header_sets
 # compiles alone each header that users may include.
 function(drover_verify_headers name library)
@@ -47,8 +54,8 @@ endfunction()
 
 if(CMAKE_VERIFY_INTERFACE_HEADER_SETS)
   file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/drover/*.hpp)
-  # Every build compiles runtime.hpp alone, as drover::runtime, and stack.hpp begins with nn.hpp.
-  list(FILTER headers EXCLUDE REGEX "/(exported|nn|precompiled|runtime|stack|torch)\\.hpp$")
+  # Every build compiles the two runtimes alone, and stack.hpp begins with nn.hpp.
+  list(FILTER headers EXCLUDE REGEX "/(exported|nn|precompiled|runtime|stack|torch|torch_runtime)\\.hpp$")
   drover_verify_headers(headers ${drover_without_torch} ${headers} include/drover/pool/async.hpp)
   drover_verify_headers(torch_headers drover::torch
     include/drover/exported.hpp include/drover/stack.hpp

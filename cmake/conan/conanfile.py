@@ -73,7 +73,7 @@ class DroverRecipe(ConanFile):
         source, package = Path(self.source_folder), Path(self.package_folder)
         copy(self, "LICENSE", source, package / "licenses")
         copy(self, "*.[hi]pp", source / "include", package / "include")
-        copy(self, "runtime.*", source / "cmake/package", package / "cmake")
+        copy(self, "*runtime.*", source / "cmake/package", package / "cmake")
         for component in ("torch", "cuda"):
             copy(self, f"{component}.cmake", source / "cmake/package", package / "cmake")
             module = package / f"cmake/require_{component}.cmake"

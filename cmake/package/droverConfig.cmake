@@ -1,5 +1,6 @@
 # find_package(drover [COMPONENTS torch cuda]) gives drover::drover, drover::runtime,
-# drover::precompiled, and a target of the same name for each component.
+# drover::precompiled, and a target of the same name for each component. With torch comes
+# drover::torch_runtime.
 
 if(CMAKE_VERSION VERSION_LESS 3.25)
   set(drover_FOUND FALSE)

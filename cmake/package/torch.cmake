@@ -1,5 +1,5 @@
-# Defines drover::torch, or sets drover_torch_MISSING. Whether LibTorch is a CUDA build is decided
-# here, on the user's machine, so one installed drover serves both kinds.
+# Defines drover::torch and drover::torch_runtime, or sets drover_torch_MISSING. Whether LibTorch is
+# a CUDA build is decided here, on the user's machine, so one installed drover serves both kinds.
 
 unset(drover_torch_MISSING)
 if(TARGET drover::torch)
@@ -48,3 +48,12 @@ if(TARGET torch_cuda)
     "-Wl,--push-state,--no-as-needed,\"$<TARGET_FILE:torch_cuda>\",--pop-state"
     c10_cuda drover::cuda)
 endif()
+
+# As drover::runtime, for the code that needs LibTorch.
+add_library(drover.torch_runtime STATIC EXCLUDE_FROM_ALL
+  "${CMAKE_CURRENT_LIST_DIR}/torch_runtime.cpp")
+add_library(drover::torch_runtime ALIAS drover.torch_runtime)
+target_compile_definitions(drover.torch_runtime PUBLIC DROVER_SEPARATE_TORCH)
+target_link_libraries(drover.torch_runtime PUBLIC drover::torch drover::runtime)
+set_target_properties(drover.torch_runtime PROPERTIES
+  POSITION_INDEPENDENT_CODE ON EXPORT_COMPILE_COMMANDS OFF CXX_SCAN_FOR_MODULES OFF)

@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <string>
 
+#include <drover/io/detail/atomic_file.hpp>
+
 #include "helpers.hpp"
 
 using namespace arena_tests;

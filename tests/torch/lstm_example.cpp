@@ -23,6 +23,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <drover/arena.hpp>
+#include <drover/os/descriptor.hpp>
 
 #include "support/scratch.hpp"
 #include "support/stored_folder.hpp"

@@ -10,6 +10,7 @@
 #include <drover/nn.hpp>
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
+#include <drover/torch/detail/seed.hpp>
 
 #include "support/catch_after_torch.hpp"
 #include "support/scratch.hpp"

@@ -9,12 +9,15 @@
 #include <vector>
 
 #include <drover/arena/tensor_ref.hpp>
-#include <drover/io/detail/atomic_file.hpp>
+#include <drover/io/detail/syncing.hpp>
+#include <drover/io/file_error.hpp>
 #include <drover/io/metadata.hpp>
 #include <drover/os/linkage.hpp>
 
 namespace drover {
 namespace detail {
+
+class atomic_file;
 
 using named_ref = std::pair<std::string, tensor_ref>;
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <exception>
 
 #include <drover/sweep/trial.hpp>
@@ -28,7 +27,7 @@ class checkpoint {
   explicit checkpoint(trial& running, Parts&... parts)
       : state_(&detail::trials::trial_access::state_of(running)), parts_(*state_) {
     (parts_.add(parts), ...);
-    resumed_ = state_->attach([this](std::size_t /*member*/) { return parts_.variables_of_one(); });
+    resumed_ = parts_.attach_to_one();
   }
 
   /// The same for a stack, with `<drover/stack.hpp>`. Each member gets a file of its own, so that

@@ -2,21 +2,17 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <functional>
 #include <optional>
-#include <span>
 #include <utility>
 #include <vector>
 
 #include <torch/types.h>
 
-#include <drover/arena/arena.hpp>
 #include <drover/arena/shared_tensor.hpp>
-#include <drover/arena/writable_tensor.hpp>
 #include <drover/io/shape.hpp>
-#include <drover/os/error.hpp>
 #include <drover/pool/codec.hpp>
+#include <drover/torch/detail/linkage.hpp>
 #include <drover/torch/tensor.hpp>
 
 namespace drover {
@@ -59,16 +55,7 @@ class DROVER_VISIBLE tensor_references {
   const tensor_references* outer_;
 };
 
-inline torch::Tensor unpack_by_value(const packed_tensor& packed) {
-  if (packed.type == c10::ScalarType::Undefined) return {};
-  const auto bytes = packed.large ? packed.large->values<std::uint8_t>() : std::span(packed.small);
-  torch::Tensor tensor = torch::empty(packed.sizes, packed.type);
-  if (bytes.size() != tensor.nbytes()) {
-    fail("a tensor of ", tensor.nbytes(), " bytes arrived with ", bytes.size());
-  }
-  if (!bytes.empty()) std::memcpy(tensor.mutable_data_ptr(), bytes.data(), bytes.size());
-  return tensor;
-}
+DROVER_TORCH_RUNTIME torch::Tensor unpack_by_value(const packed_tensor& packed);
 
 }  // namespace detail
 
@@ -77,33 +64,10 @@ inline torch::Tensor unpack_by_value(const packed_tensor& packed) {
 template <>
 struct codec<torch::Tensor> {
   /// @private For the pool and for checkpoints.
-  static detail::packed_tensor encode(const torch::Tensor& tensor) {
-    detail::packed_tensor packed;
-    if (!tensor.defined()) return packed;
-    if (const auto* table = detail::tensor_references::active(); table && table->index_of) {
-      packed.sizes = {table->index_of(tensor)};
-      return packed;
-    }
-    detail::require_plain(tensor);
-    packed.type = tensor.scalar_type();
-    packed.sizes = tensor.sizes().vec();
-    if (tensor.nbytes() <= most_in_message) {
-      packed.small.resize(tensor.nbytes());
-      detail::copy_to_host(tensor, packed.small.data());
-    } else {
-      const writable_tensor bytes =
-          arena().allocate<std::uint8_t>({static_cast<std::int64_t>(tensor.nbytes())});
-      detail::copy_to_host(tensor, bytes.data());
-      packed.large = bytes.freeze();
-    }
-    return packed;
-  }
+  DROVER_TORCH_RUNTIME static detail::packed_tensor encode(const torch::Tensor& tensor);
 
   /// @private Likewise.
-  static torch::Tensor decode(const detail::packed_tensor& packed) {
-    const auto* const table = detail::tensor_references::active();
-    return table && table->unpack ? table->unpack(packed) : detail::unpack_by_value(packed);
-  }
+  DROVER_TORCH_RUNTIME static torch::Tensor decode(const detail::packed_tensor& packed);
 
  private:
   /// Larger tensors go through shared memory, which spares the supervisor from carrying them.
@@ -111,3 +75,7 @@ struct codec<torch::Tensor> {
 };
 
 }  // namespace drover
+
+#ifndef DROVER_SEPARATE_TORCH
+#include <drover/torch/impl/codec.ipp>
+#endif

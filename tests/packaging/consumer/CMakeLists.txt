@@ -1,6 +1,6 @@
 # A user's project. It finds an installed drover, unless DROVER_GIT or DROVER_FOLDER says where the
 # sources are. TORCH and CUDA ask for the components, and TASKS=OFF leaves only the model.
-# TASKS_ALSO and TRAIN_ALSO name one more target for each program to link.
+# TASKS_ALSO and TRAIN_ALSO name more targets for each program to link.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 enable_testing()

@@ -14,14 +14,12 @@
 #include <system_error>
 #include <utility>
 
+#include <drover/io/detail/syncing.hpp>
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
 #include <drover/os/error.hpp>
 
 namespace drover::detail {
-
-/// When a file reaches the disk: before it takes its name, or with the next `sync_file_system`.
-enum class syncing : bool { now, later };
 
 /// Writes a file so that readers, and a machine that crashes, see all of it or what was there
 /// before. Without `commit` the target is untouched. Failures throw `file_error`.

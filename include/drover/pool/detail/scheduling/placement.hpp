@@ -10,9 +10,12 @@
 #include <string_view>
 #include <vector>
 
-#include <drover/device/detail/survey.hpp>
 #include <drover/device/gpu.hpp>
 #include <drover/os/linkage.hpp>
+
+#ifdef DROVER_WITH_CUDA
+#include <drover/device/detail/survey.hpp>
+#endif
 
 namespace drover::detail {
 
@@ -40,6 +43,9 @@ struct gpu_census {
 /// The one part of a pool that differs with DROVER_WITH_CUDA. It is always compiled in the source
 /// that makes the pool, so a runtime that is compiled apart serves both kinds of program.
 inline gpu_census take_gpu_census() {
+#ifndef DROVER_WITH_CUDA
+  return {.all = {}, .why_none = discover_gpus().why_none};
+#else
   const auto survey = std::make_shared<const gpu_survey>();
   gpu_census found{.all = {.gpus = survey->gpus()}, .why_none = survey->why_none()};
   for (std::size_t position = 0; position != found.all.gpus.size(); ++position) {
@@ -49,6 +55,7 @@ inline gpu_census take_gpu_census() {
     });
   }
   return found;
+#endif
 }
 
 using census_taker = gpu_census (*)();

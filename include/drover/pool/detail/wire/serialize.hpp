@@ -186,8 +186,9 @@ struct wire<T> {
     if constexpr (fields == 0) {
       write_value(out, false);
     } else {
-      boost::pfr::for_each_field(value,
-                                 [&](const auto& field) { detail::write_value(out, field); });
+      [&]<std::size_t... I>(std::index_sequence<I...>) {
+        (detail::write_value(out, boost::pfr::get<I>(value)), ...);
+      }(std::make_index_sequence<fields>{});
     }
   }
   static T read(parcel_reader& in) {

@@ -9,12 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include <torch/optim/adagrad.h>
-#include <torch/optim/adam.h>
-#include <torch/optim/adamw.h>
-#include <torch/optim/lbfgs.h>
-#include <torch/optim/rmsprop.h>
-#include <torch/optim/sgd.h>
+#include <torch/optim/optimizer.h>
 
 #include <drover/torch/codec.hpp>
 #include <drover/torch/detail/checkpoint/part.hpp>
@@ -249,34 +244,5 @@ class optimiser_part final : public part {
   std::string kind_;
   steps::resumable* step_;  // null for an optimiser alone
 };
-
-/// Only the kinds that a `T` can be are compiled.
-template <class Kind, class Options, class State, class T>
-void try_kind(T& optimiser, const char* name, steps::resumable* step,
-              std::unique_ptr<part>& found) {
-  if constexpr (std::derived_from<T, Kind> || std::derived_from<Kind, T>) {
-    torch::optim::Optimizer& base = optimiser;
-    if (dynamic_cast<Kind*>(&base) == nullptr) return;
-    found = std::make_unique<optimiser_part<Options, State>>(base, name, step);
-  }
-}
-
-/// Throws `error` if it is of no kind that LibTorch has.
-template <class T>
-std::unique_ptr<part> make_optimiser_part(T& optimiser, steps::resumable* step = nullptr) {
-  using namespace torch::optim;
-  std::unique_ptr<part> found;
-  try_kind<SGD, SGDOptions, SGDParamState>(optimiser, "SGD", step, found);
-  try_kind<Adam, AdamOptions, AdamParamState>(optimiser, "Adam", step, found);
-  try_kind<AdamW, AdamWOptions, AdamWParamState>(optimiser, "AdamW", step, found);
-  try_kind<RMSprop, RMSpropOptions, RMSpropParamState>(optimiser, "RMSprop", step, found);
-  try_kind<Adagrad, AdagradOptions, AdagradParamState>(optimiser, "Adagrad", step, found);
-  try_kind<LBFGS, LBFGSOptions, LBFGSParamState>(optimiser, "LBFGS", step, found);
-  if (found) return found;
-  fail(
-      "a checkpoint can hold SGD, Adam, AdamW, RMSprop, Adagrad and LBFGS, but no other "
-      "optimiser. ",
-      "Keep the state of your own in tensors, and give the checkpoint those");
-}
 
 }  // namespace drover::detail::trials

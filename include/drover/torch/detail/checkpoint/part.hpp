@@ -10,6 +10,9 @@
 
 namespace drover::detail::trials {
 
+/// The tensor of a stacked trial's checkpoint that holds, as JSON text, its own values.
+inline constexpr const char* member_tensor = "drover/member";
+
 struct save_context {
   save_kind kind = save_kind::between_epochs;
   tensor_table table;

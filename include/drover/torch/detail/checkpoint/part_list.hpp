@@ -1,31 +1,34 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
-#include <cstddef>
 #include <functional>
 #include <memory>
-#include <optional>
-#include <set>
-#include <string>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
-#include <ATen/Context.h>
+#include <ATen/core/Generator.h>
+#include <torch/nn/module.h>
+#include <torch/optim/adagrad.h>
+#include <torch/optim/adam.h>
+#include <torch/optim/adamw.h>
+#include <torch/optim/lbfgs.h>
+#include <torch/optim/rmsprop.h>
+#include <torch/optim/schedulers/lr_scheduler.h>
+#include <torch/optim/sgd.h>
 
+#include <drover/os/error.hpp>
 #include <drover/prefetch/prefetch_queue.hpp>
 #include <drover/sweep/detail/trial/group_state.hpp>
-#include <drover/sweep/trial.hpp>
-#include <drover/torch/detail/checkpoint/model_part.hpp>
-#include <drover/torch/detail/checkpoint/optimiser_part.hpp>
-#include <drover/torch/detail/checkpoint/queue_part.hpp>
+#include <drover/torch/detail/checkpoint/any_variable.hpp>
 #include <drover/torch/detail/checkpoint/script_model.hpp>
-#include <drover/torch/detail/checkpoint/value_parts.hpp>
+#include <drover/torch/detail/linkage.hpp>
 #include <drover/torch/detail/saved_state.hpp>
-#include <drover/torch/device.hpp>
+#include <drover/torch/step/detail/progress.hpp>
 
 namespace drover::detail::trials {
+
+class part;
+class part_saver;
 
 template <class T>
 concept model_handle = requires(T& handle) {
@@ -54,236 +57,111 @@ concept machinery = std::derived_from<T, torch::optim::Optimizer> ||
 template <class T>
 concept handle_of_part = machinery<std::remove_cvref_t<decltype(*std::declval<T&>())>>;
 
-/// The tensor of a stacked trial's checkpoint that holds, as JSON text, its own values.
-inline constexpr const char* member_tensor = "drover/member";
+/// A schedule's position is protected, and has no accessor.
+struct schedule_position : torch::optim::LRScheduler {
+  static unsigned& of(torch::optim::LRScheduler& schedule) {
+    return schedule.*&schedule_position::step_count_;
+  }
+};
 
-/// The parts of one checkpoint, which it saves and restores together.
+/// The parts of one checkpoint. It finds what kind each is, and leaves the rest to a `part_saver`,
+/// which depends on none of the user's types.
 class part_list {
  public:
-  explicit part_list(group_state& trial) : trial_(&trial) {}
+  DROVER_TORCH_RUNTIME explicit part_list(group_state& trial);
   part_list(const part_list&) = delete;
   part_list& operator=(const part_list&) = delete;
-  ~part_list() = default;
+  DROVER_TORCH_RUNTIME ~part_list();
 
   template <class T>
   void add(T& thing) {
-    add_part(part_for(thing));
-  }
-
-  void add_part(std::unique_ptr<part> next) {
-    next->prefix = concat("drover/", parts_.size(), '/');
-    parts_.push_back(std::move(next));
-  }
-
-  /// Call it once, after the last `add`. Throws `error` for a part that could not be saved.
-  kept_variables variables() {
-    add(cpu_generator_);  // last, in case restoring another part draws a number
-    if (torch_device().is_cuda()) {
-      gpu_generator_ = at::globalContext().defaultGenerator(torch_device());
-      gpu_part_.emplace(gpu_generator_).prefix = "drover/cuda/";
-    }
-    save_context rehearsal{.table = tensor_table(originals_), .warn = [](const std::string&) {}};
-    json initial = save_parts(rehearsal);
-    rehearsal.table.record_in(originals_);
-    static_cast<void>(weights());
-    return {.gather = [this](save_kind kind) { return gather(kind); },
-            .restore = std::bind_front(&part_list::restore, this),
-            .initial = [initial = std::move(initial)]() mutable { return std::move(initial); },
-            .loop_resumes = [this] { restore_again(restoring::before_epochs); },
-            .epoch_begins = [this] { epoch_begins(); },
-            .repeating = [this] { return trial_->in_epoch() && is_due(restoring::before_batches); },
-            .announce_their_end = true};
-  }
-
-  /// The same for a function that takes a single trial.
-  kept_variables variables_of_one() {
-    kept_variables kept = variables();
-    kept.restore = [this](const tensor_file& file, const restore_request& request) {
-      if (std::ranges::count(file.all(), member_tensor, &stored_tensor::name) > 0) {
-        fail("it was saved by a function that takes a trial_group. Finish the sweep with that, or ",
-             "delete the trial's folder to start it again");
-      }
-      restore(file, request);
-    };
-    return kept;
-  }
-
-  /// Whatever the program does to the parts from here to its epochs is meant, and stands.
-  void keep_changes() { restore_again(restoring::before_epochs); }
-
- private:
-  /// A restore that is not yet for good.
-  struct unfinished_restore {
-    json values;
-    restore_context context;
-    bool was_in_loop = false;
-  };
-
-  template <class T>
-  std::unique_ptr<part> part_for(T& thing) {
     if constexpr (model_handle<T> || std::derived_from<T, torch::nn::Module>) {
-      return next_model(model_in(thing));
+      add_model(model_in(thing));
     } else if constexpr (script_module<T>) {
-      return next_model(script_model<T>(thing));
+      add_model(script_model<T>(thing));
     } else if constexpr (
         requires { optimises_stack(thing); } || requires { optimises_stack(thing.optimiser()); }) {
       static_assert(!std::same_as<T, T>,
                     "drover: an optimiser of drover::stack belongs in the checkpoint of a group. "
                     "Make the sweep's function take a drover::trial_group&");
     } else if constexpr (std::derived_from<T, torch::optim::Optimizer>) {
-      return make_optimiser_part(thing);
+      add_optimiser(thing);
     } else if constexpr (requires { resumable_step(thing); }) {
-      return make_optimiser_part(thing.optimiser(), &resumable_step(thing));
+      add_optimiser(thing.optimiser(), &resumable_step(thing));
     } else if constexpr (std::derived_from<T, torch::optim::LRScheduler>) {
-      return std::make_unique<value_part<unsigned>>(schedule_position::of(thing));
+      add_value(any_variable::of(schedule_position::of(thing)));
     } else if constexpr (has_saved_state<T>) {
-      return part_for(state_to_save(thing));
+      add(state_to_save(thing));
     } else if constexpr (requires { queue_access::line_of(thing); }) {
-      return std::make_unique<queue_position_part>(
-          [&thing] { return queue_access::line_of(thing); }, *trial_,
-          [this] { restore_again(restoring::before_batches); });
+      add_queue([&thing] { return queue_access::line_of(thing); });
     } else if constexpr (std::same_as<T, at::Generator>) {
-      return std::make_unique<generator_part>(thing);
+      add_generator(thing);
     } else if constexpr (handle_of_part<T>) {
       static_assert(!handle_of_part<T>,
                     "drover: a checkpoint takes an optimiser, schedule, step or queue itself, and "
                     "no pointer to it. Pass *pointer");
     } else {
-      return std::make_unique<value_part<T>>(thing);
+      add_value(any_variable::of(thing));
     }
   }
 
-  std::unique_ptr<part> next_model(std::function<torch::nn::Module&()> model) {
-    ++models_;
-    return std::make_unique<model_part>(std::move(model),
-                                        models_ > 1 ? concat("model", models_, '/') : "");
-  }
+  DROVER_TORCH_RUNTIME void add_part(std::unique_ptr<part> next);
 
-  [[nodiscard]] std::function<void(const std::string&)> warn_once() {
-    return [this](const std::string& text) {
-      if (warned_.insert(text).second) trial_->warn(text);
-    };
-  }
+  /// Call it once, after the last `add`. Throws `error` for a part that could not be saved.
+  DROVER_TORCH_RUNTIME kept_variables variables();
 
-  /// Loose tensors count only where there is no model, whose file must load by its names alone.
-  [[nodiscard]] tensor_dict weights() const {
-    tensor_dict all;
-    for (const auto& each : parts_) {
-      if (models_ == 0 || each->saved_with() == part::stage::model) each->add_weights(all);
-    }
-    return all;
-  }
+  /// The same for a function that takes a single trial, to which it attaches them. Returns whether
+  /// there was anything to restore.
+  DROVER_TORCH_RUNTIME bool attach_to_one();
 
-  /// One item for each part.
-  json save_parts(save_context& to) {
-    std::vector<json> saved(parts_.size());
-    for (const auto stage : {part::stage::model, part::stage::value, part::stage::optimiser}) {
-      for (std::size_t i = 0; i != parts_.size(); ++i) {
-        if (parts_[i]->saved_with() == stage) saved[i] = parts_[i]->save(to);
-      }
-    }
-    json values = json_array();
-    for (json& each : saved) add_item(values, std::move(each));
-    return values;
-  }
+  /// Whatever the program does to the parts from here to its epochs is meant, and stands.
+  DROVER_TORCH_RUNTIME void keep_changes();
 
-  checkpoint_contents gather(save_kind kind) {
-    if (kind == save_kind::best_model) {
-      tensor_dict dense = weights();
-      for (auto& [name, tensor] : dense) tensor = tensor.detach().to_dense();
-      return contents_of(dense);
-    }
-    require_restored();
-    save_context to{.kind = kind, .table = tensor_table(originals_), .warn = warn_once()};
-    json values = save_parts(to);
-    json common = json_object();
-    if (gpu_part_) add_field(common, "cuda", gpu_part_->save(to));
-    checkpoint_contents contents = contents_of(to.table.elements());
-    add_field(common, "tensors", encode(std::move(to.table).finish()));
-    add_item(values, std::move(common));
-    add_values(contents, values);
-    return contents;
-  }
+ private:
+  DROVER_TORCH_RUNTIME void add_model(std::function<torch::nn::Module&()> model);
+  DROVER_TORCH_RUNTIME void add_queue(std::function<pipeline*()> line);
+  DROVER_TORCH_RUNTIME void add_generator(at::Generator& generator);
+  DROVER_TORCH_RUNTIME void add_value(any_variable value);
 
-  void restore(const tensor_file& file, const restore_request& request) {
-    tensor_dict elements = read_state_dict(file.path());
-    if (file.metadata().at("drover.version") == "1") return restore_version_1(file, elements);
-    json values = read_values(file, parts_.size(), 1);
-    const json& common = item_of(values, parts_.size());
-    restore_context from{.table = {decode<std::vector<tensor_entry>>(field_of(common, "tensors")),
-                                   std::move(elements)},
-                         .warn = warn_once()};
-    bool was_in_loop = false;
-    for (const auto stage : {part::stage::model, part::stage::value, part::stage::optimiser}) {
-      if (stage == part::stage::value) from.table.bind(originals_);
-      for (std::size_t i = 0; i != parts_.size(); ++i) {
-        if (parts_[i]->saved_with() != stage) continue;
-        parts_[i]->prepare(item_of(values, i), from.table);
-        was_in_loop = was_in_loop || parts_[i]->was_in_loop(item_of(values, i));
-      }
-    }
-    if (request.amend) request.amend(values);
-    if (request.loop > 0) from.when = restoring::before_epochs;
-    apply(values, from);
-    if (request.loop > 0)
-      unfinished_.emplace(unfinished_restore{std::move(values), std::move(from), was_in_loop});
-  }
+  template <class Options, class State>
+  DROVER_TORCH_RUNTIME void add_optimiser_with(torch::optim::Optimizer& optimiser, const char* kind,
+                                               steps::resumable* step);
 
-  [[nodiscard]] bool is_due(restoring after) const noexcept {
-    return unfinished_ && unfinished_->context.when == after;
-  }
-
-  /// The stretch of code that followed the restore `after` has run.
-  void restore_again(restoring after) {
-    if (!is_due(after)) return;
-    auto& [values, context, was_in_loop] = *unfinished_;
-    const bool more = after == restoring::before_epochs && was_in_loop;
-    context.when = more ? restoring::before_batches : restoring::for_good;
-    context.again = true;
-    apply(values, context);
-    if (!more) unfinished_.reset();
-  }
-
-  void apply(const json& values, restore_context& from) {
-    from.table.apply();
-    for (std::size_t i = 0; i != parts_.size(); ++i) parts_[i]->restore(item_of(values, i), from);
-    // A trial may move between a GPU and the CPU, though not exactly.
-    const json& common = item_of(values, parts_.size());
-    if (gpu_part_ && has_field(common, "cuda")) gpu_part_->restore(field_of(common, "cuda"), from);
-  }
-
-  void restore_version_1(const tensor_file& file, const tensor_dict& elements) {
-    const json values = read_values(file, parts_.size());
-    for (std::size_t i = 0; i != parts_.size(); ++i) {
-      parts_[i]->restore_version_1(item_of(values, i), elements);
-    }
-    if (gpu_part_ && elements.contains(gpu_part_->prefix + "state")) {
-      gpu_part_->restore_version_1(json_null(), elements);
+  /// Only the kinds that a `T` can be are compiled.
+  template <class Kind, class Options, class State, class T>
+  bool add_if_kind(T& optimiser, const char* kind, steps::resumable* step) {
+    if constexpr (std::derived_from<T, Kind> || std::derived_from<Kind, T>) {
+      torch::optim::Optimizer& base = optimiser;
+      if (dynamic_cast<Kind*>(&base) == nullptr) return false;
+      add_optimiser_with<Options, State>(base, kind, step);
+      return true;
+    } else {
+      return false;
     }
   }
 
-  void require_restored() const {
-    if (!unfinished_) return;
-    fail("this trial was saved within a loop over batches, which it did not enter again. Give ",
-         "the queue the same epoch number as then, or delete the trial's folder");
-  }
-
-  void epoch_begins() {
-    if (std::exchange(has_begun_, true)) require_restored();
-    if (gpu_part_) gpu_part_->epoch_begins();
-    for (const auto& each : parts_) each->epoch_begins();
+  /// Throws `error` if it is of no kind that LibTorch has.
+  template <class T>
+  void add_optimiser(T& optimiser, steps::resumable* step = nullptr) {
+    using namespace torch::optim;
+    if (add_if_kind<SGD, SGDOptions, SGDParamState>(optimiser, "SGD", step) ||
+        add_if_kind<Adam, AdamOptions, AdamParamState>(optimiser, "Adam", step) ||
+        add_if_kind<AdamW, AdamWOptions, AdamWParamState>(optimiser, "AdamW", step) ||
+        add_if_kind<RMSprop, RMSpropOptions, RMSpropParamState>(optimiser, "RMSprop", step) ||
+        add_if_kind<Adagrad, AdagradOptions, AdagradParamState>(optimiser, "Adagrad", step) ||
+        add_if_kind<LBFGS, LBFGSOptions, LBFGSParamState>(optimiser, "LBFGS", step)) {
+      return;
+    }
+    fail("a checkpoint can hold SGD, Adam, AdamW, RMSprop, Adagrad and LBFGS, but no other ",
+         "optimiser. Keep the state of your own in tensors, and give the checkpoint those");
   }
 
   group_state* trial_;
-  at::Generator cpu_generator_ = at::globalContext().defaultGenerator(torch::kCPU);
-  at::Generator gpu_generator_;
-  std::optional<generator_part> gpu_part_;
-  std::vector<std::unique_ptr<part>> parts_;
-  std::size_t models_ = 0;
-  original_tensors originals_;
-  std::optional<unfinished_restore> unfinished_;
-  std::set<std::string> warned_;
-  bool has_begun_ = false;
+  std::unique_ptr<part_saver> saver_;
 };
 
 }  // namespace drover::detail::trials
+
+#ifndef DROVER_SEPARATE_TORCH
+#include <drover/torch/detail/checkpoint/impl/part_list.ipp>
+#endif

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -9,23 +8,22 @@
 #include <vector>
 
 #include <ATen/core/Generator.h>
-#include <torch/optim/schedulers/lr_scheduler.h>
 
 #include <drover/torch/codec.hpp>
+#include <drover/torch/detail/checkpoint/any_variable.hpp>
 #include <drover/torch/detail/checkpoint/part.hpp>
 
 namespace drover::detail::trials {
 
 /// Anything that a trial could return, with any tensors inside it.
-template <class T>
 class value_part final : public part {
  public:
-  explicit value_part(T& value) : part(stage::value), value_(&value) {}
+  explicit value_part(any_variable value) : part(stage::value), value_(value) {}
 
   json save(save_context& to) override {
     to.table.name_next(prefix + "tensor");
     const tensor_references by_index([&](const torch::Tensor& t) { return to.table.add(t); });
-    return encode(*value_);
+    return value_.encoded();
   }
 
   /// One that has not changed is left alone after the first time, since the program may refer into
@@ -34,10 +32,10 @@ class value_part final : public part {
     const tensor_references by_index(
         [&](const torch::Tensor& tensor) { return from.table.index_of(tensor); },
         [&](const packed_tensor& packed) { return from.table.at(packed); });
-    if (from.again && json_text(encode(*value_)) == json_text(saved)) {
+    if (from.again && json_text(value_.encoded()) == json_text(saved)) {
       return;
     }
-    *value_ = decode<T>(saved);
+    value_.assign(saved);
   }
 
   void add_weights(tensor_dict& weights) override {
@@ -46,13 +44,13 @@ class value_part final : public part {
       weights[count == 0 ? prefix + "tensor" : concat(prefix, "tensor/", count)] = tensor;
       return static_cast<std::int64_t>(count++);
     });
-    encode(*value_);
+    static_cast<void>(value_.encoded());
   }
 
   void restore_version_1(const json& saved, const tensor_dict& file) override {
-    if constexpr (std::same_as<T, torch::Tensor>) {
+    if (torch::Tensor* const single = value_.as_tensor()) {
       const auto stored = file.find(prefix + "tensor");
-      *value_ = in_place_of(*value_, stored != file.end() ? stored->second : torch::Tensor());
+      *single = in_place_of(*single, stored != file.end() ? stored->second : torch::Tensor());
     } else {
       std::vector<torch::Tensor> live;
       std::size_t next = 0;
@@ -67,8 +65,8 @@ class value_part final : public part {
             const torch::Tensor& now = live[next++];
             return now.requires_grad() ? in_place_of(now, stored) : stored;
           });
-      encode(*value_);
-      *value_ = decode<T>(saved);
+      static_cast<void>(value_.encoded());
+      value_.assign(saved);
     }
   }
 
@@ -82,7 +80,7 @@ class value_part final : public part {
     return live;
   }
 
-  T* value_;
+  any_variable value_;
 };
 
 class generator_part final : public part {
@@ -124,13 +122,6 @@ class generator_part final : public part {
 
   at::Generator* generator_;
   torch::Tensor before_epoch_;
-};
-
-/// A schedule's position is protected, and has no accessor.
-struct schedule_position : torch::optim::LRScheduler {
-  static unsigned& of(torch::optim::LRScheduler& schedule) {
-    return schedule.*&schedule_position::step_count_;
-  }
 };
 
 }  // namespace drover::detail::trials

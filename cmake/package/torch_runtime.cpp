@@ -1,0 +1,3 @@
+// The source of drover::torch_runtime.
+
+#include <drover/torch_runtime.hpp>
