@@ -22,7 +22,7 @@ DROVER_RUNTIME const dense_form* fastest_dense_form();
 
 /// The recurrent form with the same instructions that is faster on a large batch, or else `form`
 /// itself.
-DROVER_RUNTIME const recurrent_form& widened(const recurrent_form& form) noexcept;
+DROVER_RUNTIME const recurrent_form* widened(const recurrent_form* form) noexcept;
 
 }  // namespace drover::detail::kernels
 

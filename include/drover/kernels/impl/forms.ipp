@@ -142,14 +142,14 @@ std::vector<const Form*> supported([[maybe_unused]] const Form& for_avx512,
 std::vector<const recurrent_form*> supported_forms() {
   std::vector<const recurrent_form*> forms = supported(avx512::form, avx2::form, portable::form);
   for (std::size_t i = 0, count = forms.size(); i != count; ++i) {
-    if (const auto* const wide = &widened(*forms[i]); wide != forms[i]) forms.push_back(wide);
+    if (const auto* const wide = widened(forms[i]); wide != forms[i]) forms.push_back(wide);
   }
   return forms;
 }
 
-const recurrent_form& widened(const recurrent_form& form) noexcept {
+const recurrent_form* widened(const recurrent_form* form) noexcept {
 #ifdef __x86_64__
-  if (&form == &avx2::form) return avx2::wide::form;
+  if (form == &avx2::form) return &avx2::wide::form;
 #endif
   return form;
 }

@@ -77,6 +77,23 @@ struct stepper {
   row_buffer scratch;  ///< for the records of one segment
 };
 
+/// Runs a block's segment from the state in `record`, and returns where its records are. `tape` may
+/// be null.
+template <class Cell>
+row* run_segment(const stepper<Cell>& part, row* tape, std::int64_t number, std::int64_t turn,
+                 row* record) noexcept {
+  const work_plan& plan = part.plan;
+  if (tape != nullptr && plan.keeps_records) {
+    part.run(turn, record, tape + part.on_tape(plan.blocks, 0));
+    return record;
+  }
+  const row* const state = record + part.at.h;
+  if (tape != nullptr) copy(state, plan.state_rows, tape + part.on_tape(number, turn));
+  copy(state, plan.state_rows, part.scratch.data() + part.at.h);
+  part.run(turn, part.scratch.data());
+  return part.scratch.data();
+}
+
 template <class Cell>
 void forward_groups(const forward_job& job, std::int64_t first, std::int64_t last) {
   const bool keeps = job.tape != nullptr && work_plan(job.layer.shape, block_samples).keeps_records;
@@ -90,14 +107,7 @@ void forward_groups(const forward_job& job, std::int64_t first, std::int64_t las
     row* record = keeps ? tape + part.on_tape(number, 0) : part.scratch.data();
     part.read(job.initial, 1, job.layer.shape.steps, record + h);
     for (std::int64_t turn = 0; turn != part.block.turns(); ++turn) {
-      if (turn % segment_steps == 0) {
-        if (!keeps) {
-          if (tape != nullptr) copy(record + h, plan.state_rows, tape + part.on_tape(number, turn));
-          copy(record + h, plan.state_rows, part.scratch.data() + h);
-          record = part.scratch.data();
-        }
-        part.run(turn, record, keeps ? tape + part.on_tape(plan.blocks, 0) : nullptr);
-      }
+      if (turn % segment_steps == 0) record = run_segment(part, tape, number, turn, record);
       record += plan.record_rows;
       if (job.output.data != nullptr) {
         scatter(record + h, part.at.units, part.block.rows_at(job.output, turn));

@@ -4,8 +4,8 @@
 inline constexpr std::int64_t tile = 12;
 inline constexpr std::int64_t panel_rows = tile / row_vectors;
 
-/// Neighbouring columns of a matrix. Element (r, k) is `values[r * row_stride + k *
-/// column_stride]`.
+/// Neighbouring columns of a matrix.
+/// Element (r, k) is `values[r * row_stride + k * column_stride]`.
 struct strided_columns {
   const float* values;
   std::int64_t count;

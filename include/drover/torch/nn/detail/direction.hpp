@@ -97,7 +97,7 @@ class kernel_call {
  public:
   kernel_call(const direction& how, const operands& given)
       : how_(how),
-        form_(&form_for(*how.form, how.layout.batch(given.input), how.layout.lengths.defined())),
+        form_(form_for(how.form, how.layout.batch(given.input), how.layout.lengths.defined())),
         in_{dense_rows(given.input),
             dense(given.h),
             dense(given.c),

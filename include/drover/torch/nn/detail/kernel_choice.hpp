@@ -22,10 +22,10 @@ inline kernel_choice& chosen_kernel() {
 
 /// A wider block is faster, but leaves fewer to share among threads, runs for as long as its
 /// longest sample, and pays for more empty lanes.
-inline const kernels::recurrent_form& form_for(const kernels::recurrent_form& chosen,
+inline const kernels::recurrent_form* form_for(const kernels::recurrent_form* chosen,
                                                std::int64_t batch, bool ragged) noexcept {
-  const kernels::recurrent_form& wide = kernels::widened(chosen);
-  const std::int64_t paid_for = kernels::work_plan::divide_up(batch, wide.lanes) * wide.lanes;
+  const kernels::recurrent_form* const wide = kernels::widened(chosen);
+  const std::int64_t paid_for = kernels::work_plan::divide_up(batch, wide->lanes) * wide->lanes;
   return batch >= 128 && !ragged && 10 * paid_for <= 11 * batch ? wide : chosen;
 }
 
