@@ -114,7 +114,10 @@ class kernel_call {
         plan_(shape_, form_->lanes) {}
 
   [[nodiscard]] Tensor new_tape() const {
-    return process_wide<tape_memory>().new_tape(shape_.members * plan_.tape_floats);
+    const std::int64_t floats = shape_.members * plan_.tape_floats;
+    // A tape of states alone is small beside the work, and would only pin the heap.
+    return plan_.keeps_records ? process_wide<tape_memory>().new_tape(floats)
+                               : at::empty({floats}, at::kFloat);
   }
 
   /// `tape` is undefined if no backward pass will follow.
