@@ -284,7 +284,8 @@ TEMPLATE_TEST_CASE("gradients that are zero or negated only by a flag are read r
 }
 
 TEMPLATE_TEST_CASE("results do not depend on the number of threads", "", lstm, gru) {
-  twins<TestType> both(typename TestType::options(3, 9), GENERATE(20, 700), 128, true);
+  twins<TestType> both(typename TestType::options(3, 9), GENERATE(20, 700), GENERATE(100, 128),
+                       true);
   const call kind = GENERATE(call::forward, call::padded);  // with wide blocks, and without
   const tensors leaves = both.leaves();
   const int usual = at::get_num_threads();
