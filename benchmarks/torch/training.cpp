@@ -58,15 +58,14 @@ void train(drover::trial& trial, config c, const drover::shared_tensor& series,
 }
 
 /// A whole sweep, with its checkpoints, journal and report.
-template <auto Train, std::size_t StackSize = 0, class... Folder>
+template <auto Train, class... Folder>
 void sweep(const Folder&... models) {
   bench::serve(bench::counted(bench::cpus(), "worker"), [&](bench::round kind) {
     drover::process_pool pool{{.workers = static_cast<std::size_t>(bench::cpus()),
                                .threads_per_worker = 1,
                                .devices = "cpu"}};
     const auto results = drover::sweep<Train>(
-        pool, configs(kind),
-        {.dir = bench::new_folder(), .minimize = "loss", .quiet = true, .stack_size = StackSize},
+        pool, configs(kind), {.dir = bench::new_folder(), .minimize = "loss", .quiet = true},
         drover::to_shared(drover::arena{}, waves()), models...);
     bench::check(results.finished(), "every trial to finish");
     for (const auto& trial : results) check_learnt(trial.score.value_or(1));
@@ -152,7 +151,7 @@ const std::array sides{
                 [](bench::arguments) {
                   sweep<train<forecaster<drover::nn::LSTM>, drover::optim::Adam>>();
                 }),
-    bench::side("fast_sweep_stacked", [](bench::arguments) { sweep<train_stack, 4>(); }),
+    bench::side("fast_sweep_stacked", [](bench::arguments) { sweep<train_stack>(); }),
     bench::side("exported_sweep",
                 [](bench::arguments folder) {
                   sweep<train<exported_forecaster, drover::optim::Adam, std::string>>(folder[0]);

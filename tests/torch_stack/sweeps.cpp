@@ -163,6 +163,58 @@ TEST_CASE("unless its size is given, a stack of large models is cut down to fit 
   }
 }
 
+struct taped_run {
+  std::size_t stack_size = 0;
+  int batches = 0;
+  drover::tensor_dict weights;
+};
+
+/// A batch leaves 1.6 MiB of records for each member if `learns`, and otherwise none.
+std::vector<taped_run> train_long(drover::trial_group& group, const std::vector<config>& configs,
+                                  const drover::shared_tensor& x, bool learns) {
+  stack::LSTM net(group, nn::LSTMOptions(1, 4).num_layers(2).batch_first(true));
+  stack::SGD sgd(net->parameters(), drover::each(configs, &config::lr));
+  drover::prefetch_queue batches{drover::rows(x), {.batch_size = 32}};
+  drover::checkpoint state{group, net, sgd, batches};
+  const torch::AutoGradMode mode(learns);
+  int count = 0;  // which the checkpoint lacks
+  for (const int epoch : group.epochs(1)) {
+    for (const auto& [inputs] : drover::as_torch(batches.epoch(epoch))) {
+      const Tensor loss = net->last_step(stack::for_all(inputs)).sum();
+      if (learns) loss.backward();
+      sgd.step();
+      group.report_step("rate", count++, drover::each(configs, &config::lr));
+    }
+  }
+  std::vector<taped_run> all;
+  while (all.size() != group.size()) {
+    all.push_back({group.size(), count, stack::state_dict(net, std::ssize(all))});
+  }
+  return all;
+}
+
+TEST_CASE("so is a stack that records long sequences, and its results stay the same") {
+  if (drover::detail::recurrent::chosen_kernel().form == nullptr) SKIP("this build has no kernel");
+  drover::process_pool pool{on_the_cpu()};
+  const auto x = drover::to_shared(drover::arena(), torch::rand({64, 210, 1}));
+  const auto sweep = [&](std::size_t size, bool learns) {
+    return drover::sweep<train_long>(
+        pool, std::vector<config>(32, {.lr = 0.01}),
+        {.dir = support::scratch().path(), .quiet = true, .stack_size = size}, x, learns);
+  };
+  const auto chosen = sweep(0, /*learns=*/true);
+  const auto given = sweep(16, /*learns=*/true);
+  CHECK_THAT(chosen.summary(), !ContainsSubstring("warning"));
+  REQUIRE((chosen.finished() && given.finished()));
+  for (std::size_t i = 0; i != chosen.size(); ++i) {
+    const taped_run& cut = chosen[i].value.value();
+    const taped_run& whole = given[i].value.value();
+    CHECK((cut.stack_size == 8 && whole.stack_size == 16 && cut.batches == 2));
+    for (const auto& [name, weight] : whole.weights) CHECK(cut.weights.at(name).equal(weight));
+  }
+  CHECK(sweep(0, /*learns=*/false)[0].value.value().stack_size == 16);
+}
+
 void misuse(drover::trial_group& group, const std::vector<config>& /*configs*/,
             const std::string& how) {
   stack::Sequential net(stack::Linear(group, 2, 1));

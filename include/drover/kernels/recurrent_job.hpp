@@ -95,8 +95,8 @@ struct work_plan {
         groups(divide_up(blocks, group_blocks)),
         partial_floats(gate_rows *
                        (shape.hidden + shape.inputs + (shape.kind == cell::lstm ? 1 : 2))),
-        keeps_records(blocks * (shape.steps + 1) * record_rows * lanes <=
-                      most_kept_floats(shape.members)),
+        record_floats(blocks * (shape.steps + 1) * record_rows * lanes),
+        keeps_records(record_floats <= most_kept_floats(shape.members)),
         block_tape_rows(keeps_records ? (shape.steps + 1) * record_rows
                                       : divide_up(shape.steps, segment_steps) * state_rows),
         tape_floats(blocks * block_tape_rows * lanes) {}
@@ -113,6 +113,7 @@ struct work_plan {
   std::int64_t group_blocks;
   std::int64_t groups;
   std::int64_t partial_floats;  ///< for each group
+  std::int64_t record_floats;   ///< of all the records, whether or not they are kept
   bool keeps_records;
   std::int64_t block_tape_rows;
   std::int64_t tape_floats;

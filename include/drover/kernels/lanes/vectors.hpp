@@ -62,7 +62,7 @@ static_assert(alignof(quad) == alignof(float));
   *reinterpret_cast<quad*>(to[3]) = __builtin_shufflevector(high_pq, high_rs, 2, 3, 6, 7);
 }
 
-/// Float `i * Lanes + l` of `to` becomes element `i` of row `l`.
+/// Copies element `i` of row `l` to float `i * Lanes + l` of `to`.
 template <std::int64_t Lanes>
 void gather(const lane_rows<const float, Lanes>& rows, std::int64_t count, void* to) noexcept {
   auto* out = static_cast<float*>(to);

@@ -38,6 +38,7 @@ class RecurrentImpl : public detail::stacks::stacked_module {
   /// Throws `error` for a `proj_size`.
   RecurrentImpl(const members& all, const Options& options, const std::vector<double>& dropout = {})
       : stacked_module(all),
+        all_(all),
         options_(stack_from<Stock>(all, options)->options_base),
         weights_(parameters()),
         dropout_(register_module(
@@ -145,25 +146,29 @@ class RecurrentImpl : public detail::stacks::stacked_module {
     const std::vector<Tensor> h = states_in(uncast(initial.h), rows.size(2));
     const std::vector<Tensor> c = states_in(uncast(initial.c), rows.size(2));
     std::vector<results> all;
+    std::size_t taped = 0;
     for (std::int64_t layer = 1; layer <= options_.num_layers(); ++layer) {
       const bool last = layer == options_.num_layers();
       const auto go = [&](bool reverse) {
         const std::size_t i = all.size();
         const auto [input_weights, hidden_weights, input_bias, hidden_bias] = weights_of(i);
-        all.push_back(detail::stacks::run_stacked_direction(
-            {chosen_kernel().form, is_lstm ? cell::lstm : cell::gru, reverse, every_step || !last,
-             layout},
-            {rows, h[i], c[i], input_weights, hidden_weights, input_bias, hidden_bias}));
+        const direction how{chosen_kernel().form, is_lstm ? cell::lstm : cell::gru, reverse,
+                            every_step || !last, layout};
+        const operands in{rows, h[i], c[i], input_weights, hidden_weights, input_bias, hidden_bias};
+        taped += detail::stacks::tape_bytes(how, in);
+        all.push_back(detail::stacks::run_stacked_direction(how, in));
         return std::exchange(all.back().output, {});
       };
       Tensor output = go(false);
       if (options_.bidirectional()) output = torch::cat({output, go(true)}, -1);
       rows = last ? output : dropout_(output);
     }
+    if (auto& most = state_of(all_).tape_bytes; taped > most) most = taped;
     all.back().output = rows;
     return all;
   }
 
+  members all_;
   torch::nn::detail::RNNOptionsBase options_;
   std::vector<Tensor> weights_;  // in LibTorch's order
   Dropout dropout_;

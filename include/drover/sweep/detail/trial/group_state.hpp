@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <drover/os/linkage.hpp>
@@ -44,6 +45,8 @@ class group_state {
 
   /// Throws `interruption` if it has more members than this, and the sweep chose its size.
   DROVER_RUNTIME void prefer_size(std::size_t most);
+  /// The same at the first interruption point, for a size that only a step of training can tell.
+  void prefer_size_later(std::function<std::size_t()> most) { later_size_ = std::move(most); }
 
   /// Makes `kept_by(member)` each member's variables, and restores them if there is a checkpoint.
   /// Returns whether there was.
@@ -93,6 +96,7 @@ class group_state {
   std::vector<progress_record> outbox_;
   std::vector<std::unique_ptr<trial_state>> members_;
   std::shared_ptr<void> attachment_;
+  std::function<std::size_t()> later_size_;
   std::exception_ptr put_off_;
   std::uint64_t moment_ = 0;
   std::size_t better_size_ = 0;

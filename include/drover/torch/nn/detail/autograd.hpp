@@ -117,12 +117,15 @@ struct kernel_node : torch::autograd::Function<kernel_node> {
   }
 };
 
-/// Runs a direction on the kernel, and records it if a gradient may be asked for.
+/// Whether a gradient may be asked for.
+inline bool needs_tape(const operands& in) {
+  return at::GradMode::is_enabled() && std::ranges::any_of(as_list(in), learns);
+}
+
+/// Runs a direction on the kernel, as a node of the graph if it needs to be one.
 inline results run_direction(const direction& how, const operands& in,
                              in_operators slowly = step_by_step) {
-  if (!at::GradMode::is_enabled() || std::ranges::none_of(as_list(in), learns)) {
-    return kernel_call(how, in).forward();
-  }
+  if (!needs_tape(in)) return kernel_call(how, in).forward();
   using maybe = std::optional<Tensor>;  // the only way to pass an undefined one
   return kernel_node::as_results(
       how,

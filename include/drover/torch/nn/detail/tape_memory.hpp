@@ -23,13 +23,12 @@ namespace drover::detail::recurrent {
 class DROVER_VISIBLE tape_memory {
  public:
   static constexpr std::size_t huge_page = std::size_t{2} << 20U;
-  static constexpr std::size_t largest_kept = 40 * huge_page;
   static constexpr std::size_t most_idle_bytes = 64 * huge_page;
 
   /// This must outlive the tensor.
   [[nodiscard]] torch::Tensor new_tape(std::int64_t floats) {
     const std::size_t bytes = static_cast<std::size_t>(floats) * sizeof(float);
-    if (bytes < huge_page / 2 || bytes > largest_kept) return at::empty({floats}, at::kFloat);
+    if (bytes < huge_page / 2) return at::empty({floats}, at::kFloat);
     const auto taken = std::make_shared<blocks>(take((bytes + huge_page - 1) / huge_page));
     return at::from_blob(
         taken->front().memory.get(), {floats}, [this, taken](void*) { give_back(*taken); },

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -18,7 +19,7 @@ namespace drover::detail::stacks {
 
 using torch::Tensor;
 
-/// The random numbers of a stack's members, which all its modules share.
+/// What all the modules of a stack share about its members, which is mostly their random numbers.
 class member_state {
  public:
   /// Each seed is as for `torch::manual_seed`.
@@ -50,6 +51,8 @@ class member_state {
 
   /// A counter for each member, from which dropout hashes its masks. It is on dropout's device.
   Tensor noise;
+  /// The most that one call of a recurrent module has recorded for a member's backward pass.
+  std::atomic<std::size_t> tape_bytes = 0;
 
  private:
   /// Returns the default generator's state, and sets it if `next` is defined.

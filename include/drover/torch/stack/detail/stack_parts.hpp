@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -16,6 +15,7 @@
 #include <drover/sweep/detail/store/sealed_file.hpp>
 #include <drover/sweep/trial_group.hpp>
 #include <drover/torch/detail/checkpoint/part_list.hpp>
+#include <drover/torch/stack/detail/cache_fit.hpp>
 #include <drover/torch/stack/detail/member_parts.hpp>
 #include <drover/torch/stack/members.hpp>
 
@@ -62,7 +62,9 @@ class stack_parts final : public member_part {
     parts_.push_back(this);
     const tensor_dict all = stacked(&member_part::add_stacked);
     require_all_weights(all);
-    if (const std::size_t most = size_for_cache(all); most > 0) group_->prefer_size(most);
+    group_->prefer_size(stacks::size_for_weights(all));
+    group_->prefer_size_later(
+        [members = members_] { return stacks::size_for_tapes(state_of(members).tape_bytes); });
     shared_ = common_->variables();
     const json shared_initial = shared_.initial();
     const bool resumed = group_->attach([&](std::size_t member) {
@@ -97,19 +99,6 @@ class stack_parts final : public member_part {
     tensor_dict tensors;
     json values;
   };
-
-  /// Every step goes through all of a stack's weights and moments, so on the CPU they should fit
-  /// the cache. The result is a power of two, or zero if there is no limit.
-  [[nodiscard]] std::size_t size_for_cache(const tensor_dict& all) const {
-    constexpr std::size_t cache_bytes = std::size_t{2} << 20U;
-    constexpr std::size_t least = 4;  // below this, a step's fixed cost matters more
-    std::size_t bytes = 1;
-    for (const auto& [name, tensor] : all) {
-      if (tensor.is_cuda()) return 0;
-      if (!name.ends_with("/grad")) bytes += tensor.nbytes() / group_->size();
-    }
-    return std::bit_floor(std::max(cache_bytes / bytes, least));
-  }
 
   template <class Part, class... Arguments>
   void take(Arguments&&... arguments) {

@@ -86,16 +86,27 @@ inline results step_together(const direction& how, const operands& in) {
   return now;
 }
 
+inline kernels::recurrent_shape shape_of(const direction& how, const operands& in) {
+  return {how.kind, in.input.size(1), in.input.size(2), in.input.size(3),
+          in.hidden_weights.size(2)};
+}
+
+inline bool suits_kernel(const direction& how, const operands& in) {
+  const auto takes = [](const Tensor& each) { return !each.defined() || plain(each); };
+  return how.form != nullptr && std::ranges::all_of(recurrent::as_list(in), takes) &&
+         recurrent::kernel_pays(shape_of(how, in), how.form->lanes);
+}
+
+/// The size of the kernel's records for one member, if it makes any.
+inline std::size_t tape_bytes(const direction& how, const operands& in) {
+  if (!recurrent::needs_tape(in) || !suits_kernel(how, in)) return 0;
+  const kernels::work_plan plan(shape_of(how, in), how.form->lanes);
+  return static_cast<std::size_t>(plan.record_floats) * sizeof(float);
+}
+
 /// The shapes must have been checked.
 inline results run_stacked_direction(const direction& how, operands in) {
-  const variable_list all = recurrent::as_list(in);
-  const kernels::recurrent_shape shape{how.kind, in.input.size(1), in.input.size(2),
-                                       in.input.size(3), in.hidden_weights.size(2)};
-  const auto takes = [](const Tensor& each) { return !each.defined() || plain(each); };
-  if (how.form == nullptr || !std::ranges::all_of(all, takes) ||
-      !recurrent::kernel_pays(shape, how.form->lanes)) {
-    return step_together(how, in);
-  }
+  if (!suits_kernel(how, in)) return step_together(how, in);
   const std::int64_t members = in.input_weights.size(0);
   if (in.input.size(0) != members) in.input = in.input.expand({members, -1, -1, -1});
   return recurrent::run_direction(how, in, step_together);

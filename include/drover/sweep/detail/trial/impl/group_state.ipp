@@ -151,9 +151,11 @@ void group_state::save(save_kind kind) {
 }
 
 void group_state::interruption_point() {
-  if (!this_task::stop_requested()) return;
-  for_each_durably([](trial_state& member, std::size_t) { member.save_for_stop(); });
-  throw interruption{};
+  if (this_task::stop_requested()) {
+    for_each_durably([](trial_state& member, std::size_t) { member.save_for_stop(); });
+    throw interruption{};
+  }
+  if (later_size_) prefer_size(std::exchange(later_size_, nullptr)());
 }
 
 void group_state::warn(std::string text) {
