@@ -27,12 +27,12 @@ class writable_tensor
   friend tensor_interface;
   friend detail::tensor_access;
 
-  writable_tensor(std::shared_ptr<detail::block::window> owner, detail::layout layout)
+  writable_tensor(std::shared_ptr<detail::block_window> owner, detail::layout layout)
       : tensor_interface(std::move(layout)), owner_(std::move(owner)) {}
 
   [[nodiscard]] DROVER_RUNTIME std::byte* storage() const;
 
-  std::shared_ptr<detail::block::window> owner_;  // null if there are no elements
+  std::shared_ptr<detail::block_window> owner_;  // null if there are no elements
 };
 
 }  // namespace drover

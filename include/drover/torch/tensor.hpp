@@ -23,6 +23,11 @@ DROVER_TORCH_RUNTIME torch::Tensor torch_view(const tensor_ref& tensor,
 /// Throws `error` unless `tensor` is a plain array of elements, on any device.
 DROVER_TORCH_RUNTIME void require_plain(const torch::Tensor& tensor);
 
+/// The values of a plain tensor where `as_ref` can read them. It copies only if it must.
+inline torch::Tensor on_host(const torch::Tensor& tensor) {
+  return tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
+}
+
 /// Copies the values of a plain tensor, in row-major order, to `tensor.nbytes()` bytes at `to`.
 DROVER_TORCH_RUNTIME void copy_to_host(const torch::Tensor& tensor, void* to);
 

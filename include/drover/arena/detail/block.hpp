@@ -8,20 +8,17 @@
 
 #include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
-#include <drover/os/mapping.hpp>
 
 namespace drover::detail {
 
+class block_window;
 class segment;
 
 /// The storage of one tensor: a range of a segment. Thread-safe.
 ///
-/// It is read through the segment's read-only mapping and written through a `window` that covers
-/// this range alone, so that a stray write faults instead of landing in a neighbour.
+/// It is read through the segment's read-only mapping and written through a `block_window`.
 class block : public std::enable_shared_from_this<block> {
  public:
-  class window;
-
   /// `lease` is whatever keeps the range from being reused. It is held until the block is gone,
   /// here and in every child that was forked meanwhile.
   DROVER_RUNTIME block(std::shared_ptr<segment> home, std::size_t offset, std::size_t size,
@@ -37,7 +34,7 @@ class block : public std::enable_shared_from_this<block> {
   [[nodiscard]] bool frozen() const noexcept { return frozen_; }
 
   /// This process's writable mapping of the block, which all its writers share.
-  [[nodiscard]] DROVER_RUNTIME std::shared_ptr<window> open_window();
+  [[nodiscard]] DROVER_RUNTIME std::shared_ptr<block_window> open_window();
 
   /// Counts a writer outside this process, and keeps the block alive, while the result lives.
   [[nodiscard]] DROVER_RUNTIME std::shared_ptr<block> lend_for_writing();
@@ -58,22 +55,10 @@ class block : public std::enable_shared_from_this<block> {
   std::uint64_t number_;  // among the memory that forked children can read
   home_process made_in_;
   std::mutex mutex_;
-  std::weak_ptr<window> window_;
+  std::weak_ptr<block_window> window_;
   std::atomic<bool> frozen_{false};
   std::atomic<bool> uncounted_writers_{false};
   std::atomic<int> outside_writers_{0};
-};
-
-class block::window {
- public:
-  DROVER_RUNTIME explicit window(std::shared_ptr<block> target);
-
-  [[nodiscard]] const std::shared_ptr<block>& target() const noexcept { return target_; }
-  [[nodiscard]] const mapping& pages() const noexcept { return pages_; }
-
- private:
-  std::shared_ptr<block> target_;
-  mapping pages_;
 };
 
 }  // namespace drover::detail

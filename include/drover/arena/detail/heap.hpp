@@ -14,6 +14,7 @@
 #include <drover/arena/detail/block.hpp>
 #include <drover/arena/detail/free_ranges.hpp>
 #include <drover/arena/detail/segment.hpp>
+#include <drover/os/mapping.hpp>
 #include <drover/os/memory_file.hpp>
 #include <drover/os/on_release.hpp>
 #include <drover/os/this_process.hpp>

@@ -12,6 +12,7 @@
 
 #include <drover/arena/arena.hpp>
 #include <drover/arena/detail/block.hpp>
+#include <drover/arena/detail/block_window.hpp>
 #include <drover/arena/detail/heap.hpp>
 #include <drover/arena/detail/mapped_file.hpp>
 #include <drover/arena/detail/reserve.hpp>
@@ -49,7 +50,7 @@ arena::arena(arena_options options) : account_(std::make_shared<account>()) {
 }
 
 writable_tensor arena::allocate(dtype type, shape sizes) const {
-  std::shared_ptr<detail::block::window> window;
+  std::shared_ptr<detail::block_window> window;
   if (const std::size_t bytes = detail::dense_bytes(type, sizes); bytes > 0) {
     const auto target = grant(detail::round_up(bytes, detail::page_size()));
     detail::reserve(*target);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <drover/arena/detail/block.hpp>
+#include <drover/arena/detail/block_window.hpp>
 #include <drover/arena/detail/segment.hpp>
 #include <drover/arena/shared_tensor.hpp>
 #include <drover/arena/tensor_interface.hpp>

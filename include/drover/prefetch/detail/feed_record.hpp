@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include <drover/os/mapping.hpp>
 #include <drover/prefetch/detail/cell_cache.hpp>
 #include <drover/prefetch/detail/hash.hpp>
 #include <drover/prefetch/detail/recipe.hpp>

@@ -106,13 +106,12 @@ namespace drover {
 
 void save_state_dict(const std::filesystem::path& path, const tensor_dict& state,
                      const metadata& notes) {
-  std::vector<torch::Tensor> on_host;
+  std::vector<torch::Tensor> held;
   std::vector<detail::named_ref> refs;
   for (const auto& [name, tensor] : state) {
     try {
       detail::require_plain(tensor);
-      on_host.push_back(tensor.detach().cpu().resolve_conj().resolve_neg().contiguous());
-      refs.emplace_back(name, as_ref(on_host.back()));
+      refs.emplace_back(name, as_ref(held.emplace_back(detail::on_host(tensor))));
     } catch (const error& e) {
       throw file_error("save", path, detail::concat(name, ": ", e.what()));
     }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <drover/arena/detail/block.hpp>
+#include <drover/arena/detail/block_window.hpp>
 #include <drover/arena/detail/segment.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/forked_children.hpp>
@@ -26,10 +27,6 @@ block::~block() {
   if (lease_) process_wide<forked_children>().release(number_, std::move(lease_));
 }
 
-block::window::window(std::shared_ptr<block> target)
-    : target_(std::move(target)),
-      pages_(target_->home()->fd(), target_->offset(), target_->size(), access::read_write) {}
-
 const std::byte* block::data() const { return home_->data() + offset_; }
 
 std::shared_ptr<block> block::lend_for_writing() {
@@ -46,11 +43,14 @@ void block::require_writable() const {
   if (frozen_) fail("this tensor is frozen; read it through the result of freeze()");
 }
 
-std::shared_ptr<block::window> block::open_window() {
+std::shared_ptr<block_window> block::open_window() {
   const std::scoped_lock lock(mutex_);
   require_writable();
   auto open = window_.lock();
-  if (!open) window_ = open = std::make_shared<window>(shared_from_this());
+  if (!open) {
+    window_ = open = std::make_shared<block_window>(
+        shared_from_this(), mapping(home_->fd(), offset_, size_, access::read_write));
+  }
   return open;
 }
 

@@ -13,6 +13,7 @@
 #include <boost/asio/io_context.hpp>
 
 #include <drover/arena/arena.hpp>
+#include <drover/os/mapping.hpp>
 #include <drover/pool/detail/parent/mailbox.hpp>
 #include <drover/pool/detail/parent/peer.hpp>
 #include <drover/pool/detail/parent/worker_loans.hpp>

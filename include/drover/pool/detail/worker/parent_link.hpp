@@ -18,6 +18,7 @@
 #include <variant>
 #include <vector>
 
+#include <drover/arena/detail/block_window.hpp>
 #include <drover/arena/detail/heap.hpp>
 #include <drover/arena/detail/reserve.hpp>
 #include <drover/pool/detail/task/channel_queue.hpp>

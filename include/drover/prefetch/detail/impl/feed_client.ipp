@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include <drover/arena/detail/block_window.hpp>
 #include <drover/os/futex.hpp>
 #include <drover/prefetch/detail/cell_cache.hpp>
 #include <drover/prefetch/detail/feed_client.hpp>

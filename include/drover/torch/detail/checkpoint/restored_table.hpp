@@ -14,6 +14,7 @@
 
 #include <drover/torch/detail/checkpoint/tensor_table.hpp>
 #include <drover/torch/device.hpp>
+#include <drover/torch/tensor.hpp>
 
 namespace drover::detail::trials {
 

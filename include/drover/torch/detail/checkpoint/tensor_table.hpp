@@ -18,6 +18,7 @@
 #include <drover/sweep/detail/store/encode.hpp>
 #include <drover/sweep/detail/trial/trial_order.hpp>
 #include <drover/torch/state_dict.hpp>
+#include <drover/torch/tensor.hpp>
 
 namespace drover::detail::trials {
 
@@ -77,10 +78,6 @@ class original_tensors {
   std::map<std::string, weak_tensor> tensors_;
   std::map<std::string, c10::weak_intrusive_ptr<c10::StorageImpl>> memories_;
 };
-
-inline torch::Tensor on_host(const torch::Tensor& tensor) {
-  return tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
-}
 
 inline bool fits_safetensors(c10::ScalarType type) {
   return type != c10::kComplexDouble && std::ranges::count(scalar_types, type) > 0;

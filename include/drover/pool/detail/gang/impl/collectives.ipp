@@ -8,6 +8,7 @@
 
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/os/error.hpp>
+#include <drover/os/mapping.hpp>
 #include <drover/pool/detail/gang/collectives.hpp>
 #include <drover/pool/detail/gang/fold.hpp>
 #include <drover/pool/detail/gang/gang_board.hpp>

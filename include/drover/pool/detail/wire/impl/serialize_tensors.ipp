@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <drover/arena/detail/block.hpp>
+#include <drover/arena/detail/block_window.hpp>
 #include <drover/arena/detail/segment.hpp>
 #include <drover/pool/detail/wire/serialize.hpp>
 #include <drover/pool/detail/wire/serialize_tensors.hpp>
