@@ -169,21 +169,23 @@ struct taped_run {
   drover::tensor_dict weights;
 };
 
-/// A batch leaves 1.6 MiB of records for each member if `learns`, and otherwise none.
+/// A batch leaves 1.6 MiB of records for each member, unless it only "predicts".
 std::vector<taped_run> train_long(drover::trial_group& group, const std::vector<config>& configs,
-                                  const drover::shared_tensor& x, bool learns) {
+                                  const drover::shared_tensor& x, const std::string& how) {
   stack::LSTM net(group, nn::LSTMOptions(1, 4).num_layers(2).batch_first(true));
   stack::SGD sgd(net->parameters(), drover::each(configs, &config::lr));
   drover::prefetch_queue batches{drover::rows(x), {.batch_size = 32}};
   drover::checkpoint state{group, net, sgd, batches};
-  const torch::AutoGradMode mode(learns);
+  const torch::AutoGradMode mode(how != "predicts");
   int count = 0;  // which the checkpoint lacks
   for (const int epoch : group.epochs(1)) {
     for (const auto& [inputs] : drover::as_torch(batches.epoch(epoch))) {
+      group.interruption_point();
       const Tensor loss = net->last_step(stack::for_all(inputs)).sum();
-      if (learns) loss.backward();
+      if (loss.requires_grad()) loss.backward();
       sgd.step();
       group.report_step("rate", count++, drover::each(configs, &config::lr));
+      if (how == "saves") state.save_mid_epoch();
     }
   }
   std::vector<taped_run> all;
@@ -197,13 +199,13 @@ TEST_CASE("so is a stack that records long sequences, and its results stay the s
   if (drover::detail::recurrent::chosen_kernel().form == nullptr) SKIP("this build has no kernel");
   drover::process_pool pool{on_the_cpu()};
   const auto x = drover::to_shared(drover::arena(), torch::rand({64, 210, 1}));
-  const auto sweep = [&](std::size_t size, bool learns) {
+  const auto sweep = [&](std::size_t size, const char* how) {
     return drover::sweep<train_long>(
         pool, std::vector<config>(32, {.lr = 0.01}),
-        {.dir = support::scratch().path(), .quiet = true, .stack_size = size}, x, learns);
+        {.dir = support::scratch().path(), .quiet = true, .stack_size = size}, x, how);
   };
-  const auto chosen = sweep(0, /*learns=*/true);
-  const auto given = sweep(16, /*learns=*/true);
+  const auto chosen = sweep(0, "learns");
+  const auto given = sweep(16, "learns");
   CHECK_THAT(chosen.summary(), !ContainsSubstring("warning"));
   REQUIRE((chosen.finished() && given.finished()));
   for (std::size_t i = 0; i != chosen.size(); ++i) {
@@ -212,7 +214,11 @@ TEST_CASE("so is a stack that records long sequences, and its results stay the s
     CHECK((cut.stack_size == 8 && whole.stack_size == 16 && cut.batches == 2));
     for (const auto& [name, weight] : whole.weights) CHECK(cut.weights.at(name).equal(weight));
   }
-  CHECK(sweep(0, /*learns=*/false)[0].value.value().stack_size == 16);
+  for (const char* const how : {"predicts", "saves"}) {
+    for (const auto& each : sweep(0, how)) {
+      CHECK((each.value.value().stack_size == 16 && each.value.value().batches == 2));
+    }
+  }
 }
 
 void misuse(drover::trial_group& group, const std::vector<config>& /*configs*/,

@@ -100,7 +100,8 @@ class trial_group {
   void save() { group_->save(detail::trials::save_kind::between_epochs); }
   /// As `trial::save_mid_epoch`, for every member.
   void save_mid_epoch() { group_->save(detail::trials::save_kind::mid_epoch); }
-  /// As `trial::interruption_point`. A stop saves every member.
+  /// As `trial::interruption_point`. A stop saves every member. Before its first save, a stack that
+  /// is too large for the cache may also end here, to start again in smaller stacks.
   void interruption_point() { group_->interruption_point(); }
 
  private:

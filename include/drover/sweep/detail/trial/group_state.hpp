@@ -5,6 +5,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -43,10 +44,14 @@ class group_state {
   /// A place for what the stack modules know about the members.
   [[nodiscard]] std::shared_ptr<void>& attachment() noexcept { return attachment_; }
 
+  /// Nothing if no limit is known.
+  using size_limit = std::optional<std::size_t>;
+
   /// Throws `interruption` if it has more members than this, and the sweep chose its size.
-  DROVER_RUNTIME void prefer_size(std::size_t most);
-  /// The same at the first interruption point, for a size that only a step of training can tell.
-  void prefer_size_later(std::function<std::size_t()> most) { later_size_ = std::move(most); }
+  DROVER_RUNTIME void prefer_size(size_limit most);
+  /// The same for a limit that only a step of training can tell. Interruption points ask until they
+  /// get one, but not after a save or an epoch: to start again must be as if it had never started.
+  void prefer_size_later(std::function<size_limit()> most) { later_size_ = std::move(most); }
 
   /// Makes `kept_by(member)` each member's variables, and restores them if there is a checkpoint.
   /// Returns whether there was.
@@ -96,7 +101,7 @@ class group_state {
   std::vector<progress_record> outbox_;
   std::vector<std::unique_ptr<trial_state>> members_;
   std::shared_ptr<void> attachment_;
-  std::function<std::size_t()> later_size_;
+  std::function<size_limit()> later_size_;
   std::exception_ptr put_off_;
   std::uint64_t moment_ = 0;
   std::size_t better_size_ = 0;

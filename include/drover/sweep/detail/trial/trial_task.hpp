@@ -42,7 +42,7 @@ struct trial_exit {
   /// If its group was too large: how many members would suit.
   std::size_t better_size = 0;
 
-  /// Whether it has not trained, and only needs other companions.
+  /// Whether it has saved nothing, and only needs other companions.
   [[nodiscard]] bool misplaced() const noexcept { return mark || better_size > 0; }
 };
 

@@ -32,9 +32,11 @@ group_state::group_state(group_order order, std::size_t attempt, news_line send)
   send_news();
 }
 
-void group_state::prefer_size(std::size_t most) {
-  if (!resizable_ || size() <= most) return;
-  better_size_ = most;
+void group_state::prefer_size(size_limit most) {
+  if (!most) return;
+  later_size_ = nullptr;
+  if (!resizable_ || size() <= *most) return;
+  better_size_ = *most;
   throw interruption{};
 }
 
@@ -81,6 +83,7 @@ void group_state::undo_partial_save() {
 }
 
 void group_state::detach(bool done) noexcept {
+  later_size_ = nullptr;
   ++moment_;
   for (const auto& each : members_) each->detach(done);
 }
@@ -92,6 +95,7 @@ void group_state::begin_epochs(int planned) {
 }
 
 void group_state::next_epoch() {
+  later_size_ = nullptr;
   for_each([](trial_state& member, std::size_t) { member.end_epoch(); });
   enter_epoch();
 }
@@ -120,6 +124,7 @@ void group_state::enter_epoch() {
 }
 
 void group_state::end_epochs(bool done) noexcept {
+  later_size_ = nullptr;
   try {
     sync();
   } catch (...) {
@@ -147,6 +152,7 @@ void group_state::report_step(std::string_view metric, std::int64_t step,
 }
 
 void group_state::save(save_kind kind) {
+  later_size_ = nullptr;
   for_each_durably([&](trial_state& member, std::size_t) { member.save(kind); });
 }
 
@@ -155,7 +161,7 @@ void group_state::interruption_point() {
     for_each_durably([](trial_state& member, std::size_t) { member.save_for_stop(); });
     throw interruption{};
   }
-  if (later_size_) prefer_size(std::exchange(later_size_, nullptr)());
+  if (later_size_) prefer_size(later_size_());
 }
 
 void group_state::warn(std::string text) {
