@@ -6,6 +6,7 @@
 
 #include <drover/io/detail/npy.hpp>
 #include <drover/os/limits.hpp>
+#include <drover/os/mapping.hpp>
 
 #include "helpers.hpp"
 #include "support/zip_file.hpp"
