@@ -215,9 +215,9 @@ TEST_CASE("a stop saves every member where it is") {
   CHECK(fs::file_size(dir / "trials/2/done") == 39);
 }
 
-/// Leaves a stack of four whose members have saved `epochs` of their four epochs.
-void leave_stopped(const fs::path& dir, int epochs) {
-  drover::sweep_options options = in_stacks(dir, 4);
+/// Stops a sweep of four trials when its first stack has saved `epochs` of their four epochs.
+void leave_stopped(const fs::path& dir, int epochs, std::size_t stack_size = 4) {
+  drover::sweep_options options = in_stacks(dir, stack_size);
   drover::process_pool pool{with_workers(1)};
   const auto train_and_stop = [](drover::trial_group& group, const std::vector<config>& configs,
                                  int total) {
@@ -235,6 +235,7 @@ void leave_stopped(const fs::path& dir, int epochs) {
     return nets;
   };
   fs::create_directories(dir / concat("stop-after-", epochs));
+  fs::remove(dir / "reached");
   const std::jthread stopper([&] {
     while (!fs::exists(dir / "reached")) std::this_thread::yield();
     pool.request_stop();
@@ -250,6 +251,16 @@ TEST_CASE("a stopped stack goes on at another size, or one by one") {
     require_same(run(list_of(4), in_stacks(dir.path(), size), 4), alone);
     CHECK(stacks_of(dir.path(), 3) == sizes(size > 0 ? 2 : 0, std::min<std::size_t>(size, 4)));
   }
+}
+
+TEST_CASE("a part of a stack that has gone on alone does not go back to rejoin the rest") {
+  const support::scratch dir;
+  leave_stopped(dir.path(), 1);
+  leave_stopped(dir.path(), 2, 2);
+  require_same(run(list_of(4), in_stacks(dir.path(), 4), 4),
+               run(list_of(4), in(support::scratch().path()), 4));
+  CHECK(stacks_of(dir.path(), 0) == sizes(2, 2));
+  CHECK(stacks_of(dir.path(), 3) == sizes(3, 2));
 }
 
 TEST_CASE("a search that is continued puts its stack together again") {

@@ -165,13 +165,14 @@ inline std::string describe_obstacles(const history& known) {
 
 /// How full the stacks were, if there were any.
 inline std::string describe_stacks(const history& known) {
-  std::map<std::pair<std::size_t, double>, std::size_t> sizes;  // by first trial and start
+  std::map<std::string, std::size_t> sizes;
   std::size_t members = 0;
   std::size_t largest = 0;
   for (const auto& [number, trial] : known.trials()) {
     for (const auto& [count, each] : trial.attempts) {
-      if (!each.where.stack) continue;
-      largest = std::max(largest, ++sizes[{*each.where.stack, each.where.started}]);
+      const std::optional<std::string> stack = each.where.stack_name();
+      if (!stack) continue;
+      largest = std::max(largest, ++sizes[*stack]);
       ++members;
     }
   }

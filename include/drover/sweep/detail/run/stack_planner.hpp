@@ -59,7 +59,7 @@ class stack_planner {
     const std::string shape =
         concat(shape_of(number), ' ', trial.extension ? trial.extension->epochs : 0, ' ');
     if (const auto found = apart_.find(number); found != apart_.end()) return shape + found->second;
-    if (const auto stack = broken_stack_of(trial)) return concat(shape, "stack ", *stack);
+    if (const auto stack = broken_stack_of(trial)) return shape + *stack;
     return concat(shape, "epoch ", std::max(trial.epochs, trial.definition->from_epoch));
   }
 
@@ -108,11 +108,11 @@ class stack_planner {
 
   /// The stack in which a trial was stopped or killed. It is put together again, because on a GPU
   /// the last bits of a member's results may depend on its stack's size.
-  static std::optional<std::size_t> broken_stack_of(const trial_history& trial) {
+  static std::optional<std::string> broken_stack_of(const trial_history& trial) {
     if (trial.attempts.empty() || trial.paused()) return std::nullopt;
     const auto& [number, last] = *trial.attempts.rbegin();
     if (trial.extension && number <= trial.extension->after_attempt) return std::nullopt;
-    return last.where.stack;
+    return last.where.stack_name();
   }
 
   [[nodiscard]] std::string shape_of(std::size_t number) const {

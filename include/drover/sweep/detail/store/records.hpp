@@ -16,6 +16,7 @@
 #include <drover/io/detail/file_index.hpp>
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
+#include <drover/os/text.hpp>
 #include <drover/pool/codec.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
 #include <drover/sweep/detail/store/objective.hpp>
@@ -128,6 +129,12 @@ struct attempt_record {
   double held_back = 0;
   /// For a function over a group: the first of the trials that shared this attempt.
   std::optional<std::size_t> stack{};
+
+  /// The same for all those trials. It has the time, as a part of a stack may go on alone.
+  [[nodiscard]] std::optional<std::string> stack_name() const {
+    if (!stack) return std::nullopt;
+    return concat("stack ", *stack, " at ", std::to_string(started));
+  }
 };
 
 /// News from a running trial. After a restore it starts with all that the checkpoint knew.
