@@ -169,10 +169,12 @@ struct taped_run {
   drover::tensor_dict weights;
 };
 
-/// A batch leaves 1.6 MiB of records for each member, unless it only "predicts".
+/// A batch leaves 0.4 MiB of records for each layer of a member, unless it only "predicts".
 std::vector<taped_run> train_long(drover::trial_group& group, const std::vector<config>& configs,
                                   const drover::shared_tensor& x, const std::string& how) {
-  stack::LSTM net(group, nn::LSTMOptions(1, 4).num_layers(2).batch_first(true));
+  stack::LSTM lower(group, nn::LSTMOptions(1, 4).num_layers(2).batch_first(true));
+  stack::LSTM upper(group, nn::LSTMOptions(4, 4).batch_first(true));
+  nn::ModuleList net(lower, upper);
   stack::SGD sgd(net->parameters(), drover::each(configs, &config::lr));
   drover::prefetch_queue batches{drover::rows(x), {.batch_size = 32}};
   drover::checkpoint state{group, net, sgd, batches};
@@ -181,7 +183,7 @@ std::vector<taped_run> train_long(drover::trial_group& group, const std::vector<
   for (const int epoch : group.epochs(1)) {
     for (const auto& [inputs] : drover::as_torch(batches.epoch(epoch))) {
       group.interruption_point();
-      const Tensor loss = net->last_step(stack::for_all(inputs)).sum();
+      const Tensor loss = upper->last_step(std::get<0>(lower(stack::for_all(inputs)))).sum();
       if (loss.requires_grad()) loss.backward();
       sgd.step();
       group.report_step("rate", count++, drover::each(configs, &config::lr));
@@ -198,7 +200,7 @@ std::vector<taped_run> train_long(drover::trial_group& group, const std::vector<
 TEST_CASE("so is a stack that records long sequences, and its results stay the same") {
   if (drover::detail::recurrent::chosen_kernel().form == nullptr) SKIP("this build has no kernel");
   drover::process_pool pool{on_the_cpu()};
-  const auto x = drover::to_shared(drover::arena(), torch::rand({64, 210, 1}));
+  const auto x = drover::to_shared(drover::arena(), torch::rand({64, 105, 1}));
   const auto sweep = [&](std::size_t size, const char* how) {
     return drover::sweep<train_long>(
         pool, std::vector<config>(32, {.lr = 0.01}),

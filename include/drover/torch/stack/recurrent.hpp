@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -163,7 +164,7 @@ class RecurrentImpl : public detail::stacks::stacked_module {
       if (options_.bidirectional()) output = torch::cat({output, go(true)}, -1);
       rows = last ? output : dropout_(output);
     }
-    if (auto& most = state_of(all_).tape_bytes; taped > most) most = taped;
+    if (taped > most_taped_) state_of(all_).tape_bytes += taped - most_taped_.exchange(taped);
     all.back().output = rows;
     return all;
   }
@@ -172,6 +173,7 @@ class RecurrentImpl : public detail::stacks::stacked_module {
   torch::nn::detail::RNNOptionsBase options_;
   std::vector<Tensor> weights_;  // in LibTorch's order
   Dropout dropout_;
+  std::atomic<std::size_t> most_taped_ = 0;  // its part of the members' `tape_bytes`
 };
 
 /// A `torch::nn::LSTM` for each member.

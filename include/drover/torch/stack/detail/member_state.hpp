@@ -51,7 +51,7 @@ class member_state {
 
   /// A counter for each member, from which dropout hashes its masks. It is on dropout's device.
   Tensor noise;
-  /// The most that one call of a recurrent module has recorded for a member's backward pass.
+  /// What the largest call of each recurrent module has recorded for a member's backward pass.
   std::atomic<std::size_t> tape_bytes = 0;
 
  private:
