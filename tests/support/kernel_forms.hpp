@@ -24,6 +24,12 @@ inline floats square_root(floats x) noexcept {
 }
 #include <drover/kernels/lanes/all.hpp>
 
+namespace wide {
+inline constexpr const char* form_name = "sixteen lanes, two vectors";
+inline constexpr std::int64_t row_vectors = 2;
+#include <drover/kernels/lanes/recurrent.hpp>
+}  // namespace wide
+
 }  // namespace drover::detail::kernels::sixteen_lanes
 
 namespace support {
@@ -31,6 +37,7 @@ namespace support {
 inline std::vector<const drover::detail::kernels::recurrent_form*> kernel_forms() {
   auto forms = drover::detail::kernels::supported_forms();
   forms.push_back(&drover::detail::kernels::sixteen_lanes::form);
+  forms.push_back(&drover::detail::kernels::sixteen_lanes::wide::form);
   return forms;
 }
 

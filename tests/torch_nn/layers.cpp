@@ -217,12 +217,12 @@ TEMPLATE_TEST_CASE("a large batch matches, in the form that is chosen for it", "
 TEST_CASE("only a large, full batch of equal lengths gets the wide form") {
   using drover::detail::recurrent::form_for;
   const kernels::recurrent_form* const form = GENERATE(from_range(kernels::supported_forms()));
-  if (form->lanes != 8) return;
+  if (form->lanes != 8 && form->lanes != 16) return;
   CHECK(form_for(form, 128, false)->lanes == 32);
   CHECK(form_for(form, 157, false)->lanes == 32);
-  CHECK(form_for(form, 128, true)->lanes == 8);
-  CHECK(form_for(form, 96, false)->lanes == 8);
-  CHECK(form_for(form, 130, false)->lanes == 8);
+  CHECK(form_for(form, 128, true) == form);
+  CHECK(form_for(form, 96, false) == form);
+  CHECK(form_for(form, 130, false) == form);
 }
 
 TEST_CASE("a large tape's memory is used again once it is free, and little of it lies idle") {

@@ -100,6 +100,13 @@ using floats = float __attribute__((vector_size(64)));
   return _mm512_maskz_sqrt_ps(0xffff, x);
 }
 #include <drover/kernels/lanes/all.hpp>
+
+// Four would be no faster, and would leave half as many blocks to share among threads.
+namespace wide {
+inline constexpr const char* form_name = "AVX-512, two vectors";
+inline constexpr std::int64_t row_vectors = 2;
+#include <drover/kernels/lanes/recurrent.hpp>
+}  // namespace wide
 }  // namespace avx512
 #ifdef __clang__
 #pragma clang attribute pop
@@ -149,6 +156,7 @@ std::vector<const recurrent_form*> supported_forms() {
 
 const recurrent_form* widened(const recurrent_form* form) noexcept {
 #ifdef __x86_64__
+  if (form == &avx512::form) return &avx512::wide::form;
   if (form == &avx2::form) return &avx2::wide::form;
 #endif
   return form;
