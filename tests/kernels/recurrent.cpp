@@ -148,7 +148,9 @@ double dot(const std::vector<A>& a, const std::vector<B>& b) {
   return sum;
 }
 
-void check_against_formulas(const recurrent_form& form, const problem& work, std::mt19937& random) {
+/// `biases` takes the place of the first of the input's.
+void check_against_formulas(const recurrent_form& form, const problem& work, std::mt19937& random,
+                            const std::vector<float>& biases = {}) {
   std::uniform_real_distribution<float> uniform(-0.5F, 0.5F);
   const auto draw = [&] { return uniform(random); };
   auto values = work.zeros<float>();
@@ -157,6 +159,7 @@ void check_against_formulas(const recurrent_form& form, const problem& work, std
   for (const part p : {y, h, c}) std::ranges::generate(gradients[p], draw);
   for (std::size_t p = 0; p != y; ++p) {
     std::ranges::generate(values[p], draw);
+    if (p == b_input) std::ranges::copy(biases, values[p].begin());
     std::ranges::copy(values[p], exact[p].begin());
   }
   work.run(form, values, gradients);
@@ -205,9 +208,19 @@ TEST_CASE("each form agrees with the formulas on random shapes") {
   }
 }
 
+TEST_CASE("an LSTM's gradients are right however far its output gate is shut") {
+  const recurrent_form& form = *GENERATE(from_range(forms()));
+  // Of two units, the second has an ordinary gate. Near -87 the first's is barely a normal number.
+  const float shut = GENERATE(-5.0F, -40.0F, -85.0F, -87.0F, -88.0F, -200.0F);
+  const problem work{.shape = {cell::lstm, 9, 3, 2, 2}, .lengths = {9, 9, 9}};
+  std::mt19937 random(4);
+  CAPTURE(form.name, shut);
+  check_against_formulas(form, work, random, {0, 0, 0, 0, 0, 0, shut});
+}
+
 TEST_CASE("a job too long to keep its records computes them again") {
   const recurrent_form& form = *GENERATE(from_range(forms()));
-  const std::int64_t steps = 4'300'000 / form.lanes / 9;
+  const std::int64_t steps = 4'300'000 / form.lanes / 7;
   const problem work{.shape = {GENERATE(cell::lstm, cell::gru), steps, 2, 1, 1},
                      .lengths = {40, 33}};
   REQUIRE_FALSE(work_plan(work.shape, form.lanes).keeps_records);

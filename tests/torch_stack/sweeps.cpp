@@ -200,7 +200,7 @@ std::vector<taped_run> train_long(drover::trial_group& group, const std::vector<
 TEST_CASE("so is a stack that records long sequences, and its results stay the same") {
   if (drover::detail::recurrent::chosen_kernel().form == nullptr) SKIP("this build has no kernel");
   drover::process_pool pool{on_the_cpu()};
-  const auto x = drover::to_shared(drover::arena(), torch::rand({64, 105, 1}));
+  const auto x = drover::to_shared(drover::arena(), torch::rand({64, 120, 1}));
   const auto sweep = [&](std::size_t size, const char* how) {
     return drover::sweep<train_long>(
         pool, std::vector<config>(32, {.lr = 0.01}),

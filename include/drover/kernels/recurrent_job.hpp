@@ -87,7 +87,7 @@ struct work_plan {
       : gate_rows((shape.kind == cell::lstm ? 4 : 3) * shape.hidden),
         state_rows((shape.kind == cell::lstm ? 2 : 1) * shape.hidden),
         // Odd, or for some sizes the steps would all compete for the same few lines of the cache.
-        record_rows((shape.inputs + (7 * shape.hidden)) | 1),
+        record_rows((shape.inputs + state_rows + (4 * shape.hidden)) | 1),
         blocks(divide_up(shape.batch, lanes)),
         group_blocks(blocks * shape.steps > most_groups * least_group_steps
                          ? divide_up(blocks, most_groups)

@@ -1,14 +1,18 @@
 // Part of recurrent.hpp: one step of an LSTM or a GRU, forward and back.
 
 /// Where each part of a step's record starts, in rows. A record opens with the input, and the
-/// state before the step: h, and then an LSTM's c.
+/// state before the step: h, and then an LSTM's c. Four rows for each unit follow.
 struct record_layout {
   record_layout(const recurrent_shape& shape, const work_plan& plan) noexcept
-      : units(shape.hidden), h(shape.inputs), gates(h + plan.state_rows) {}
+      : units(shape.hidden),
+        h(shape.inputs),
+        gates(h + plan.state_rows),
+        next_h(plan.record_rows + h) {}
 
   std::int64_t units;
   std::int64_t h;
   std::int64_t gates;
+  std::int64_t next_h;  ///< in the next record
 };
 
 /// A contiguous matrix with so many columns.
@@ -27,12 +31,12 @@ template <auto Function>
   }
 }
 
-// A cell's `forward` fills in a record from its input and state, and writes the next state. Its
-// `backward` takes the gradient of that later state, and writes `gradient_rows` times the units as
-// the gradients of its gates. It leaves as the state's gradient the part that does not pass through
-// a weight.
+// A cell's `forward` fills in a record from its input and state, and writes the state in the next.
+// Its `backward` takes the gradient of that later state, and writes `gradient_rows` times the units
+// as the gradients of its gates. It leaves as the state's gradient the part that does not pass
+// through a weight.
 
-/// Keeps the gates i, f, g and o, and tanh of the new c.
+/// Keeps the gates i, f, g and o.
 class lstm_cell {
  public:
   static constexpr std::int64_t gradient_rows = 4;
@@ -56,16 +60,15 @@ class lstm_cell {
     return weights_.panels() + (3 * units);
   }
 
-  [[gnu::always_inline]] void forward(const record_layout& at, row* record, row* state,
+  [[gnu::always_inline]] void forward(const record_layout& at, row* record,
                                       lookahead ahead) const noexcept {
     const std::int64_t n = at.units * row_vectors;
     floats* const i = vectors(record + at.gates);
     floats* const f = i + n;
     floats* const g = f + n;
     floats* const o = g + n;
-    floats* const squashed = o + n;
     const floats* const c = i - n;
-    floats* const next_h = vectors(state);
+    floats* const next_h = vectors(record + at.next_h);
     floats* const next_c = next_h + n;
     weights_.multiply(record, record + at.gates, ahead);
     activate<tanh>(g, at.units, ahead);
@@ -74,10 +77,7 @@ class lstm_cell {
       o[j] = logistic(o[j]);
       next_c[j] = multiply_add(f[j], c[j], i[j] * g[j]);
     }
-    for (std::int64_t j = 0; j != n; ++j) {
-      squashed[j] = tanh(next_c[j]);
-      next_h[j] = o[j] * squashed[j];
-    }
+    for (std::int64_t j = 0; j != n; ++j) next_h[j] = o[j] * tanh(next_c[j]);
   }
 
   [[gnu::always_inline]] static void backward(const record_layout& at, const row* record,
@@ -90,24 +90,28 @@ class lstm_cell {
       const floats f = kept[n];
       const floats g = kept[2 * n];
       const floats o = kept[3 * n];
-      const floats squashed = kept[4 * n];
-      const floats through_o = state[j] * o;
-      const floats dc = multiply_add(through_o, tanh_slope(squashed), state[n + j]);
+      const floats h = vectors(record + at.next_h)[j];
+      // That is tanh of the new c, for less than it costs to keep it. If o is zero, so is h.
+      const floats squashed = h / (o + least_normal);
+      const floats dh = state[j];
+      const floats dc = multiply_add(dh * o, tanh_slope(squashed), state[n + j]);
       const floats through_i = dc * i;
       const floats through_f = dc * f;
       gates[j] = through_i * g * (1 - i);
       gates[n + j] = through_f * c * (1 - f);
       gates[(2 * n) + j] = through_i * tanh_slope(g);
-      gates[(3 * n) + j] = through_o * squashed * (1 - o);
+      gates[(3 * n) + j] = dh * h * (1 - o);
       state[n + j] = through_f;
     }
   }
 
  private:
+  static constexpr float least_normal = 0x1p-126F;
+
   packed_matrix weights_;
 };
 
-/// Keeps the gates r, z and n, and then the three parts of `weights.hidden * h + bias`.
+/// Keeps the gates r and z, n's part of `weights.hidden * h + bias`, and n.
 class gru_cell {
  public:
   static constexpr std::int64_t gradient_rows = 6;
@@ -116,7 +120,8 @@ class gru_cell {
 
   gru_cell(const recurrent_layer& layer, std::int64_t units)
       : from_input_(3 * units, by_rows(layer.weights.input, layer.shape.inputs)),
-        from_hidden_(3 * units, by_rows(layer.weights.hidden, units)) {
+        from_hidden_(3 * units, by_rows(layer.weights.hidden, units)),
+        input_sums_(3 * units) {
     from_input_.add_bias(layer.weights.input_bias);
     from_hidden_.add_bias(layer.weights.hidden_bias);
   }
@@ -125,20 +130,21 @@ class gru_cell {
     return 2 * from_input_.panels();
   }
 
-  [[gnu::always_inline]] void forward(const record_layout& at, row* record, row* state,
+  [[gnu::always_inline]] void forward(const record_layout& at, row* record,
                                       lookahead ahead) const noexcept {
     const std::int64_t n = at.units * row_vectors;
     floats* const r = vectors(record + at.gates);
     floats* const z = r + n;
-    floats* const candidate = z + n;
-    const floats* const recurrent = candidate + n;
+    floats* const recurrent = z + n;
+    floats* const candidate = recurrent + n;
     const floats* const h = r - n;
-    floats* const next = vectors(state);
-    from_input_.multiply(record, record + at.gates, ahead);
-    from_hidden_.multiply(record + at.h, record + at.gates + (3 * at.units), ahead);
-    for (std::int64_t j = 0; j != 2 * n; ++j) r[j] = logistic(r[j] + recurrent[j]);
+    const floats* const input = vectors(input_sums_.data());
+    floats* const next = vectors(record + at.next_h);
+    from_input_.multiply(record, input_sums_.data(), ahead);
+    from_hidden_.multiply(record + at.h, record + at.gates, ahead);
+    for (std::int64_t j = 0; j != 2 * n; ++j) r[j] = logistic(input[j] + r[j]);
     for (std::int64_t j = 0; j != n; ++j) {
-      candidate[j] = tanh(multiply_add(r[j], recurrent[(2 * n) + j], candidate[j]));
+      candidate[j] = tanh(multiply_add(r[j], recurrent[j], input[(2 * n) + j]));
       next[j] = multiply_add(z[j], h[j] - candidate[j], candidate[j]);
     }
   }
@@ -151,10 +157,10 @@ class gru_cell {
       const floats h = kept[-n];
       const floats r = kept[0];
       const floats z = kept[n];
-      const floats candidate = kept[2 * n];
+      const floats candidate = kept[3 * n];
       const floats dh = state[j];
       const floats dn = dh * (1 - z) * tanh_slope(candidate);
-      gates[j] = gates[(3 * n) + j] = dn * kept[5 * n] * logistic_slope(r);
+      gates[j] = gates[(3 * n) + j] = dn * kept[2 * n] * logistic_slope(r);
       gates[n + j] = gates[(4 * n) + j] = dh * (h - candidate) * logistic_slope(z);
       gates[(2 * n) + j] = dn;
       gates[(5 * n) + j] = dn * r;
@@ -165,4 +171,5 @@ class gru_cell {
  private:
   packed_matrix from_input_;
   packed_matrix from_hidden_;
+  row_buffer input_sums_;
 };

@@ -48,7 +48,7 @@ struct stepper {
       } else {
         gather(block.rows_at(layer.input, turn + s), inputs, record);
       }
-      cell.forward(layout, record, next + layout.h,
+      cell.forward(layout, record,
                    fetches ? lookahead(next + stride, stride, portions) : lookahead());
     }
   }
