@@ -200,11 +200,12 @@ TEMPLATE_TEST_CASE("outputs and all gradients match LibTorch's on random shapes"
 
 TEMPLATE_TEST_CASE("long sequences match too, and keep a fraction of their gates", "", lstm, gru) {
   const forced_form forced(GENERATE(from_range(kernels::supported_forms())));
-  twins<TestType> both(typename TestType::options(2, 16).bidirectional(true), 333, 125, true);
+  twins<TestType> both(typename TestType::options(2, 16).bidirectional(true), 410, 125, true);
   both.require_same(GENERATE(call::forward, call::padded_last_step));
 
-  const kernels::work_plan plan({kernels::cell::lstm, 333, 125, 2, 16}, 16);
-  CHECK(plan.tape_floats < 333 * 125 * 4 * 16 / 20);
+  const auto kind = TestType::state_parts == 2 ? kernels::cell::lstm : kernels::cell::gru;
+  const kernels::work_plan plan({kind, 410, 125, 2, 16}, 16);
+  CHECK(plan.tape_floats < 410 * 125 * 4 * 16 / 20);
 }
 
 TEMPLATE_TEST_CASE("a large batch matches, in the form that is chosen for it", "", lstm, gru) {

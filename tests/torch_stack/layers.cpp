@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <tuple>
+#include <type_traits>
 
 #include "agreement.hpp"
 
@@ -248,6 +249,8 @@ TEST_CASE("stacked LSTMs and GRUs agree with LibTorch's, on the kernel and off i
   check_cases(recurrent<stack::GRU, drover::nn::GRU, nn::GRUOptions>);
 }
 
+static_assert(std::is_copy_constructible_v<stack::LSTMImpl>);
+
 TEST_CASE("a stack that computes its LSTMs' steps again, to spare memory, gets the same bits") {
   const Tensor x = torch::randn({1, 100, GENERATE(96, 128), 3});
   const auto first_gradient = [&](std::int64_t count) {
@@ -255,7 +258,12 @@ TEST_CASE("a stack that computes its LSTMs' steps again, to spare memory, gets t
     lstm->last_step(x).sum().backward();
     return lstm->parameters().front().grad()[0];
   };
-  CHECK(first_gradient(30).equal(first_gradient(1)));
+  namespace kernels = drover::detail::kernels;
+  const auto keeps = [&](std::int64_t count) {
+    return kernels::work_plan({kernels::cell::lstm, 100, x.size(2), 3, 9, count}, 4).keeps_records;
+  };
+  REQUIRE((keeps(1) && !keeps(40)));
+  CHECK(first_gradient(40).equal(first_gradient(1)));
 }
 
 TEST_CASE("a stacked LSTM's gradients do not depend on the threads, and have gradients") {

@@ -164,7 +164,9 @@ class RecurrentImpl : public detail::stacks::stacked_module {
       if (options_.bidirectional()) output = torch::cat({output, go(true)}, -1);
       rows = last ? output : dropout_(output);
     }
-    if (taped > most_taped_) state_of(all_).tape_bytes += taped - most_taped_.exchange(taped);
+    if (const std::atomic_ref most(most_taped_); taped > most) {
+      state_of(all_).tape_bytes += taped - most.exchange(taped);
+    }
     all.back().output = rows;
     return all;
   }
@@ -173,7 +175,7 @@ class RecurrentImpl : public detail::stacks::stacked_module {
   torch::nn::detail::RNNOptionsBase options_;
   std::vector<Tensor> weights_;  // in LibTorch's order
   Dropout dropout_;
-  std::atomic<std::size_t> most_taped_ = 0;  // its part of the members' `tape_bytes`
+  std::size_t most_taped_ = 0;  // its part of the members' `tape_bytes`
 };
 
 /// A `torch::nn::LSTM` for each member.
