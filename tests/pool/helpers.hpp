@@ -106,7 +106,9 @@ class process_watch {
     using namespace drover::detail;
     const std::string stat = read_text(concat("/proc/", pid_, "/stat"));
     const auto fields = split(std::string_view(stat).substr(stat.rfind(')') + 1), " ");
-    return fields.size() < 20 || fields[0] == "Z" ? "" : std::string(fields[19]);
+    // A zombie is in state X while it is being reaped.
+    const bool dead = fields.size() < 20 || fields[0] == "Z" || fields[0] == "X";
+    return dead ? "" : std::string(fields[19]);
   }
 
   pid_t pid_;
