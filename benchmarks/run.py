@@ -32,6 +32,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rehearse", action="store_true", help="only warm up, and time nothing")
     parser.add_argument("--programs", type=Path, required=True, help="the folder of the C++ sides")
     parser.add_argument("--output", type=Path, required=True, help="for bench.json and bench.svg")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="in place of bench.json")
     parser.add_argument("--targets", action="store_true", help="only name the programs to build")
     return parser.parse_args()
 
@@ -87,13 +88,13 @@ def main() -> int:
             for row in contest.run(case, options.rounds):
                 rows.append(row)
                 print(report.details(row), flush=True)
+                (options.json or options.output / "bench.json").write_text(report.as_json(rows))
         except SideError as error:
             failed.append(case.name)
             print(error, file=sys.stderr)
 
     if rows:
         print(f"\nMedians, ± half the range, on {hardware()}\n\n{report.table(rows)}")
-        (options.output / "bench.json").write_text(report.as_json(rows))
         (options.output / "bench.svg").write_text(report.chart(rows))
     if failed:
         print(f"error: these cases failed: {', '.join(failed)}", file=sys.stderr)

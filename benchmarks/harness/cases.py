@@ -38,7 +38,7 @@ class Case:
     drover: Settings
     peers: dict[str, Settings] = field(default_factory=dict)
     floor: Command | None = None
-    group: str = ""  # a second name, for several cases together
+    groups: tuple[str, ...] = ()  # further names, each for several cases together
     rounds: int = 7
     whole_process: bool = False  # each round is a new process, alone on the machine
     warm_up: bool = True  # only a whole process can go without
@@ -56,7 +56,7 @@ class Case:
     @property
     def names(self) -> list[str]:
         """Each of them chooses it."""
-        return [name for name in (self.group, self.name, *self.further_sides) if name]
+        return [*self.groups, self.name, *self.further_sides]
 
 
 def figure(number: int) -> Callable[[Sample], float]:
@@ -222,7 +222,7 @@ def stack_cases(torch: str, output: Path) -> list[Case]:
                 "JAX": [script("torch/stacks_jax.py", "jax_sweep", *size, output / "jax_cache")],
                 "unstacked": [[torch, "unstacked_sweep", *size]],
             },
-            group="stacks",
+            groups=("stacks",),
             rounds=rounds,
             whole_process=True,
         )
@@ -243,7 +243,7 @@ def exported_cases(torch: str, output: Path) -> list[Case]:
             [Metric(f"exported_{model}", "µs", lead=0.91)],
             [[torch, "exported_step", model, str(folder)]],
             {"C++": [[torch, "written_step", model, str(folder)]]},
-            group="exported",
+            groups=("exported",),
             prepare=export,
         )
         for model in ("mlp", "cnn", "forecaster")
@@ -252,7 +252,7 @@ def exported_cases(torch: str, output: Path) -> list[Case]:
         [Metric("exported_sweep", "s", lead=5, read=lambda sample: sample.wall)],
         [[torch, "exported_sweep", str(folder)]],
         {"Pool": [script("torch/training.py", "pool_sweep")]},
-        group="exported",
+        groups=("exported",),
         rounds=5,
         whole_process=True,
         prepare=export,
@@ -266,7 +266,7 @@ def cooperation_cases(plain: str) -> list[Case]:
             [Metric(name, "µs", lead=lead)],
             [[plain, "all_reduce", str(size), str(calls)]],
             {"Gloo": [script("all_reduce.py", "gloo", size, calls)]},
-            group="all_reduce",
+            groups=("all_reduce",),
         )
 
     def feed(name: str, side: str) -> Case:
@@ -274,7 +274,7 @@ def cooperation_cases(plain: str) -> list[Case]:
             [Metric(name, "CPU ms", lead=2.5)],
             [[plain, side, "feed"]],
             {"private queues": [[plain, side, "private"]]},
-            group="shared_feed",
+            groups=("shared_feed",),
             rounds=5,
         )
 
@@ -295,7 +295,7 @@ def mapped_cases(plain: str, output: Path) -> list[Case]:
             [Metric(name, "s"), Metric(f"{name}_read", "MB", read=figure(1))],
             limited(side),
             peers,
-            group="mapped_data",
+            groups=("mapped_data",),
             rounds=3,
             skipped="" if memory_limit.is_possible() else "it needs systemd, or root and cgroups 1",
         )
@@ -314,7 +314,7 @@ def scaling_cases(plain: str) -> list[Case]:
                 Metric(f"{count}_{what}_memory", "MB", read=lambda sample: sample.pss / 1e6),
             ],
             [[plain, f"scale_{what}", str(count)]],
-            group="scaling",
+            groups=("scaling",),
             rounds=3,
             whole_process=True,
             warm_up=False,
@@ -339,7 +339,7 @@ def build_cases(earlier: Path | None) -> list[Case]:
             [ours],
             {"earlier": [[*ours, str(earlier.absolute())]]} if earlier else {},
             script("build_time.py", "build", floor, way),
-            group="build_time",
+            groups=("build_time",),
             rounds=3,
         )
 
@@ -360,7 +360,7 @@ def fashion_mnist_cases(torch: str, data: Path) -> list[Case]:
             metrics,
             [ours],
             {name: [command] for name, command in peers.items()},
-            group=group,
+            groups=(group,),
             rounds=1,
             whole_process=True,
             warm_up=False,
@@ -436,7 +436,7 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
             "Pool": each(script("torch/gpu_sweep.py", "pool_sweep", "eager"), crowds),
             "graphed Pool": each(script("torch/gpu_sweep.py", "pool_sweep", "graphed"), crowds),
         },
-        group="gpu",
+        groups=("gpu",),
         rounds=3,
         skipped=skipped,
     )
@@ -444,7 +444,7 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
         [Metric("gpu_stack_sweep", "models/h", True)],
         [[program, "gpu_stack_sweep"]],
         {"torch.func": [script("torch/stacks.py", "gpu_func_sweep", on)]},
-        group="gpu",
+        groups=("gpu",),
         rounds=3,
         skipped=skipped,
     )
@@ -453,7 +453,7 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
         [Metric(f"gpu_step_{name}", "µs", read=figure(n)) for n, name in enumerate(shapes)],
         [[program, "gpu_steps", "stacked"]],
         {way: [[program, "gpu_steps", way]] for way in ("graphed", "eager")},
-        group="gpu",
+        groups=("gpu", "gpu_steps"),
         rounds=3,
         skipped=skipped,
     )
@@ -467,7 +467,7 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
                 )
             },
             [program, "gpu_copy", on, name, rows],
-            group="gpu",
+            groups=("gpu", "gpu_queues"),
             rounds=3,
             skipped=skipped,
         )
@@ -481,7 +481,7 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
         Case(
             [Metric(f"gpu_models_{workers}", "models/h", True)],
             [[program, "gpu_models", on, str(workers)]],
-            group="gpu",
+            groups=("gpu", "gpu_models"),
             rounds=1,
             whole_process=True,
             warm_up=False,
