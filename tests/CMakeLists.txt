@@ -26,6 +26,12 @@ function(drover_add_suite name)
   cmake_language(DEFER ID finish CALL drover_finish_folder)
 endfunction()
 
+# Builds the main example with a suite, and gives the suite its path as LSTM_PROGRAM.
+function(drover_runs_main_example name)
+  target_compile_definitions(${name}_tests PRIVATE "LSTM_PROGRAM=\"$<TARGET_FILE:example_lstm>\"")
+  add_dependencies(${name}_tests example_lstm)
+endfunction()
+
 # Runs at the end of a suite's folder, when all its tests and their labels are known.
 function(drover_finish_folder)
   get_directory_property(tests TESTS)

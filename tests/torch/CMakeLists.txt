@@ -6,7 +6,5 @@ endif()
 
 if(TARGET example_lstm)
   drover_add_suite(lstm_example lstm_example.cpp)
-  target_compile_definitions(lstm_example_tests
-    PRIVATE "LSTM_PROGRAM=\"$<TARGET_FILE:example_lstm>\"")
-  add_dependencies(lstm_example_tests example_lstm)
+  drover_runs_main_example(lstm_example)
 endif()

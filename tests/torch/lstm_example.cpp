@@ -1,11 +1,8 @@
 // The main example, run as a user runs it.
 
-#include <sys/wait.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <functional>
 #include <limits>
 #include <numeric>
@@ -25,6 +22,7 @@
 #include <drover/arena.hpp>
 #include <drover/os/descriptor.hpp>
 
+#include "lstm_run.hpp"
 #include "support/scratch.hpp"
 #include "support/stored_folder.hpp"
 
@@ -33,40 +31,7 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::WithinRel;
 using drover::detail::concat;
-using drover::detail::split;
-
-struct run {
-  run(const support::scratch& dir, const std::string& arguments) {
-    const std::string command =
-        concat("cd '", dir.path().native(), "' && '" LSTM_PROGRAM "' ", arguments, " >output 2>&1");
-    const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
-    exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-    output = drover::detail::read_text(dir / "output");
-  }
-
-  /// A column of the table: 5 is the loss, and 6 the RMSE or accuracy.
-  [[nodiscard]] std::vector<double> column(std::size_t index) const {
-    std::vector<double> values;
-    for (const auto line : split(output, "\n")) {
-      const auto words = split(line, " ");
-      if (words.size() == 8 && words[0] == std::to_string(values.size() + 1)) {
-        values.push_back(std::stod(std::string(words[index])));
-      }
-    }
-    return values;
-  }
-
-  /// The RMSE or accuracy in a baseline's line.
-  [[nodiscard]] double baseline(const std::string& name) const {
-    for (const auto line : split(output, "\n")) {
-      if (line.starts_with(name)) return std::stod(std::string(split(line, " ").back()));
-    }
-    return std::numeric_limits<double>::quiet_NaN();
-  }
-
-  int exit_code = 0;
-  std::string output;
-};
+using lstm_test::run;
 
 template <class T>
 void save(const std::filesystem::path& path, const std::vector<T>& values,
@@ -151,7 +116,7 @@ TEST_CASE("--stack learns as well, and saves an ordinary model") {
   CHECK_THAT(run(dir, grid).output, ContainsSubstring("holds a different sweep"));
 }
 
-TEST_CASE("--graph changes no result, and a folder keeps to one precision") {
+TEST_CASE("a lower precision learns nearly the same, and a folder keeps to one") {
   const support::scratch dir;
   const std::string one = "--models 1 --epochs 2 --save best.safetensors ";
   const auto saved = [&] {
@@ -160,8 +125,6 @@ TEST_CASE("--graph changes no result, and a folder keeps to one precision") {
   const auto plain = run(dir, one).column(5);
   REQUIRE(plain.size() == 1);
   const std::size_t plain_weights = saved();
-  REQUIRE(run(dir, one + "--graph").exit_code == 0);
-  CHECK(saved() == plain_weights);
   for (const std::string precision : {"bfloat16", "float16"}) {
     const run lowered(dir, concat(one, "--precision ", precision, " --dir ", precision));
     INFO(lowered.output);

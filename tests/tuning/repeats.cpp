@@ -107,6 +107,7 @@ TEST_CASE("a report from before the checkpoint does not cost a paused trial its 
   drover::sweep_options options = repeated(dir.path(), 2);
   options.asha = drover::asha{};
   const results got = run({{.lr = 0.1, .reports_early = true}}, options, 4);
+  REQUIRE(got[0].repeats.size() == 2);
   for (const result& repeat : got[0].repeats) require_true_weights(repeat);
 }
 
@@ -118,6 +119,7 @@ TEST_CASE("patience goes by the mean curve, however many workers there are") {
   // The first repeat never improves. The mean does, at the third and fifth epochs.
   const results got = run({scripted({{5}, {5, 5, 4, 6, 3}})}, options, 20, workers);
   CHECK(got[0].stopped_by == stop_reason::patience);
+  REQUIRE(got[0].repeats.size() == 2);
   for (const result& repeat : got[0].repeats) CHECK(repeat.epochs == 7);
 }
 
