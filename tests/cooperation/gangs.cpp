@@ -164,7 +164,7 @@ TEST_CASE("a gang that could never run is refused at once") {
   CHECK_THROWS_WITH(launch<introduce>(pool, {.size = 3}, ""), ContainsSubstring("pool has 2"));
   CHECK_THROWS_WITH(launch<introduce>(pool, {.task = {.retries = 1}}, ""),
                     ContainsSubstring("cannot be retried"));
-  CHECK(error_of_gang(launch<introduce>(pool, {.task = {.host_memory = 1ULL << 50U}}, "")).kind() ==
+  CHECK(error_of(launch<introduce>(pool, {.task = {.host_memory = 1ULL << 50U}}, "")).kind() ==
         failure::out_of_memory);
 
   ::setenv("DROVER_INLINE", "1", 1);
@@ -221,7 +221,7 @@ TEST_CASE("a rank's end releases the others with its cause, and is not retried")
                                            row{ending::exits, failure::exit, "exit"});
   process_pool pool{{.workers = 3, .retries = 5, .stop_grace = 1h}};
   const channel<std::string> complaints(2);
-  const drover::task_error first = error_of_gang(launch<lose_last_rank>(pool, {}, how, complaints));
+  const drover::task_error first = error_of(launch<lose_last_rank>(pool, {}, how, complaints));
   CHECK(first.kind() == kind);
   CHECK_THAT(first.what(), ContainsSubstring("rank 2") && ContainsSubstring(cause));
   for (int survivor = 0; survivor != 2; ++survivor) {
@@ -234,14 +234,14 @@ TEST_CASE("a rank's end releases the others with its cause, and is not retried")
 TEST_CASE("a rank that returns early is an error for those that wait for it") {
   process_pool pool{{.workers = 2}};
   const channel<std::string> complaints(1);
-  CHECK_THAT(error_of_gang(launch<lose_last_rank>(pool, {}, ending::returns, complaints)).message(),
+  CHECK_THAT(error_of(launch<lose_last_rank>(pool, {}, ending::returns, complaints)).message(),
              ContainsSubstring("cannot use its gang again"));
   CHECK_THAT(complaints.receive(0s).value(), ContainsSubstring("rank 1 returned"));
 }
 
 TEST_CASE("a rank that ignores another's failure is killed, and does not hide the cause") {
   process_pool pool{{.workers = 2, .stop_grace = 50ms}};
-  CHECK(error_of_gang(launch<throw_or_hang>(pool, {})).message() == "first cause");
+  CHECK(error_of(launch<throw_or_hang>(pool, {})).message() == "first cause");
 }
 
 TEST_CASE("a request to stop releases a rank that waits in a collective") {
@@ -264,7 +264,7 @@ TEST_CASE("a gang's future outlives its pool") {
     REQUIRE((started.receive() && started.receive()));
   }
   CHECK(running.ready());
-  CHECK(error_of_gang(std::move(waiting)).kind() == failure::cancelled);
+  CHECK(error_of(waiting).kind() == failure::cancelled);
 }
 
 }  // namespace cooperation_test

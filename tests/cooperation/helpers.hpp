@@ -43,16 +43,6 @@ std::string complaint_of(Action action) {
   return "no error";
 }
 
-template <class T>
-drover::task_error error_of_gang(drover::gang_future<T> doomed) {
-  try {
-    doomed.get();
-  } catch (const drover::task_error& e) {
-    return e;
-  }
-  throw std::logic_error("the gang succeeded");
-}
-
 using digests = std::vector<std::size_t>;
 
 /// A hash of each batch: its samples, and its fields' shapes and bytes.

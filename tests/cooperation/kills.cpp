@@ -49,7 +49,7 @@ class kill_rig {
       const std::size_t i = choose(tasks.size());
       if (tasks[i].ready()) tasks[i].get();
       kill(pids[i]);
-      const drover::task_error death = error_of(std::move(tasks[i]));
+      const drover::task_error death = error_of(tasks[i]);
       INFO(death.what());
       REQUIRE(death.signal() == SIGKILL);
       replace(i);
@@ -164,7 +164,7 @@ TEST_CASE("333 kills of ranks release the others with the cause, and hang and le
     for (pid_t& pid : pids) pid = rig.next_at_work();
     const std::size_t victim = rig.choose(ranks);
     rig.kill(pids.at(victim));
-    REQUIRE(error_of_gang(std::move(running)).pid() == pids.at(victim));
+    REQUIRE(error_of(running).pid() == pids.at(victim));
     for (std::size_t survivor = 1; survivor != ranks; ++survivor) {
       REQUIRE_THAT(complaints.receive(0s).value(),
                    ContainsSubstring("rank " + std::to_string(victim) + " was killed"));

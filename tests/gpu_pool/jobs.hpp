@@ -26,6 +26,7 @@
 
 #include "fake_framework.hpp"
 #include "simulator/machine.hpp"
+#include "support/error_of.hpp"
 #include "support/scratch.hpp"
 
 using simulator::GiB;
@@ -109,18 +110,7 @@ inline sighting work(job given) {
 
 using pending = drover::future<sighting>;
 
-/// The error of a task that must fail.
-template <class T>
-drover::task_error error_of(drover::future<T>& task) {
-  REQUIRE(eventually([&] { return task.ready(); }));
-  try {
-    task.get();
-  } catch (const drover::task_error& failed) {
-    return failed;
-  }
-  FAIL("the task succeeded");
-  std::abort();
-}
+using support::error_of;
 
 inline sighting result_of(pending& task) {
   REQUIRE(eventually([&] { return task.ready(); }));

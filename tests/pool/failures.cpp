@@ -67,16 +67,16 @@ TEST_CASE("a throw, a signal and an exit each fail their own task and say why") 
       pool.map<meet>(std::vector{throws, throws_int, faults, aborts, exits, exits_quietly, fine});
   CHECK(results[6].get() == 1);
 
-  const auto thrown = error_of(std::move(results[0]));
+  const auto thrown = error_of(results[0]);
   CHECK(thrown.kind() == failure::exception);
   CHECK(thrown.task_id() == 1);
   CHECK_THAT(thrown.task_name(), Catch::Matchers::EndsWith("meet"));
   CHECK(thrown.pid() > 0);
   CHECK(thrown.message() == "index 9 of 3");
   CHECK_THAT(thrown.what(), ContainsSubstring("threw std::out_of_range"));
-  CHECK_THAT(error_of(std::move(results[1])).what(), ContainsSubstring("threw int"));
+  CHECK_THAT(error_of(results[1]).what(), ContainsSubstring("threw int"));
 
-  const auto faulted = error_of(std::move(results[2]));
+  const auto faulted = error_of(results[2]);
   CHECK(faulted.kind() == failure::signal);
   CHECK(faulted.signal() == SIGSEGV);
   CHECK_THAT(faulted.output(),
@@ -87,11 +87,11 @@ TEST_CASE("a throw, a signal and an exit each fail their own task and say why") 
                         ContainsSubstring("failures.cpp:" + std::to_string(faulting_line)));
   }
 
-  CHECK(error_of(std::move(results[3])).signal() == SIGABRT);
-  const auto exited = error_of(std::move(results[4]));
+  CHECK(error_of(results[3]).signal() == SIGABRT);
+  const auto exited = error_of(results[4]);
   CHECK(exited.kind() == failure::exit);
   CHECK(exited.exit_code() == 3);
-  CHECK(error_of(std::move(results[5])).kind() == failure::exit);
+  CHECK(error_of(results[5]).kind() == failure::exit);
 }
 
 #ifndef __SANITIZE_THREAD__  // its own shadow stack overflows first
@@ -117,7 +117,7 @@ TEST_CASE("one task of ten is killed: nine finish and the tenth says why") {
   results[1].wait();
   for (int i = 0; i < 9; ++i) gate.send(1);
 
-  const auto killed = error_of(std::move(results[1]));
+  const auto killed = error_of(results[1]);
   CHECK(killed.signal() == SIGKILL);
   CHECK(killed.pid() == victim);
   CHECK_THAT(killed.what(), ContainsSubstring("task 2") && ContainsSubstring("killed by SIGKILL"));
@@ -139,7 +139,7 @@ TEST_CASE("a timeout kills its task, and the next one runs") {
   auto next = pool.submit<twice>({.timeout = 1h}, 2);
   slow.wait();
   CHECK(slow.attempts().size() == 2);
-  const auto error = error_of(std::move(slow));
+  const auto error = error_of(slow);
   CHECK(error.kind() == failure::timeout);
   CHECK_THAT(error.what(), ContainsSubstring("timed out after 0.02 s"));
   CHECK(next.get() == 4);
@@ -174,9 +174,9 @@ TEST_CASE("cancelling drops a waiting task and kills a running one, with no retr
   auto waiting = pool.submit<twice>(1);
   const process_watch worker(*started.receive());
   waiting.cancel();
-  CHECK(error_of(std::move(waiting)).pid() == 0);
+  CHECK(error_of(waiting).pid() == 0);
   running.cancel();
-  CHECK(error_of(std::move(running)).kind() == failure::cancelled);
+  CHECK(error_of(running).kind() == failure::cancelled);
   CHECK(worker.ends_within(0ms));
 }
 
@@ -199,8 +199,8 @@ TEST_CASE("request_stop starts nothing more, and kills what outstays its grace")
   static_cast<void>(started.receive());
   pool.request_stop();
   CHECK(pool.stop_requested());
-  CHECK(error_of(std::move(waiting)).kind() == failure::interrupted);
-  CHECK(error_of(std::move(stubborn)).kind() == failure::interrupted);
+  CHECK(error_of(waiting).kind() == failure::interrupted);
+  CHECK(error_of(stubborn).kind() == failure::interrupted);
   CHECK(error_of(pool.submit<twice>(1)).kind() == failure::interrupted);
 }
 
@@ -247,7 +247,7 @@ TEST_CASE("a set-up function that keeps failing fails the tasks, after a few tri
     {
       process_pool pool{{.workers = 2}, drover::setup<broken_setup>(tries, crash)};
       auto results = pool.map<twice>(std::vector(20, 1));
-      const auto error = error_of(std::move(results.back()));
+      const auto error = error_of(results.back());
       CHECK(error.kind() == failure::setup);
       CHECK_THAT(error.what(), ContainsSubstring(crash ? "SIGABRT" : "no such model"));
     }
@@ -301,7 +301,7 @@ TEST_CASE("a crash is reported though the task left a child, and the child is en
   auto crashing = pool.submit<leave_a_child>(children, gate);
   const process_watch child(*children.receive());
   gate.close();
-  CHECK(error_of(std::move(crashing)).signal() == SIGABRT);
+  CHECK(error_of(crashing).signal() == SIGABRT);
   child.await_end();
 }
 
@@ -313,7 +313,7 @@ TEST_CASE("the pool survives the death of its fork server") {
   auto next = pool.submit<::getppid>();
   const process_watch worker(*started.receive());
   ::kill(server, SIGKILL);
-  CHECK_THAT(error_of(std::move(lost)).what(), ContainsSubstring("fork server"));
+  CHECK_THAT(error_of(lost).what(), ContainsSubstring("fork server"));
   worker.await_end();
   CHECK(next.get() != server);
 }

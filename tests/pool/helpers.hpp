@@ -19,6 +19,7 @@
 #include <drover/os/child.hpp>
 #include <drover/pool.hpp>
 
+#include "support/error_of.hpp"
 #include "support/forked.hpp"
 #include "support/scratch.hpp"
 
@@ -67,15 +68,7 @@ inline int until_stopped(const channel<pid_t>& started) {
   return 7;
 }
 
-template <class T>
-drover::task_error error_of(drover::future<T> doomed) {
-  try {
-    doomed.get();
-  } catch (const drover::task_error& e) {
-    return e;
-  }
-  throw std::logic_error("the task succeeded");
-}
+using support::error_of;
 
 /// Under the sanitizers no tool is given, since it takes many seconds to read such a program.
 inline bool names_frames() {

@@ -123,7 +123,7 @@ int run_short_of_room(const Argument& argument) {
   auto last = pool.submit<twice>(2);
   limit_address_space(many_bytes / 2);
   gate.send(1);
-  say(first.get(), ' ', to_string(error_of(std::move(doomed)).kind()), ' ', last.get());
+  say(first.get(), ' ', to_string(error_of(doomed).kind()), ' ', last.get());
   return 0;
 }
 
@@ -148,7 +148,7 @@ TEST_CASE("so does the task whose arguments its worker has no room for") {
   process_pool pool{{.workers = 1}, drover::setup<set_up_with_no_room>()};
   auto doomed = pool.submit<length_of>(text_of(many_bytes));
   CHECK(pool.submit<twice>(2).get() == 4);
-  CHECK(error_of(std::move(doomed)).kind() == failure::out_of_memory);
+  CHECK(error_of(doomed).kind() == failure::out_of_memory);
 }
 #endif
 

@@ -96,7 +96,7 @@ TEST_CASE(
   CHECK(results[3].attempts().empty());
 
   gate.close();
-  CHECK(error_of(std::move(results[2])).message() == "this one fails");
+  CHECK(error_of(results[2]).message() == "this one fails");
   for (const std::size_t i : {0U, 1U, 3U, 4U}) CHECK(results[i].get() == 65536);
   for (int i = 0; i < 2; ++i) workers.insert(*started.receive());
   CHECK(workers.size() == 5);

@@ -36,7 +36,7 @@ TEST_CASE("map gives every item its own outcome, in order") {
   REQUIRE(results.size() == 3000);
   int right = 0;
   for (int i = 0; auto& result : results) {
-    right += i % 2 == 1 ? result.get() == i * 10 : error_of(std::move(result)).message() == "even";
+    right += i % 2 == 1 ? result.get() == i * 10 : error_of(result).message() == "even";
     ++i;
   }
   CHECK(right == 3000);
@@ -48,7 +48,7 @@ TEST_CASE("options can be a function of a task's arguments") {
     return drover::task_options{.name = "n" + std::to_string(x)};
   };
   CHECK(error_of(pool.submit<odd_only>(choose, 4, 1)).task_name() == "n4");
-  CHECK(error_of(std::move(pool.map<odd_only>(choose, numbers(3), 1)[2])).task_name() == "n2");
+  CHECK(error_of(pool.map<odd_only>(choose, numbers(3), 1)[2]).task_name() == "n2");
 }
 
 TEST_CASE("results can be had in the order in which they end") {
@@ -115,7 +115,7 @@ TEST_CASE("an Asio context may be destroyed while it waits for a task") {
   }
   CHECK(handler.expired());
   endless.cancel();
-  CHECK(error_of(std::move(endless)).kind() == failure::cancelled);
+  CHECK(error_of(endless).kind() == failure::cancelled);
 }
 
 TEST_CASE("threads that submit, or make the pool, may end at once") {
@@ -163,7 +163,7 @@ TEST_CASE("tasks sent ahead to a worker do not stay stuck behind a slow one") {
   for (std::size_t i = 0; i < results.size(); ++i) sum += i == 1000 ? 0 : results[i].get();
   CHECK(sum == (1999 * 1000) - 1000);
   results[1000].cancel();
-  CHECK(error_of(std::move(results[1000])).kind() == failure::cancelled);
+  CHECK(error_of(results[1000]).kind() == failure::cancelled);
 }
 
 #ifndef __SANITIZE_THREAD__  // whose own thread wakes ten times a second
@@ -299,8 +299,8 @@ TEST_CASE("destroying a pool cancels its tasks and leaves no process") {
   CHECK(drover::detail::own_children().empty());
   CHECK(done.get() == 4);
   CHECK_THROWS_WITH(done.get(), ContainsSubstring("taken already"));
-  CHECK(error_of(std::move(running)).kind() == failure::cancelled);
-  CHECK(error_of(std::move(waiting)).kind() == failure::cancelled);
+  CHECK(error_of(running).kind() == failure::cancelled);
+  CHECK(error_of(waiting).kind() == failure::cancelled);
 }
 
 int nested_sum(const shared_tensor& x) {

@@ -13,6 +13,7 @@
 
 #include "rehearsal/card.hpp"
 #include "support/catch_after_torch.hpp"
+#include "support/error_of.hpp"
 
 /// Skips the case if there is none.
 inline drover::gpu first_card() {
@@ -29,13 +30,4 @@ inline void require_rehearsal() {
   if (!simulator::in_use()) SKIP("this is a case for the simulated card");
 }
 
-/// Empty if the task succeeds.
-template <class Result>
-std::string error_of(drover::future<Result>& task) {
-  try {
-    task.get();
-    return "";
-  } catch (const drover::task_error& failed) {
-    return failed.what();
-  }
-}
+using support::error_of;

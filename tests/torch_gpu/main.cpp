@@ -38,7 +38,7 @@ TEST_CASE("a device-side assertion fails its own task, and costs the next one no
   drover::process_pool pool{on_first_card()};
   auto bad = pool.submit<look_up>(std::int64_t{7});
   auto good = pool.submit<look_up>(std::int64_t{3});
-  CHECK_THAT(error_of(bad), ContainsSubstring("device-side assert"));
+  CHECK_THAT(error_of(bad).what(), ContainsSubstring("device-side assert"));
   CHECK(good.get() == 3);
   REQUIRE(good.attempts().size() == 1);
   CHECK(good.attempts().back().pid != bad.attempts().front().pid);

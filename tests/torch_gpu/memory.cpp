@@ -56,7 +56,7 @@ void check_five_crowd_in() {
   begin.close();
   REQUIRE(news.receive());
   end.close();
-  for (auto& each : tasks) CHECK(error_of(each).empty());
+  for (auto& each : tasks) CHECK_NOTHROW(each.get());
   CHECK(std::ranges::any_of(tasks, [](const auto& each) {
     return each.attempts().front().failed == drover::failure::out_of_memory;
   }));
@@ -65,7 +65,7 @@ void check_five_crowd_in() {
 void check_the_cap() {
   drover::process_pool pool{on_first_card()};
   auto accurate = pool.submit<train_beside>({.gpu_memory = 4 * GiB}, 4 * GiB);
-  CHECK(error_of(accurate).empty());
+  CHECK_NOTHROW(accurate.get());
   CHECK(accurate.attempts().size() == 1);
   auto overdrawn = pool.submit<train_beside>({.gpu_memory = GiB}, 2 * GiB);
   overdrawn.wait();
@@ -94,7 +94,8 @@ TEST_CASE("they finish too where NVML cannot list processes") {
 TEST_CASE("a task that asks for more than the card has fails at its first attempt") {
   drover::process_pool pool{on_first_card(4)};
   auto task = pool.submit<train_beside>(first_card().total_bytes / 4 * 5);
-  CHECK_THAT(error_of(task), ContainsSubstring("ran out of") && ContainsSubstring("GiB more"));
+  CHECK_THAT(error_of(task).what(),
+             ContainsSubstring("ran out of") && ContainsSubstring("GiB more"));
   CHECK(task.attempts().size() == 1);
 }
 
@@ -123,7 +124,7 @@ TEST_CASE("a card in exclusive mode gets one worker at a time") {
   const simulator::machine machine(wanted);
   drover::process_pool pool{on_first_card(3)};
   for (auto& task : pool.map<train_beside>(std::vector{MiB, MiB, MiB})) {
-    CHECK(error_of(task).empty());
+    CHECK_NOTHROW(task.get());
     CHECK(task.attempts().size() == 1);
   }
 }

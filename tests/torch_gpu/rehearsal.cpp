@@ -114,13 +114,14 @@ TEST_CASE("the rehearsal spoils a result that was not waited for") {
 TEST_CASE("the rehearsal and a GPU agree on mixed devices, captures and recurrent layers") {
   drover::process_pool pool{on_first_card()};
   auto mixed = pool.submit<mix_devices>();
-  CHECK_THAT(error_of(mixed), ContainsSubstring("Expected all tensors to be on the same device"));
+  CHECK_THAT(error_of(mixed).what(),
+             ContainsSubstring("Expected all tensors to be on the same device"));
   CHECK(pool.submit<replay_sums>(false).get().equal(torch::tensor({0.0F, 11.0F})));
   // On a GPU, cuDNN rounds to TF32.
   CHECK(pool.submit<recurrent_error<drover::nn::LSTM, torch::nn::LSTMOptions>>().get() < 5e-3);
   CHECK(pool.submit<recurrent_error<drover::nn::GRU, torch::nn::GRUOptions>>().get() < 5e-3);
   auto reading = pool.submit<replay_sums>(true);
-  CHECK_THAT(error_of(reading), ContainsSubstring("when stream is capturing"));
+  CHECK_THAT(error_of(reading).what(), ContainsSubstring("when stream is capturing"));
 }
 
 TEST_CASE("the rehearsal and a GPU agree on what a capture refuses") {

@@ -367,9 +367,9 @@ TEST_CASE("what a graph would get wrong is refused, with its cause") {
   for (const auto& [mistake, cause] : causes) {
     CAPTURE(mistake);
     auto refused = pool.submit<make_mistake>(mistake);
-    CHECK_THAT(error_of(refused), ContainsSubstring(cause));
+    CHECK_THAT(error_of(refused).what(), ContainsSubstring(cause));
     auto next = pool.submit<make_mistake>(std::string("none"));
-    CHECK(error_of(next).empty());
+    CHECK_NOTHROW(next.get());
     CHECK(next.attempts().size() == 1);
   }
 }
