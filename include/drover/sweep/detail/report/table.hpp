@@ -100,7 +100,10 @@ class results_table {
     const bool stopped = overall.stopped_by != stop_reason::none;
     set("stopped by", course, stopped ? json(to_string(overall.stopped_by)) : json());
     set("epochs", course, overall.epochs);
-    add_effort(first);
+    const config_effort effort = effort_of(*known_, first);
+    set("attempts", course, effort.attempts);
+    set("seconds", course, std::round(effort.seconds * 1000) / 1000);
+    set("error", course, effort.error ? json(as_utf8(first_line(*effort.error))) : json());
   }
 
   void add_metrics(std::size_t first) {
@@ -134,23 +137,6 @@ class results_table {
     const bool whole = repeats.size() == 1 && !epoch.is_null();
     set("best epoch", metric, whole ? json(epoch.get<int>()) : epoch);
     if (repeats.size() > 1) set("repeat scores", metric, std::move(scores));
-  }
-
-  void add_effort(std::size_t first) {
-    std::size_t attempts = 0;
-    double duration = 0;
-    json problem;
-    for (const std::size_t number : known_->repeats_of(first)) {
-      const trial_history& trial = (*known_)[number];
-      attempts += trial.attempts.size();
-      duration += trial.seconds();
-      if (problem.is_null() && known_->status(number) == trial_status::failed) {
-        problem = as_utf8(first_line(trial.end->error));
-      }
-    }
-    set("attempts", course, attempts);
-    set("seconds", course, std::round(duration * 1000) / 1000);
-    set("error", course, std::move(problem));
   }
 
   /// A new column follows the one set before it, so that an alternative's fields stay by its name.

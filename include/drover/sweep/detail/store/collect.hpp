@@ -90,13 +90,12 @@ inline trial_result<json, json> result_of(const history& known, std::size_t firs
   for (const point& each : mean_points(known, first)) {
     result.metrics[each.metric][each.epoch] = each.value;
   }
-  result.attempts = 0;
-  result.duration = {};
+  const config_effort effort = effort_of(known, first);
+  result.attempts = effort.attempts;
+  result.duration = seconds(effort.seconds);
+  if (result.error.empty()) result.error = effort.error.value_or("");
   for (const auto& each : repeats) {
     result.planned_epochs = std::max(result.planned_epochs, each.planned_epochs);
-    result.attempts += each.attempts;
-    result.duration += each.duration;
-    if (result.error.empty()) result.error = each.error;
   }
   result.repeats = std::move(repeats);
   return result;

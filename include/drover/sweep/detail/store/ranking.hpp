@@ -32,6 +32,24 @@ struct config_standing {
   int epochs = 0;  ///< the least
 };
 
+/// What all of a config's repeats took.
+struct config_effort {
+  std::size_t attempts = 0;
+  double seconds = 0;
+  std::optional<std::string> error{};  ///< of the first that failed
+};
+
+inline config_effort effort_of(const history& known, std::size_t first) {
+  config_effort all;
+  for (const std::size_t each : known.repeats_of(first)) {
+    all.attempts += known[each].attempts.size();
+    all.seconds += known[each].seconds();
+    if (!all.error && known.status(each) == trial_status::failed)
+      all.error = known[each].end->error;
+  }
+  return all;
+}
+
 inline config_standing standing_of(const history& known, std::size_t first) {
   using enum trial_status;
   config_standing all{.status = known.status(first), .epochs = known[first].epochs};
