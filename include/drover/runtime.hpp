@@ -11,8 +11,8 @@
 #include <drover/arena/impl/writable_tensor.ipp>
 #include <drover/impl/cpus.ipp>
 #include <drover/io/detail/impl/tensor_file.ipp>
+#include <drover/io/detail/impl/zip_file.ipp>
 #include <drover/kernels/impl/forms.ipp>
-#include <drover/os/impl/crc32.ipp>
 #include <drover/os/impl/text.ipp>
 #include <drover/pool/detail/gang/impl/collectives.ipp>
 #include <drover/pool/detail/gang/impl/gang_board.ipp>

@@ -1,11 +1,17 @@
 #pragma once
 
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
 
+#include <drover/os/descriptor.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/text.hpp>
 
@@ -37,6 +43,22 @@ namespace detail {
 [[noreturn]] inline void fail_file(std::string_view action, const std::filesystem::path& path,
                                    int code) {
   throw file_error(action, path, describe_errno(code), {code, std::generic_category()});
+}
+
+/// Fills `bytes` from an open file, starting at `offset`, or throws `file_error`.
+inline void read_exactly(std::string_view action, const std::filesystem::path& path, int file,
+                         std::size_t offset, std::span<std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t n = uninterrupted(
+        [&] { return ::pread(file, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
+    if (n < 0) fail_file(action, path, errno);
+    if (n == 0) {
+      throw file_error(action, path,
+                       "it shrank while it was being read. Wait until it is fully written");
+    }
+    offset += static_cast<std::size_t>(n);
+    bytes = bytes.subspan(static_cast<std::size_t>(n));
+  }
 }
 
 /// Calls `work`, and turns a plain `error` from it into one that names the file.

@@ -31,7 +31,7 @@ struct zip_member {
   std::size_t packed_bytes = 0;
   std::size_t bytes = 0;
   std::uint64_t method = stored;
-  std::uint64_t crc = 0;
+  std::optional<std::uint64_t> crc{};  ///< empty if it is not to be checked
   bool encrypted = false;
 };
 

@@ -50,7 +50,9 @@ class member_reader {
       out = out.subspan(piece.size());
       left_ -= piece.size();
     }
-    if (left_ == 0 && crc_.checksum() != member_.crc) fail_damaged("its CRC does not match");
+    if (left_ == 0 && member_.crc && crc_.checksum() != *member_.crc) {
+      fail_damaged("its CRC does not match");
+    }
   }
 
  private:

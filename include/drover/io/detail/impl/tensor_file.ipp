@@ -71,15 +71,7 @@ const stored_tensor& tensor_file::named(std::string_view name) const {
 }
 
 void tensor_file::read(std::size_t offset, std::span<std::byte> bytes) const {
-  while (!bytes.empty()) {
-    const ssize_t n = uninterrupted([&] {
-      return ::pread(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
-    });
-    check(n >= 0);
-    if (n == 0) refuse("it shrank while it was being read. Wait until it is fully written");
-    offset += static_cast<std::size_t>(n);
-    bytes = bytes.subspan(static_cast<std::size_t>(n));
-  }
+  read_exactly("load", path_, file_.get(), offset, bytes);
 }
 
 tensor_file::unpacker tensor_file::unpack(const stored_tensor& tensor) const {

@@ -11,31 +11,43 @@
 
 #include <torch/types.h>
 
+#include <drover/io/detail/zip_file.hpp>
 #include <drover/os/error.hpp>
 #include <drover/torch/exported/detail/enumerators.hpp>
 #include <drover/torch/exported/detail/format/read_graph.hpp>
 #include <drover/torch/exported/detail/format/weight_index.hpp>
-#include <drover/torch/exported/detail/format/zip_records.hpp>
 
 namespace drover::detail::exported {
 
 using named_tensors = std::map<std::string, at::Tensor>;
 
-/// A file holds programs by name. Each call throws `error` for what it cannot read.
+inline constexpr const char* save_it_again =
+    ". Write it with torch.export.save, in PyTorch 2.11 or later";
+
+/// A file holds programs by name. Each call throws `error` for what it cannot read. LibTorch's own
+/// reader would check no CRC.
 class archive {
  public:
-  explicit archive(const std::filesystem::path& path) : records_(path) {
+  explicit archive(const std::filesystem::path& path) : file_(zip::open_file(path)) {
+    if (file_.size < 4 || file_.text(0, 4) != zip::member_magic)
+      fail("it is no zip archive", save_it_again);
+    for (zip::entry& each : zip::read_directory(file_)) {
+      // It is 0 after torch.serialization.set_crc32_options(False).
+      if (each.member.crc == 0U) each.member.crc.reset();
+      // They are all in one folder, which is named after the file.
+      records_.emplace(each.name.substr(each.name.find('/') + 1), each.member);
+    }
     if (!has_program("model")) {
       fail("it has no exported program named \"model\", so it may be from torch.save, ",
            "TorchScript or AOTInductor", save_it_again);
     }
-    if (records_.has("byteorder") && text("byteorder") != "little") {
+    if (records_.contains("byteorder") && text("byteorder") != "little") {
       fail("it is from a big-endian machine. Export it on one like this");
     }
   }
 
   [[nodiscard]] bool has_program(const std::string& program) const {
-    return records_.has(concat("models/", program, ".json"));
+    return records_.contains(concat("models/", program, ".json"));
   }
 
   [[nodiscard]] graph graph_of(const std::string& program) {
@@ -72,7 +84,7 @@ class archive {
  private:
   weight_index index_of(const std::string& program, const char* folder) {
     const std::string record = concat("data/", folder, '/', program, '_', folder, "_config.json");
-    if (!records_.has(record)) {
+    if (!records_.contains(record)) {
       fail("its ", folder,
            " are a pickle, as old versions of PyTorch wrote them, and drover never ", "loads one",
            save_it_again);
@@ -99,25 +111,37 @@ class archive {
     return at::empty({0}, type).set_(data.storage(), weight.begin, weight.sizes, weight.strides);
   }
 
+  /// PyTorch compresses nothing, so all the records together are smaller than the file.
+  [[nodiscard]] std::size_t size_of(const std::string& record) const {
+    if (!records_.contains(record)) fail_damaged("it lacks ", record);
+    const zip_member& member = records_.at(record);
+    if (member.method != zip_member::stored || member.bytes != member.packed_bytes) {
+      fail(record, " is compressed, so the file was packed again", save_it_again);
+    }
+    return member.bytes;
+  }
+
   std::string text(const std::string& record) {
-    const std::size_t size = records_.size_of(record);
+    const std::size_t size = size_of(record);
     if (size > max_json_bytes) {
       fail(record, " has ", human_bytes(size), ", and the limit is ", human_bytes(max_json_bytes),
            ". Export unrolls loops, so move a long one out of the model");
     }
     std::string result(size, '\0');
-    records_.read(record, std::as_writable_bytes(std::span(result)));
+    zip::read_member(file_, records_.at(record), std::as_writable_bytes(std::span(result)));
     return result;
   }
 
   at::Tensor bytes(const std::string& record) {
-    const std::size_t size = records_.size_of(record);
+    const std::size_t size = size_of(record);
     at::Tensor result = at::empty({static_cast<std::int64_t>(size)}, at::kByte);
-    records_.read(record, {static_cast<std::byte*>(result.mutable_data_ptr()), size});
+    zip::read_member(file_, records_.at(record),
+                     {static_cast<std::byte*>(result.mutable_data_ptr()), size});
     return result;
   }
 
-  zip_records records_;
+  zip::archive file_;
+  std::map<std::string, zip_member> records_;
 };
 
 }  // namespace drover::detail::exported
