@@ -12,7 +12,7 @@ set(sweep_parts search store trial run report)
 # header names; the headers below name none.
 function(find_layer path)
   string(REGEX MATCH "^[^/.]+" layer "${path}")
-  if(layer MATCHES "^(cpus|error|impl)$")
+  if(layer MATCHES "^(cpus|error|generator|impl)$")
     set(layer os)
   elseif(layer MATCHES "^(drover|runtime)$")
     set(layer sweep)

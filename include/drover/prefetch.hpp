@@ -4,6 +4,7 @@
 
 #include <drover/cpus.hpp>
 #include <drover/error.hpp>
+#include <drover/generator.hpp>
 #include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/batch_range.hpp>
 #include <drover/prefetch/batch_tensor.hpp>
@@ -12,7 +13,6 @@
 #include <drover/prefetch/concatenated.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/gaussian_noise.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/keep_on_host.hpp>
 #include <drover/prefetch/normalize.hpp>
 #include <drover/prefetch/order.hpp>

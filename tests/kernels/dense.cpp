@@ -10,8 +10,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 
+#include <drover/generator.hpp>
 #include <drover/kernels/forms.hpp>
-#include <drover/prefetch/generator.hpp>
 
 #include "support/kernel_forms.hpp"
 

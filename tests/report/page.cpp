@@ -11,7 +11,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include <drover/prefetch/generator.hpp>
+#include <drover/generator.hpp>
 #include <drover/sweep/detail/report/live_reports.hpp>
 
 #include "made_up.hpp"

@@ -15,8 +15,8 @@
 #include <thread>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/os/descriptor.hpp>
-#include <drover/prefetch/generator.hpp>
 
 #include "usage.hpp"
 

@@ -6,7 +6,7 @@
 
 #include <drover/kernels/forms.hpp>
 
-// The kernel with AVX-512's sixteen lanes but none of its instructions, so that any machine tests
+// The kernels with AVX-512's sixteen lanes but none of its instructions, so that any machine tests
 // that width. It needs -Wno-psabi.
 namespace drover::detail::kernels::sixteen_lanes {
 
@@ -20,6 +20,10 @@ inline floats clamp(floats x, floats low, floats high) noexcept {
 }
 inline floats square_root(floats x) noexcept {
   for (int i = 0; i != 16; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+}
+inline floats rounded(floats x) noexcept {
+  __asm__("" : "+m"(x));
   return x;
 }
 #include <drover/kernels/lanes/all.hpp>

@@ -21,8 +21,8 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <drover/generator.hpp>
 #include <drover/os/descriptor.hpp>
-#include <drover/prefetch/generator.hpp>
 
 namespace support {
 

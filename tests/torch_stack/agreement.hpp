@@ -11,7 +11,7 @@
 
 #include <torch/torch.h>
 
-#include <drover/prefetch/generator.hpp>
+#include <drover/generator.hpp>
 #include <drover/stack.hpp>
 
 #include "support/catch_after_torch.hpp"

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include <drover/kernels/dense_job.hpp>
+#include <drover/kernels/noise.hpp>
 #include <drover/kernels/recurrent_job.hpp>
 #include <drover/os/linkage.hpp>
 
@@ -19,6 +20,9 @@ DROVER_RUNTIME const recurrent_form* fastest_form();
 /// The same two for the kernels of a stack.
 DROVER_RUNTIME std::vector<const dense_form*> supported_dense_forms();
 DROVER_RUNTIME const dense_form* fastest_dense_form();
+
+/// The forms of the noise, the widest first.
+DROVER_RUNTIME std::vector<const noise_form*> supported_noise_forms();
 
 /// The recurrent form with the same instructions that is faster on a large batch, or else `form`
 /// itself.

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
+#include <drover/generator.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/detail/block_permutation.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/order.hpp>
 
 namespace drover {

@@ -8,11 +8,11 @@
 #include <span>
 #include <type_traits>
 
+#include <drover/generator.hpp>
 #include <drover/io/dtype.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/detail/convert.hpp>
 #include <drover/prefetch/field.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/transform.hpp>
 
 namespace drover {

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <span>
 
+#include <drover/generator.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/prefetch/field.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/transform.hpp>
 
 namespace drover {

@@ -7,9 +7,9 @@
 #include <span>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/prefetch/field.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/transform.hpp>
 
 namespace drover {

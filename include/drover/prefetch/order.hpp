@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/detail/permutation.hpp>
-#include <drover/prefetch/generator.hpp>
 
 namespace drover {
 namespace detail {

@@ -13,10 +13,10 @@
 #include <vector>
 
 #include <drover/arena/ragged_tensor.hpp>
+#include <drover/generator.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/prefetch/detail/gather.hpp>
 #include <drover/prefetch/field.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/padded.hpp>
 #include <drover/prefetch/source.hpp>
 

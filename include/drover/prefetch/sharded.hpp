@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <utility>
 
+#include <drover/generator.hpp>
 #include <drover/os/error.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/order.hpp>
 
 namespace drover {

@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/io/shape.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/field.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/rows.hpp>
 #include <drover/prefetch/source.hpp>
 #include <drover/prefetch/subset.hpp>

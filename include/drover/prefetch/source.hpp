@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/field.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/sample_error.hpp>
 
 namespace drover {

@@ -2,8 +2,8 @@
 
 #include <concepts>
 
+#include <drover/generator.hpp>
 #include <drover/prefetch/field.hpp>
-#include <drover/prefetch/generator.hpp>
 
 namespace drover {
 

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include <drover/arena/tensor_ref.hpp>
+#include <drover/generator.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/linkage.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/order.hpp>
 
 namespace drover {

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/os/error.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/sweep/search_space.hpp>
 
 namespace drover {

@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <vector>
 
-#include <drover/prefetch/generator.hpp>
+#include <drover/generator.hpp>
 #include <drover/sweep/detail/search/domains.hpp>
 #include <drover/sweep/search_space.hpp>
 

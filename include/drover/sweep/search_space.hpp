@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include <drover/prefetch/generator.hpp>
+#include <drover/generator.hpp>
 #include <drover/sweep/detail/search/bound_space.hpp>
 #include <drover/sweep/detail/search/domains.hpp>
 

@@ -46,6 +46,18 @@ using floats = float __attribute__((vector_size(16)));
   for (int i = 0; i != 4; ++i) x[i] = __builtin_sqrtf(x[i]);
   return x;
 }
+/// Hides where a value came from, at no cost, so that the product that made it is not fused into a
+/// later sum. Clang's -ffp-contract=fast overrides its pragma.
+[[gnu::always_inline]] inline floats rounded(floats x) noexcept {
+#if defined(__x86_64__)
+  __asm__("" : "+x"(x));
+#elif defined(__aarch64__)
+  __asm__("" : "+w"(x));
+#else
+  __asm__("" : "+m"(x));
+#endif
+  return x;
+}
 #include <drover/kernels/lanes/all.hpp>
 }  // namespace portable
 
@@ -68,6 +80,10 @@ using floats = float __attribute__((vector_size(32)));
   return _mm256_min_ps(high, _mm256_max_ps(low, x));
 }
 [[gnu::always_inline]] inline floats square_root(floats x) noexcept { return _mm256_sqrt_ps(x); }
+[[gnu::always_inline]] inline floats rounded(floats x) noexcept {
+  __asm__("" : "+x"(x));
+  return x;
+}
 #include <drover/kernels/lanes/all.hpp>
 
 // Each weight that a product loads serves four vectors. With one, AVX2 waits for its loads.
@@ -98,6 +114,10 @@ using floats = float __attribute__((vector_size(64)));
 }
 [[gnu::always_inline]] inline floats square_root(floats x) noexcept {
   return _mm512_maskz_sqrt_ps(0xffff, x);
+}
+[[gnu::always_inline]] inline floats rounded(floats x) noexcept {
+  __asm__("" : "+v"(x));
+  return x;
 }
 #include <drover/kernels/lanes/all.hpp>
 
@@ -164,6 +184,10 @@ const recurrent_form* widened(const recurrent_form* form) noexcept {
 
 std::vector<const dense_form*> supported_dense_forms() {
   return supported(avx512::dense::form, avx2::dense::form, portable::dense::form);
+}
+
+std::vector<const noise_form*> supported_noise_forms() {
+  return supported(avx512::noise::form, avx2::noise::form, portable::noise::form);
 }
 
 #if defined(__clang__) && !defined(__OPTIMIZE__)

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 
+#include <drover/generator.hpp>
 #include <drover/prefetch/detail/feistel.hpp>
 #include <drover/prefetch/detail/permutation.hpp>
-#include <drover/prefetch/generator.hpp>
 
 namespace drover::detail {
 

@@ -8,10 +8,10 @@
 #include <string>
 #include <string_view>
 
+#include <drover/generator.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/prefetch/detail/cell_cache.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/shared_feed.hpp>
 
 namespace drover::detail {

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <utility>
 
-#include <drover/prefetch/generator.hpp>
+#include <drover/generator.hpp>
 
 namespace drover::detail {
 

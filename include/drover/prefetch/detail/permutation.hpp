@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/prefetch/detail/feistel.hpp>
-#include <drover/prefetch/generator.hpp>
 
 namespace drover::detail {
 

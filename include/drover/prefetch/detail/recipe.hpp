@@ -9,11 +9,11 @@
 #include <vector>
 
 #include <drover/arena/tensor_ref.hpp>
+#include <drover/generator.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/prefetch/batch_tensor.hpp>
 #include <drover/prefetch/field.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/order.hpp>
 #include <drover/prefetch/queue_options.hpp>
 #include <drover/prefetch/source.hpp>

@@ -7,16 +7,21 @@
 #include <span>
 #include <type_traits>
 
+#include <drover/generator.hpp>
 #include <drover/io/dtype.hpp>
+#include <drover/kernels/forms.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/detail/convert.hpp>
-#include <drover/prefetch/detail/normal.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/gaussian_noise.hpp>
-#include <drover/prefetch/generator.hpp>
 
 namespace drover {
 namespace detail {
+
+inline void add_normal(std::span<float> values, float scale, generator& random) {
+  static const kernels::noise_form* const fastest = kernels::supported_noise_forms().front();
+  kernels::add_normal(*fastest, values, scale, random);
+}
 
 /// For the floating-point types other than float.
 template <class T>

@@ -8,11 +8,11 @@
 #include <span>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/io/dtype.hpp>
 #include <drover/io/shape.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/field.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/normalize.hpp>
 
 namespace drover {

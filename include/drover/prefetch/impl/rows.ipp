@@ -8,9 +8,9 @@
 #include <variant>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/detail/hash.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/rows.hpp>
 
 namespace drover::detail {

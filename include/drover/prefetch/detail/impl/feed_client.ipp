@@ -9,13 +9,13 @@
 #include <utility>
 
 #include <drover/arena/detail/block_window.hpp>
+#include <drover/generator.hpp>
 #include <drover/os/futex.hpp>
 #include <drover/prefetch/detail/cell_cache.hpp>
 #include <drover/prefetch/detail/feed_client.hpp>
 #include <drover/prefetch/detail/feed_record.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
 #include <drover/prefetch/detail/ring.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/prefetch/shared_feed.hpp>
 
 namespace drover::detail {

@@ -10,12 +10,12 @@
 
 #include <drover/arena/detail/layout.hpp>
 #include <drover/arena/tensor_ref.hpp>
+#include <drover/generator.hpp>
 #include <drover/io/shape.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/mapping.hpp>
 #include <drover/prefetch/batch_tensor.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
-#include <drover/prefetch/generator.hpp>
 
 namespace drover::detail {
 

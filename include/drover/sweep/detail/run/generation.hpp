@@ -11,7 +11,7 @@
 #include <system_error>
 #include <vector>
 
-#include <drover/prefetch/generator.hpp>
+#include <drover/generator.hpp>
 #include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/sealed_file.hpp>

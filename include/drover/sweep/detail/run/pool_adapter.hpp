@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/pool/future.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/sweep/detail/store/json.hpp>
 #include <drover/sweep/detail/trial/trial_task.hpp>
 

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <drover/prefetch/generator.hpp>
+#include <drover/generator.hpp>
 #include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
 #include <drover/sweep/options.hpp>

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include <drover/prefetch/generator.hpp>
+#include <drover/generator.hpp>
 #include <drover/sweep/detail/search/layout.hpp>
 
 namespace drover::detail::search {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include <drover/generator.hpp>
 #include <drover/os/linkage.hpp>
-#include <drover/prefetch/generator.hpp>
 
 namespace drover::detail::search {
 

@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include <drover/prefetch/generator.hpp>
+#include <drover/generator.hpp>
 #include <drover/sweep/detail/search/layout.hpp>
 #include <drover/sweep/detail/search/parzen.hpp>
 

@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
+#include <drover/generator.hpp>
 #include <drover/os/linkage.hpp>
-#include <drover/prefetch/generator.hpp>
 #include <drover/sweep/detail/search/layout.hpp>
 
 namespace drover::detail::search {

@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
+#include <drover/generator.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/text.hpp>
-#include <drover/prefetch/generator.hpp>
 
 namespace drover::detail::trials {
 

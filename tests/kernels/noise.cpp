@@ -1,5 +1,3 @@
-// Built twice: as the other tests are, and with every instruction and fusion that the compiler has.
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -11,20 +9,25 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include <drover/prefetch/detail/normal.hpp>
+#include <drover/kernels/forms.hpp>
 
-using namespace drover::detail;
+#ifndef ONLY_SHIPPED_FORMS
+#include "support/kernel_forms.hpp"
+#endif
 
 namespace {
+namespace noisy {
+
+using namespace drover::detail::kernels;
 
 /// A digest of noise added to lengths around the edges of blocks and tiles.
-std::uint64_t digest(normal_kernel kernel) {
+std::uint64_t digest(const noise_form& form) {
   drover::generator random(7);
   std::uint64_t hash = 0;
   for (const std::size_t size : {0U, 1U, 31U, 32U, 33U, 255U, 256U, 257U, 50000U}) {
     std::vector<float> values(size + 2);
     for (float& value : values) value = static_cast<float>(random.below(1000)) / 256;
-    add_normal(std::span(values).subspan(1, size), 0.3F, random, kernel);
+    add_normal(form, std::span(values).subspan(1, size), 0.3F, random);
     for (const float value : values) {
       hash = drover::generator(hash ^ std::bit_cast<std::uint32_t>(value))();
     }
@@ -38,41 +41,21 @@ constexpr std::uint64_t expected_digest = 0x6b44af448f50332aU;
 std::vector<float> standard_normal(std::size_t count) {
   std::vector<float> values(count);
   drover::generator random(11);
-  add_normal(values, 1, random);
+  add_normal(*supported_noise_forms().front(), values, 1, random);
   return values;
 }
 
-struct sixteen_lanes {
-  using floats = float __attribute__((vector_size(64)));
-  using ints = std::int32_t __attribute__((vector_size(64)));
-  using bits = std::uint32_t __attribute__((vector_size(64)));
-
-  static void seal(floats& x) { __asm__("" : "+m"(x)); }
-  static void root(floats& x) {
-    for (int lane = 0; lane != 16; ++lane) x[lane] = std::sqrt(x[lane]);
-  }
-};
-
-}  // namespace
-
-TEST_CASE("portable noise has the recorded bits, at the narrowest width and the widest") {
-  CHECK(digest(add_normal_portable) == expected_digest);
-  CHECK(digest([](normal_state& state, float* values, std::size_t blocks, float scale) {
-          box_muller<sixteen_lanes>::add(state, values, blocks, scale);
-        }) == expected_digest);
-}
-
-#ifdef __x86_64__
-TEST_CASE("AVX2 noise has the recorded bits") {
-  if (!__builtin_cpu_supports("avx2")) SKIP("this processor lacks AVX2");
-  CHECK(digest(add_normal_avx2) == expected_digest);
-}
-
-TEST_CASE("AVX-512 noise has the recorded bits") {
-  if (!__builtin_cpu_supports("avx512f")) SKIP("this processor lacks AVX-512");
-  CHECK(digest(add_normal_avx512) == expected_digest);
-}
+TEST_CASE("every form of the noise has the recorded bits") {
+  auto all = supported_noise_forms();
+#ifndef ONLY_SHIPPED_FORMS
+  all.push_back(&sixteen_lanes::noise::form);
 #endif
+  REQUIRE(!all.empty());
+  for (const noise_form* const form : all) {
+    CAPTURE(form->name);
+    CHECK(digest(*form) == expected_digest);
+  }
+}
 
 TEST_CASE("noise is normal, tails included") {
   constexpr std::size_t count = 2'000'000;
@@ -113,12 +96,15 @@ TEST_CASE("noise is independent across lanes, pairs, blocks and tiles") {
 
 TEST_CASE("the most extreme random bits give finite noise") {
   for (const std::uint32_t word : {0U, 0xffffffffU, 0xffffff00U, 0x80000000U}) {
-    normal_state state{};
-    state[0].fill(word);  // the first draw
-    std::vector<float> values(normal_block);
-    best_normal_kernel()(state, values.data(), 1, 1);
+    noise_state state{};
+    std::fill_n(state.begin(), noise_streams, word);  // the first draw
+    std::vector<float> values(noise_block);
+    supported_noise_forms().front()->add(state.data(), values.data(), 1, 1);
     const double uniform = ((word >> 1U) | 1U) / 0x1p31;
-    CHECK(std::abs(std::hypot(values[0], values[normal_streams]) -
+    CHECK(std::abs(std::hypot(values[0], values[noise_streams]) -
                    std::sqrt(-2 * std::log(uniform))) < 1e-4);
   }
 }
+
+}  // namespace noisy
+}  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+// Random numbers that a seed fixes on every machine.
+
 #include <cstdint>
 #include <limits>
 #include <random>
