@@ -1,12 +1,16 @@
 # cmake -DINCLUDE_DIR=<the folder that holds drover/> -P CheckLayers.cmake
-# Fails if a file includes a later layer than its own, a later part of its own layer, or LibTorch from
-# outside torch/; if a private folder declares a public name; or if includes form a cycle.
+# Fails if a file includes a later layer than its own, a later part of its own layer, LibTorch from a
+# layer before torch, or sweeps from torch/ or model/; if a private folder declares a public name; or
+# if includes form a cycle.
 
 cmake_minimum_required(VERSION 3.25)
 
-set(layers os kernels io device arena pool prefetch sweep torch)
+set(layers os kernels io device arena pool prefetch sweep torch model train stack)
+list(FIND layers torch first_with_libtorch)
 set(pool_parts wire scheduling task worker gang parent)
 set(sweep_parts search store trial run report)
+set(model_parts recurrent exported)
+set(train_parts optim step checkpoint)
 
 # Sets `layer` and `rank`. A path under drover/ belongs to the layer that its folder or its umbrella
 # header names; the headers below name none.
@@ -16,8 +20,10 @@ function(find_layer path)
     set(layer os)
   elseif(layer MATCHES "^(drover|runtime)$")
     set(layer sweep)
-  elseif(layer MATCHES "^(exported|nn|precompiled|stack|torch_runtime)$")
-    set(layer torch)
+  elseif(layer STREQUAL "exported")
+    set(layer model)
+  elseif(path MATCHES "^(nn|precompiled|torch|torch_runtime)\\.hpp$")
+    set(layer train)
   endif()
   list(FIND layers "${layer}" rank)
   if(rank EQUAL -1)
@@ -29,7 +35,7 @@ endfunction()
 # Sets `part` to the position of the path's folder in its layer's `detail`, or to -1.
 function(find_part path)
   set(part -1)
-  if(path MATCHES "^(pool|sweep)/detail/([^/]*)")
+  if(path MATCHES "^(pool|sweep|model|train)/detail/([^/]*)")
     list(FIND ${CMAKE_MATCH_1}_parts "${CMAKE_MATCH_2}" part)
     if(part EQUAL -1)
       message(SEND_ERROR "drover/${path} belongs to no part of its layer")
@@ -53,7 +59,6 @@ set(edges "")
 foreach(file IN LISTS files)
   find_layer("${file}")
   find_part("${file}")
-  set(own_layer ${layer})
   set(own_rank ${rank})
   set(own_part ${part})
   string(REGEX REPLACE "impl/([^/]*)\\.ipp$" "\\1.hpp" own_header "${file}")
@@ -71,10 +76,12 @@ foreach(file IN LISTS files)
       endif()
       if(rank GREATER own_rank)
         message(SEND_ERROR "${file} includes a later layer: ${included}")
+      elseif(file MATCHES "^(torch|model)/" AND layer STREQUAL "sweep")
+        message(SEND_ERROR "${file} must work with no sweep, but includes ${included}")
       elseif(rank EQUAL own_rank AND own_part GREATER -1 AND part GREATER own_part)
         message(SEND_ERROR "${file} includes a later part: ${included}")
       endif()
-    elseif(line MATCHES "<(torch|ATen|c10)/" AND NOT own_layer STREQUAL "torch")
+    elseif(line MATCHES "<(torch|ATen|c10)/" AND own_rank LESS first_with_libtorch)
       message(SEND_ERROR "${file} includes LibTorch")
     elseif(line MATCHES "include *\"")
       message(SEND_ERROR "${file} includes by a relative path")

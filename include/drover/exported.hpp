@@ -2,4 +2,4 @@
 
 // Trains a model that Python saved with torch.export. It needs no pool and no sweep.
 
-#include <drover/torch/exported/exported_module.hpp>
+#include <drover/model/exported_module.hpp>

@@ -4,17 +4,17 @@
 // counts the members.
 
 #include <drover/nn.hpp>
+#include <drover/stack/batches.hpp>
+#include <drover/stack/convolution.hpp>
+#include <drover/stack/detail/stack_parts.hpp>
+#include <drover/stack/dropout.hpp>
+#include <drover/stack/embedding.hpp>
+#include <drover/stack/linear.hpp>
+#include <drover/stack/losses.hpp>
+#include <drover/stack/members.hpp>
+#include <drover/stack/normalization.hpp>
+#include <drover/stack/optimisers.hpp>
+#include <drover/stack/recurrent.hpp>
+#include <drover/stack/state_dict.hpp>
 #include <drover/sweep/trial_group.hpp>
-#include <drover/torch/checkpoint.hpp>
-#include <drover/torch/stack/batches.hpp>
-#include <drover/torch/stack/convolution.hpp>
-#include <drover/torch/stack/detail/stack_parts.hpp>
-#include <drover/torch/stack/dropout.hpp>
-#include <drover/torch/stack/embedding.hpp>
-#include <drover/torch/stack/linear.hpp>
-#include <drover/torch/stack/losses.hpp>
-#include <drover/torch/stack/members.hpp>
-#include <drover/torch/stack/normalization.hpp>
-#include <drover/torch/stack/optimisers.hpp>
-#include <drover/torch/stack/recurrent.hpp>
-#include <drover/torch/stack/state_dict.hpp>
+#include <drover/train/checkpoint.hpp>

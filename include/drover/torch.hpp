@@ -4,10 +4,10 @@
 // threads, seed it for each task and recognise its out-of-memory errors.
 
 #include <drover/torch/batches.hpp>
-#include <drover/torch/checkpoint.hpp>
 #include <drover/torch/codec.hpp>
 #include <drover/torch/detail/hooks.hpp>
 #include <drover/torch/device.hpp>
 #include <drover/torch/dtype.hpp>
 #include <drover/torch/state_dict.hpp>
 #include <drover/torch/tensor.hpp>
+#include <drover/train/checkpoint.hpp>

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include <drover/torch/exported/detail/format/read_graph.hpp>
-#include <drover/torch/exported/detail/format/weight_index.hpp>
+#include <drover/model/detail/exported/format/read_graph.hpp>
+#include <drover/model/detail/exported/format/weight_index.hpp>
 
 #include "target.hpp"
 

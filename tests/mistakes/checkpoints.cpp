@@ -4,8 +4,8 @@
 
 #include <torch/optim/adam.h>
 
-#include <drover/torch/checkpoint.hpp>
-#include <drover/torch/stack/detail/stack_parts.hpp>
+#include <drover/stack/detail/stack_parts.hpp>
+#include <drover/train/checkpoint.hpp>
 
 void gives_a_pointer(drover::trial& trial, std::unique_ptr<torch::optim::Optimizer>& optimiser) {
   const drover::checkpoint state{trial, optimiser};  // error: Pass *pointer

@@ -1,0 +1,185 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <ranges>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <drover/model/detail/exported/format/graph.hpp>
+#include <drover/model/detail/exported/format/json.hpp>
+#include <drover/model/detail/exported/format/read_operand.hpp>
+#include <drover/os/error.hpp>
+
+namespace drover::detail::exported {
+
+/// The names of one graph. A `with` block is a graph of its own.
+using scope = std::map<std::string, item>;
+
+/// Appends a program's nodes to a graph that has its modules, weights and inputs. The nodes of
+/// `with torch.no_grad()` and the like take their place among the rest.
+class node_reader {
+ public:
+  explicit node_reader(graph& to) : to_(&to) {
+    for (std::size_t i = 0; i != to.modules.size(); ++i) modules_.emplace(to.modules[i], i);
+  }
+
+  /// Returns the outputs.
+  std::vector<item> read(const json& stated, scope names) {
+    for (const json& each : items_of(stated.at("nodes"))) protect_if_assigned(each, names);
+    return read_block(stated, std::move(names), {}, 0);
+  }
+
+ private:
+  static constexpr int max_depth = 32;
+
+  std::vector<item> read_block(const json& stated, scope names, block_settings settings,
+                               int depth) {
+    if (depth > max_depth) fail("its with blocks are over ", max_depth, " deep. Remove some");
+    for (const json& each : items_of(stated.at("nodes"))) {
+      const std::string& target = name_of(each.at("target"));
+      if (target.starts_with("torch.ops.higher_order.")) {
+        read_with(each, names, settings, depth);
+      } else if (target != "torch.ops.aten._assert_tensor_metadata.default") {
+        // That one would tie the model to the device and the precision of its export.
+        read_node(each, names, settings);
+      }
+    }
+    std::vector<item> outputs;
+    for (const json& each : items_of(stated.at("outputs"))) append(outputs, each, lookup_in(names));
+    return outputs;
+  }
+
+  void read_node(const json& stated, scope& names, block_settings settings) {
+    node read{.target = text_of(stated.at("target")),
+              .module = caller_of(stated),
+              .in_layer = is_in_layer(stated),
+              .settings = settings};
+    for (const json& each : items_of(stated.at("inputs"))) {
+      read.arguments.push_back(read_operand(each.at("arg"), lookup_in(names)));
+      read.arguments.back().name = name_of(each.at("name"));
+    }
+    for (const json& each : items_of(stated.at("outputs"))) {
+      read.results.push_back(read_operand(each, [&](const std::string& name, bool is_tensor) {
+        return names[name] = reference{to_->values++, is_tensor};
+      }));
+    }
+    if (const auto found = assignments_.find(&stated); found != assignments_.end()) {
+      read.arguments.front().items = {found->second};
+      read.module = module_at(parent_of(to_->weights[found->second.value].name));
+      read.settings.gradients = false;
+    }
+    to_->nodes.push_back(std::move(read));
+  }
+
+  /// Export turns `self.buffer = value` into a copy at the graph's end, which would spoil the old
+  /// value for the backward pass. So all the other nodes get a clone.
+  void protect_if_assigned(const json& stated, scope& names) {
+    if (stated.at("target") != "torch.ops.aten.copy_.default") return;
+    const json& result = stated.at("outputs").at(0).at("as_tensor").at("name");
+    if (!text_of(result).starts_with("copy__default")) return;  // the model's own are "copy_"
+    item& buffer = names[name_of(stated.at("inputs").at(0).at("arg").at("as_tensor").at("name"))];
+    const auto* const original = std::get_if<reference>(&buffer);
+    if (original == nullptr || original->value >= to_->weights.size()) return;
+    assignments_.emplace(&stated, *original);
+    const reference clone{to_->values++};
+    to_->nodes.push_back({.target = "torch.ops.aten.clone.default",
+                          .arguments = {{.name = "self", .items = {buffer}}},
+                          .results = {{.items = {clone}}}});
+    buffer = clone;
+  }
+
+  /// Its arguments are the block's settings, then its graph, then that graph's inputs.
+  void read_with(const json& stated, scope& names, block_settings settings, int depth) {
+    const json& arguments = stated.at("inputs");
+    const auto flag = [&](std::size_t at) {
+      return arguments.at(at).at("arg").at("as_bool").get<bool>();
+    };
+    const std::string& target = text_of(stated.at("target"));
+    std::size_t body_at = 1;
+    if (target.ends_with(".wrap_with_set_grad_enabled")) {
+      settings.gradients = flag(0);
+    } else if (target.ends_with(".wrap_with_autocast")) {
+      if (flag(2)) {
+        fail("it turns on torch.autocast. Remove that, and set the training step's precision");
+      }
+      settings.without_autocast = true;
+      body_at = 4;
+    } else {
+      fail("it uses ", target, ", and drover runs only ATen's tensor operators. Write that part ",
+           "of the model without it: with torch.where in place of torch.cond, say");
+    }
+    const json& body = arguments.at(body_at).at("arg").at("as_graph").at("graph");
+    std::vector<item> given;
+    for (const json& each : std::span(items_of(arguments)).subspan(body_at + 1)) {
+      append(given, each.at("arg"), lookup_in(names));
+    }
+    scope inner;
+    bind(inner, body.at("inputs"), given);
+    bind(names, stated.at("outputs"), read_block(body, std::move(inner), settings, depth + 1));
+  }
+
+  /// Makes the names in a list of operands stand for these items.
+  static void bind(scope& names, const json& operands, const std::vector<item>& items) {
+    std::vector<item> labels;
+    for (const json& each : items_of(operands)) {
+      append(labels, each, [](const std::string& name, bool) -> item { return name; });
+    }
+    for (std::size_t i = 0; i != labels.size(); ++i) {
+      const auto* const name = std::get_if<std::string>(&labels[i]);
+      if (name == nullptr) continue;
+      if (i >= items.size() || std::holds_alternative<std::string>(items[i])) {
+        fail_damaged("a block has no value for ", excerpt(*name));
+      }
+      names[*name] = items[i];
+    }
+  }
+
+  static void append(std::vector<item>& to, const json& stated, const name_resolver& resolve) {
+    for (item& each : read_operand(stated, resolve).items) to.push_back(std::move(each));
+  }
+
+  static name_resolver lookup_in(const scope& names) {
+    return [&names](const std::string& name, bool) {
+      const auto found = names.find(name);
+      if (found == names.end())
+        fail_damaged("its graph uses ", excerpt(name), " before it is made");
+      return found->second;
+    };
+  }
+
+  /// A node's stack of modules is "key,path,class;key,path,class", from the outside in.
+  [[nodiscard]] std::size_t caller_of(const json& stated) const {
+    const json& notes = stated.at("metadata");
+    if (!notes.contains("nn_module_stack")) return 0;
+    const auto calls = split(text_of(notes.at("nn_module_stack")), ";");
+    for (const std::string_view call : std::views::reverse(calls)) {
+      const auto fields = split(call, ",");
+      if (const std::size_t found = fields.size() == 3 ? module_at(fields[1]) : 0) return found;
+    }
+    return 0;
+  }
+
+  static bool is_in_layer(const json& stated) {
+    const json& notes = stated.at("metadata");
+    if (!notes.contains("nn_module_stack")) return false;
+    const std::string_view stack = text_of(notes.at("nn_module_stack"));
+    return stack.substr(stack.rfind(',') + 1).starts_with("torch.nn.modules.");
+  }
+
+  [[nodiscard]] std::size_t module_at(std::string_view path) const {
+    const auto found = modules_.find(path);
+    return found == modules_.end() ? 0 : found->second;
+  }
+
+  graph* to_;
+  std::map<std::string, std::size_t, std::less<>> modules_;
+  std::map<const json*, reference> assignments_;  ///< each such node, and its buffer
+};
+
+}  // namespace drover::detail::exported

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <exception>
+
+#include <drover/sweep/trial.hpp>
+#include <drover/sweep/trial_group.hpp>
+#include <drover/train/detail/checkpoint/part_list.hpp>
+
+namespace drover {
+
+/// All that a trial needs in order to continue exactly, saved as one file:
+///
+///     drover::checkpoint state{trial, net, adam, batches};
+///
+/// A part is a module or a pointer to one; a TorchScript module; any optimiser of LibTorch's or
+/// drover's, or a `training_step`, which includes its optimiser; an `LRScheduler` or any schedule
+/// of drover's; a `prefetch_queue`; an `at::Generator`; or any value that a trial could return,
+/// such as a tensor or a container of them. LibTorch's default generators are always included. The
+/// parts must outlive the checkpoint. The end of each batch of a queue becomes an interruption
+/// point of the trial.
+class checkpoint {
+ public:
+  /// Restores the parts if the trial has run before, so create it last, just before the epochs.
+  /// Throws `error` for a part that cannot be saved, and `file_error`, which names what is wrong,
+  /// if the file does not fit the parts.
+  template <class... Parts>
+  explicit checkpoint(trial& running, Parts&... parts)
+      : state_(&detail::trials::trial_access::state_of(running)), parts_(*state_) {
+    (parts_.add(parts), ...);
+    resumed_ = parts_.attach_to_one();
+  }
+
+  /// The same for a stack, with `<drover/stack.hpp>`. Each member gets a file of its own, so that
+  /// it can go on in another stack. That has its share of each module, optimiser of `stack`,
+  /// `training_step`, tensor and `std::vector`, whose first dimensions count the members. It also
+  /// has what they have in common: schedules, queues, generators, and single numbers and strings.
+  template <class... Parts>
+  explicit checkpoint(trial_group& running, Parts&... parts)
+      : state_(&detail::trials::trial_access::state_of(running)), parts_(*state_) {
+    static_assert(
+        requires { attach_stack(running, parts_, parts...); },
+        "drover: the checkpoint of a trial_group needs #include <drover/stack.hpp>");
+    resumed_ = attach_stack(running, parts_, parts...);
+  }
+
+  checkpoint(const checkpoint&) = delete;
+  checkpoint& operator=(const checkpoint&) = delete;
+
+  /// If the trial has not reported the sweep's metric, the weights as they are now are its model.
+  ~checkpoint() { state_->detach(std::uncaught_exceptions() == 0); }
+
+  /// Whether there was anything to restore. In a resumed trial, what the code before the epochs
+  /// does to the parts is undone, since the checkpoint has its effect already. After this call it
+  /// stands.
+  [[nodiscard]] bool resumed() const {
+    parts_.keep_changes();
+    return resumed_;
+  }
+
+  /// As `trial::save`.
+  void save() { state_->save(detail::trials::save_kind::between_epochs); }
+  /// As `trial::save_mid_epoch`.
+  void save_mid_epoch() { state_->save(detail::trials::save_kind::mid_epoch); }
+
+ private:
+  detail::trials::group_state* state_;
+  mutable detail::trials::part_list parts_;
+  bool resumed_ = false;
+};
+
+}  // namespace drover

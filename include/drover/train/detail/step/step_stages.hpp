@@ -1,0 +1,146 @@
+#pragma once
+
+#include <cmath>
+#include <typeinfo>
+#include <unordered_set>
+#include <vector>
+
+#include <c10/util/FunctionRef.h>
+#include <torch/optim/optimizer.h>
+#include <torch/types.h>
+
+#include <drover/os/error.hpp>
+#include <drover/torch/autocast.hpp>
+#include <drover/train/detail/optim/device_optimiser.hpp>
+#include <drover/train/detail/optim/member_wise.hpp>
+#include <drover/train/detail/step/loss_scaler.hpp>
+#include <drover/train/optimisers.hpp>
+#include <drover/train/step_options.hpp>
+
+namespace drover::detail::steps {
+
+using at::Tensor;
+using loss_function = c10::function_ref<Tensor(at::TensorList batch)>;
+
+/// The stages of a step, which are the same code whether they run or are captured.
+class step_stages {
+ public:
+  /// Throws `error` for options that make no sense.
+  step_stages(torch::optim::Optimizer& optimiser, const step_options& options)
+      : optimiser_(&optimiser),
+        stack_(dynamic_cast<member_wise_optimiser*>(&optimiser)),
+        fused_(stack_ != nullptr ? stack_ : as_fused(optimiser)),
+        options_(options) {
+    require_precision(options.precision);
+    if (stack_ != nullptr && scales()) {
+      fail("a stack cannot train in float16, since one member's overflow would make all skip a ",
+           "step. Use bfloat16");
+    }
+    if (!std::isfinite(options.clip_norm) || options.clip_norm < 0) {
+      fail("clip_norm must be above 0, or 0 for no clipping, not ", options.clip_norm);
+    }
+    if (options.accumulate < 1) fail("accumulate must be 1 or more, not ", options.accumulate);
+    if (options.graph && fused_ == nullptr) {
+      fail("a training step with .graph = true needs drover::optim::Adam, AdamW or SGD. A graph ",
+           "would replay one rate and step count of LibTorch's optimisers for ever, and skip the ",
+           "step() of a class that you derive");
+    }
+  }
+
+  [[nodiscard]] const step_options& options() const noexcept { return options_; }
+  [[nodiscard]] bool scales() const noexcept { return options_.precision == at::kHalf; }
+  [[nodiscard]] const torch::optim::Optimizer& optimiser() const noexcept { return *optimiser_; }
+  /// Only with `graph`.
+  [[nodiscard]] device_optimiser& fused() const noexcept { return *fused_; }
+
+  [[nodiscard]] std::vector<Tensor> parameters() const {
+    std::vector<Tensor> all;
+    for (const auto& group : optimiser_->param_groups()) {
+      all.insert(all.end(), group.params().begin(), group.params().end());
+    }
+    return all;
+  }
+
+  /// The dense elements of each gradient, once.
+  [[nodiscard]] std::vector<Tensor> gradients() const {
+    std::vector<Tensor> all;
+    std::unordered_set<const void*> seen;
+    for (const Tensor& parameter : parameters()) {
+      Tensor& gradient = parameter.mutable_grad();
+      if (!gradient.defined() || !seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
+      if (gradient.is_sparse()) gradient = gradient.coalesce();
+      all.push_back(gradient.is_sparse() ? gradient._values() : gradient);
+    }
+    return all;
+  }
+
+  [[nodiscard]] Tensor forward(loss_function loss_of, at::TensorList batch) const {
+    const autocast lowered(options_.precision);
+    Tensor loss = loss_of(batch);
+    if (stack_ != nullptr) {
+      if (loss.defined() && loss.dim() == 1 && loss.size(0) == stack_->members()) return loss;
+      fail("the loss of a stack must have one number for each of its ", stack_->members(),
+           " member(s), but has the shape ", loss.defined() ? c10::str(loss.sizes()) : "[]",
+           ". Use a loss of drover::stack, or take the mean over all dimensions but the first");
+    }
+    if (!loss.defined() || loss.numel() != 1) {
+      fail("a training step's loss must be one number, but it has ",
+           loss.defined() ? loss.numel() : 0,
+           " elements; return their mean. A stack needs an optimiser of drover::stack instead");
+    }
+    return loss;
+  }
+
+  void backward(Tensor loss) {
+    if (scales()) loss = scaler.scaled(loss);
+    if (options_.accumulate > 1) loss = loss / options_.accumulate;
+    loss.backward(stack_ != nullptr ? at::ones_like(loss) : Tensor());
+  }
+
+  void update() {
+    const Tensor overflow = condition_gradients();
+    if (overflow.defined() && !overflow.is_cpu() && fused_ != nullptr && fused_->is_steady()) {
+      const parameter_flags stepped = with_gradients(*optimiser_);
+      fused_->launch(stepped, overflow);
+      fused_->count(stepped);
+    } else if (!overflow.defined() || overflow.item<float>() == 0) {
+      optimiser_->step();
+    }
+  }
+
+  /// As `update`, for a steady optimiser, but leaves the counting to the caller.
+  void launch_update() { fused_->launch(with_gradients(*optimiser_), condition_gradients()); }
+
+  loss_scaler scaler;
+
+ private:
+  /// A derived class may do more in its `step`, so that must be called.
+  static device_optimiser* as_fused(torch::optim::Optimizer& given) {
+    const std::type_info& type = typeid(given);
+    const bool ours =
+        type == typeid(optim::Adam) || type == typeid(optim::AdamW) || type == typeid(optim::SGD);
+    return ours ? dynamic_cast<device_optimiser*>(&given) : nullptr;
+  }
+
+  /// Unscales and clips them. Returns whether they overflowed, if they were scaled.
+  Tensor condition_gradients() {
+    if (!scales() && options_.clip_norm == 0) return {};
+    const std::vector<Tensor> all = gradients();
+    if (all.empty()) return {};
+    Tensor overflow = scales() ? scaler.unscale(all) : Tensor();
+    if (stack_ != nullptr) {
+      clip_each_member(all, options_.clip_norm);
+    } else if (options_.clip_norm > 0) {
+      const Tensor norm = at::linalg_vector_norm(at::stack(at::_foreach_norm(all)));
+      at::_foreach_mul_(all, (options_.clip_norm / (norm + 1e-6)).clamp_max_(1));
+    }
+    return overflow;
+  }
+
+  torch::optim::Optimizer* optimiser_;
+  member_wise_optimiser* stack_;  // the same, if it is a stack's
+  device_optimiser* fused_;       // the same, if it is drover's
+  step_options options_;
+};
+
+}  // namespace drover::detail::steps

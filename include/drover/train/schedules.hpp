@@ -1,0 +1,168 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <numbers>
+#include <optional>
+#include <vector>
+
+#include <torch/optim/optimizer.h>
+#include <torch/optim/schedulers/lr_scheduler.h>
+
+#include <drover/os/error.hpp>
+#include <drover/train/detail/optim/member_wise.hpp>
+#include <drover/train/detail/optim/saved_state.hpp>
+
+/// Optimisers, and schedules for the learning rates of any optimiser. Each schedule can be a part
+/// of a checkpoint, beside its optimiser. A step scales the rates as it finds them, so several
+/// schedules can act on one optimiser.
+namespace drover::optim {
+
+/// Lowers the rates at once to 1/`steps` of what they are. Each `step()` adds as much again, until
+/// they are whole. Throws `error` if `steps` is less than 1.
+class WarmupLR : public torch::optim::LRScheduler {
+ public:
+  /// The optimiser must outlive the schedule.
+  WarmupLR(torch::optim::Optimizer& optimiser, std::int64_t steps)
+      : LRScheduler(optimiser), steps_(steps) {
+    if (steps < 1) detail::fail("a warm-up needs 1 step or more, not ", steps, "; 1 turns it off");
+    for (auto& group : optimiser.param_groups()) {
+      group.options().set_lr(group.options().get_lr() / static_cast<double>(steps));
+    }
+  }
+
+ protected:
+  std::vector<double> get_lrs() override {
+    std::vector<double> rates = get_current_lrs();
+    const double share = step_count_ + 1.0;
+    if (share < static_cast<double>(steps_)) {
+      for (double& rate : rates) rate = rate / share * (share + 1);
+    }
+    return rates;
+  }
+
+ private:
+  std::int64_t steps_;
+};
+
+/// Takes the rates along half a cosine, down to `min_lr` at the `steps`-th `step()`. There they
+/// stay, whereas Python's rise again. Throws `error` if `steps` is under 1 or `min_lr` under 0.
+class CosineAnnealingLR : public torch::optim::LRScheduler {
+ public:
+  /// Starts from the optimiser's present rates. The optimiser must outlive the schedule.
+  CosineAnnealingLR(torch::optim::Optimizer& optimiser, std::int64_t steps, double min_lr = 0)
+      : LRScheduler(optimiser), steps_(static_cast<double>(steps)), min_lr_(min_lr) {
+    if (steps < 1 || !(min_lr >= 0)) {
+      detail::fail("a cosine schedule needs 1 step or more and a min_lr of 0 or more, not ", steps,
+                   " and ", min_lr);
+    }
+  }
+
+ protected:
+  std::vector<double> get_lrs() override {
+    std::vector<double> rates = get_current_lrs();
+    if (step_count_ < steps_) {
+      const double ratio = height(step_count_ + 1.0) / height(step_count_);
+      for (double& rate : rates) rate = min_lr_ + ((rate - min_lr_) * ratio);
+    }
+    return rates;
+  }
+
+ private:
+  /// (1 + cos(pi * step / steps)) / 2, in a form that stays exact near the end.
+  [[nodiscard]] double height(double step) const {
+    const double root = std::sin(std::numbers::pi / 2 * (steps_ - step) / steps_);
+    return root * root;
+  }
+
+  double steps_;
+  double min_lr_;
+};
+
+/// When `ReduceLROnPlateau` lowers the rates, and by how much.
+struct plateau_options {
+  /// Whether a higher metric is a better one.
+  bool maximize = false;
+  /// What the rates are multiplied by.
+  double factor = 0.1;
+  /// How many steps with no new best are let pass.
+  int patience = 10;
+  /// A new best must beat the old one by this share of its size.
+  double threshold = 1e-4;
+  /// How many steps after a reduction are not counted.
+  int cooldown = 0;
+  /// No rate is reduced below this.
+  double min_lr = 0;
+};
+
+}  // namespace drover::optim
+
+namespace drover::detail {
+
+/// Checkpoints hold these fields by name.
+struct plateau_state {
+  std::optional<double> best;
+  int bad_steps = 0;
+  int cooldown_left = 0;
+};
+
+}  // namespace drover::detail
+
+namespace drover::optim {
+
+/// Reduces the rates when a metric has stopped improving. Throws `error` for bad options.
+class ReduceLROnPlateau : public detail::saved_state<detail::plateau_state> {
+ public:
+  /// The optimiser must outlive the schedule. Throws `error` unless `factor` is between 0 and 1 and
+  /// no other option is negative.
+  explicit ReduceLROnPlateau(torch::optim::Optimizer& optimiser, plateau_options options = {})
+      : optimiser_(&optimiser), options_(options) {
+    const auto* const stack = dynamic_cast<detail::member_wise_optimiser*>(&optimiser);
+    if (stack != nullptr) {
+      detail::fail(
+          "ReduceLROnPlateau would lower the rates of all a stack's members by one metric. ",
+          "Use another schedule, or set the rate of each in its param_groups() yourself");
+    }
+    const bool valid = options.factor > 0 && options.factor < 1 && options.patience >= 0 &&
+                       options.threshold >= 0 && options.cooldown >= 0 && options.min_lr >= 0;
+    if (!valid) {
+      detail::fail("ReduceLROnPlateau needs a factor between 0 and 1, and a patience, threshold, ",
+                   "cooldown and min_lr of 0 or more");
+    }
+  }
+
+  /// Takes the metric's latest value. One that is not finite is no improvement.
+  void step(double metric) {
+    auto& [best, bad_steps, cooldown_left] = state_;
+    if (improves(metric)) {
+      best = metric;
+      bad_steps = 0;
+    } else {
+      ++bad_steps;
+    }
+    if (cooldown_left > 0) {
+      --cooldown_left;
+      bad_steps = 0;
+    }
+    if (bad_steps <= options_.patience) return;
+    for (auto& group : optimiser_->param_groups()) {
+      const double rate = group.options().get_lr();
+      group.options().set_lr(std::min(rate, std::max(rate * options_.factor, options_.min_lr)));
+    }
+    cooldown_left = options_.cooldown;
+    bad_steps = 0;
+  }
+
+ private:
+  [[nodiscard]] bool improves(double metric) const {
+    if (!std::isfinite(metric) || !state_.best) return std::isfinite(metric);
+    const double gain = options_.maximize ? metric - *state_.best : *state_.best - metric;
+    return gain > options_.threshold * std::abs(*state_.best);
+  }
+
+  torch::optim::Optimizer* optimiser_;
+  plateau_options options_;
+};
+
+}  // namespace drover::optim
