@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <drover/model/detail/recurrent/kernel_choice.hpp>
 #include <drover/nn.hpp>
 
 #include "files.hpp"

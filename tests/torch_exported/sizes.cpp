@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include <drover/model/detail/exported/format/formula.hpp>
+
 #include "files.hpp"
 
 namespace exports {

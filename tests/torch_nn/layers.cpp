@@ -13,6 +13,8 @@
 
 #include <torch/torch.h>
 
+#include <drover/model/detail/recurrent/kernel_choice.hpp>
+#include <drover/model/detail/recurrent/tape_memory.hpp>
 #include <drover/nn.hpp>
 #include <drover/torch/state_dict.hpp>
 

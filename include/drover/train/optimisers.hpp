@@ -8,7 +8,20 @@
 #include <torch/optim/sgd.h>
 #include <torch/types.h>
 
+#include <drover/torch/detail/linkage.hpp>
 #include <drover/train/detail/optim/fused_step.hpp>
+
+#ifdef DROVER_SEPARATE_TORCH
+namespace drover::detail::fused {
+extern template class optimiser<torch::optim::SGD, torch::optim::SGDOptions>;
+extern template class optimiser<torch::optim::Adam, torch::optim::AdamOptions>;
+extern template class optimiser<torch::optim::AdamW, torch::optim::AdamWOptions>;
+extern template class adam<torch::optim::Adam, torch::optim::AdamOptions,
+                           torch::optim::AdamParamState, false>;
+extern template class adam<torch::optim::AdamW, torch::optim::AdamWOptions,
+                           torch::optim::AdamWParamState, true>;
+}  // namespace drover::detail::fused
+#endif
 
 namespace drover::optim {
 
@@ -38,33 +51,25 @@ class SGD : public detail::fused::optimiser<torch::optim::SGD, torch::optim::SGD
   using optimiser::optimiser;
 
  private:
-  torch::Tensor& momentum_of(const torch::Tensor& parameter) {
-    return detail::fused::state_for<torch::optim::SGDParamState>(*this, parameter)
-        .momentum_buffer();
-  }
+  DROVER_TORCH_RUNTIME torch::Tensor& momentum_of(const torch::Tensor& parameter);
 
-  bool starts(const torch::optim::SGDOptions& options, const torch::Tensor& parameter) override {
-    return options.momentum() != 0 && !momentum_of(parameter).defined();
-  }
+  DROVER_TORCH_RUNTIME bool starts(const torch::optim::SGDOptions& options,
+                                   const torch::Tensor& parameter) override;
 
-  void add_state(const torch::optim::SGDOptions& options, const torch::Tensor& parameter,
-                 detail::fused::call& to) override {
-    if (options.momentum() == 0) return;
-    detail::fused::add_moment(to.moments[0], parameter, momentum_of(parameter));
-  }
+  DROVER_TORCH_RUNTIME void add_state(const torch::optim::SGDOptions& options,
+                                      const torch::Tensor& parameter,
+                                      detail::fused::call& to) override;
 
-  [[nodiscard]] std::vector<double> constants(
-      const torch::optim::SGDOptions& options) const override {
-    return {options.weight_decay(), options.momentum(), options.dampening(),
-            options.nesterov() ? 1.0 : 0.0};
-  }
+  [[nodiscard]] DROVER_TORCH_RUNTIME std::vector<double> constants(
+      const torch::optim::SGDOptions& options) const override;
 
-  void update(const torch::optim::SGDOptions& options, const detail::fused::call& with,
-              const std::optional<torch::Tensor>& skip) override {
-    at::_fused_sgd_(with.parameters, with.gradients, with.moments[0], options.weight_decay(),
-                    options.momentum(), with.rate, options.dampening(), options.nesterov(),
-                    /*maximize=*/false, with.first_step, /*grad_scale=*/std::nullopt, skip);
-  }
+  DROVER_TORCH_RUNTIME void update(const torch::optim::SGDOptions& options,
+                                   const detail::fused::call& with,
+                                   const std::optional<torch::Tensor>& skip) override;
 };
 
 }  // namespace drover::optim
+
+#ifndef DROVER_SEPARATE_TORCH
+#include <drover/train/impl/optimisers.ipp>
+#endif

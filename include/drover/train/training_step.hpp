@@ -3,13 +3,22 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
+#include <memory>
 #include <utility>
 
 #include <torch/optim/optimizer.h>
 #include <torch/types.h>
 
+#include <drover/torch/detail/linkage.hpp>
 #include <drover/train/detail/step/stepper.hpp>
 #include <drover/train/step_options.hpp>
+
+namespace drover::detail::steps {
+
+DROVER_TORCH_RUNTIME std::unique_ptr<stepper> make_stepper(torch::optim::Optimizer& optimiser,
+                                                           const step_options& options);
+
+}  // namespace drover::detail::steps
 
 namespace drover {
 
@@ -28,7 +37,9 @@ class training_step {
   /// `loss` takes a batch's tensors and returns one number, or with an optimiser of `stack`
   /// one for each member. Throws `error` for bad options.
   training_step(Optimiser& optimiser, Loss loss, const step_options& options = {})
-      : optimiser_(&optimiser), loss_(std::move(loss)), stepper_(optimiser, options) {}
+      : optimiser_(&optimiser),
+        loss_(std::move(loss)),
+        stepper_(detail::steps::make_stepper(optimiser, options)) {}
 
   /// Trains on a batch and returns its loss, detached, without waiting for the device. With
   /// `graph`, throws `error` for what cannot be captured.
@@ -39,29 +50,33 @@ class training_step {
         return loss_(given[I]...);
       }(std::index_sequence_for<Tensors...>{});
     };
-    return stepper_.step(loss_of, std::array<torch::Tensor, sizeof...(Tensors)>{batch...});
+    return stepper_->step(loss_of, std::array<torch::Tensor, sizeof...(Tensors)>{batch...});
   }
 
   /// With `accumulate`, steps now by the mean of the batches since the last step, if there are any.
-  void flush() { stepper_.flush(); }
+  void flush() { stepper_->flush(); }
 
   /// With `graph`, call this after changing what the loss does, such as a number that it reads.
-  void recapture() { stepper_.drop_graphs(); }
+  void recapture() { stepper_->drop_graphs(); }
 
   /// What float16's loss is multiplied by, and otherwise 1. It waits for the device.
-  [[nodiscard]] double loss_scale() const { return stepper_.loss_scale(); }
+  [[nodiscard]] double loss_scale() const { return stepper_->loss_scale(); }
 
   /// The one that it steps.
   [[nodiscard]] Optimiser& optimiser() const noexcept { return *optimiser_; }
 
  private:
-  friend detail::steps::resumable& resumable_step(training_step& step) noexcept {
-    return step.stepper_;
+  friend detail::steps::stepper& resumable_step(training_step& step) noexcept {
+    return *step.stepper_;
   }
 
   Optimiser* optimiser_;
   Loss loss_;
-  detail::steps::stepper stepper_;
+  std::unique_ptr<detail::steps::stepper> stepper_;
 };
 
 }  // namespace drover
+
+#ifndef DROVER_SEPARATE_TORCH
+#include <drover/train/impl/training_step.ipp>
+#endif

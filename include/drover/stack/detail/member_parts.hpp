@@ -85,7 +85,7 @@ template <class Stock, class Options>
 class stacked_optimiser_part final : public member_part {
  public:
   /// `step` is null for an optimiser alone.
-  stacked_optimiser_part(stacks::optimiser<Stock, Options>& optimiser, steps::resumable* step)
+  stacked_optimiser_part(stacks::optimiser<Stock, Options>& optimiser, steps::stepper* step)
       : optimiser_(&optimiser), step_(step) {}
 
   void add_stacked(tensor_dict& all) override {
@@ -160,7 +160,7 @@ class stacked_optimiser_part final : public member_part {
   }
 
   stacks::optimiser<Stock, Options>* optimiser_;
-  steps::resumable* step_;
+  steps::stepper* step_;
 };
 
 class stacked_tensor_part final : public member_part {

@@ -108,7 +108,7 @@ class stack_parts final : public member_part {
   }
 
   template <class Stock, class Options>
-  void add_optimiser(stacks::optimiser<Stock, Options>& optimiser, steps::resumable* step) {
+  void add_optimiser(stacks::optimiser<Stock, Options>& optimiser, steps::stepper* step) {
     optimisers_.push_back(&optimiser);
     take<stacked_optimiser_part<Stock, Options>>(optimiser, step);
   }

@@ -15,55 +15,13 @@
 #include <drover/kernels/recurrent_job.hpp>
 #include <drover/model/detail/recurrent/kernel_choice.hpp>
 #include <drover/model/detail/recurrent/kernel_operands.hpp>
+#include <drover/model/detail/recurrent/operands.hpp>
 #include <drover/model/detail/recurrent/tape_memory.hpp>
 #include <drover/os/this_process.hpp>
 
 namespace drover::detail::recurrent {
 
-using kernels::cell;
 using namespace kernel_operands;
-
-/// Which rows of a tensor are which steps of which samples. All three are int64, on the CPU.
-struct step_layout {
-  Tensor lengths{};      ///< undefined if every sample has every step
-  Tensor batch_sizes{};  ///< of packed sequences, [rows, features]; else [steps, batch, features]
-  Tensor step_starts{};  ///< likewise: each step's first row
-
-  [[nodiscard]] bool packed() const { return batch_sizes.defined(); }
-  [[nodiscard]] std::int64_t steps(const Tensor& rows) const {
-    return packed() ? batch_sizes.size(0) : rows.size(-3);
-  }
-  [[nodiscard]] std::int64_t batch(const Tensor& rows) const {
-    return packed() ? lengths.size(0) : rows.size(-2);
-  }
-};
-
-/// A layer's arguments, or their gradients. States are [batch, hidden]. Those and the biases may be
-/// undefined.
-struct operands {
-  Tensor input{};
-  Tensor h{};
-  Tensor c{};
-  Tensor input_weights{};
-  Tensor hidden_weights{};
-  Tensor input_bias{};
-  Tensor hidden_bias{};
-};
-
-/// Its results, or their gradients.
-struct results {
-  Tensor output{};
-  Tensor h{};
-  Tensor c{};
-};
-
-struct direction {
-  const kernels::recurrent_form* form = nullptr;
-  cell kind = cell::lstm;
-  bool reverse = false;
-  bool every_step = true;  ///< or else it gives no output, only the final state
-  step_layout layout{};
-};
 
 /// Where a member's part of a tensor starts. A layer that is not stacked is member 0.
 template <class Float>

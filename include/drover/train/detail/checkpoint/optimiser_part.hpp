@@ -14,7 +14,7 @@
 #include <drover/torch/codec.hpp>
 #include <drover/train/detail/checkpoint/part.hpp>
 #include <drover/train/detail/optim/device_optimiser.hpp>
-#include <drover/train/detail/step/progress.hpp>
+#include <drover/train/detail/step/stepper.hpp>
 
 namespace drover::detail::trials {
 
@@ -77,7 +77,7 @@ void visit_state(State& owner, Visit visit) {
 template <class Options, class State>
 class optimiser_part final : public part {
  public:
-  optimiser_part(torch::optim::Optimizer& optimiser, std::string kind, steps::resumable* step)
+  optimiser_part(torch::optim::Optimizer& optimiser, std::string kind, steps::stepper* step)
       : part(stage::optimiser), optimiser_(&optimiser), kind_(std::move(kind)), step_(step) {}
 
   json save(save_context& to) override {
@@ -242,7 +242,7 @@ class optimiser_part final : public part {
 
   torch::optim::Optimizer* optimiser_;
   std::string kind_;
-  steps::resumable* step_;  // null for an optimiser alone
+  steps::stepper* step_;  // null for an optimiser alone
 };
 
 }  // namespace drover::detail::trials

@@ -23,7 +23,7 @@
 #include <drover/train/detail/checkpoint/any_variable.hpp>
 #include <drover/train/detail/checkpoint/script_model.hpp>
 #include <drover/train/detail/optim/saved_state.hpp>
-#include <drover/train/detail/step/progress.hpp>
+#include <drover/train/detail/step/stepper.hpp>
 
 namespace drover::detail::trials {
 
@@ -125,11 +125,11 @@ class part_list {
 
   template <class Options, class State>
   DROVER_TORCH_RUNTIME void add_optimiser_with(torch::optim::Optimizer& optimiser, const char* kind,
-                                               steps::resumable* step);
+                                               steps::stepper* step);
 
   /// Only the kinds that a `T` can be are compiled.
   template <class Kind, class Options, class State, class T>
-  bool add_if_kind(T& optimiser, const char* kind, steps::resumable* step) {
+  bool add_if_kind(T& optimiser, const char* kind, steps::stepper* step) {
     if constexpr (std::derived_from<T, Kind> || std::derived_from<Kind, T>) {
       torch::optim::Optimizer& base = optimiser;
       if (dynamic_cast<Kind*>(&base) == nullptr) return false;
@@ -142,7 +142,7 @@ class part_list {
 
   /// Throws `error` if it is of no kind that LibTorch has.
   template <class T>
-  void add_optimiser(T& optimiser, steps::resumable* step = nullptr) {
+  void add_optimiser(T& optimiser, steps::stepper* step = nullptr) {
     using namespace torch::optim;
     if (add_if_kind<SGD, SGDOptions, SGDParamState>(optimiser, "SGD", step) ||
         add_if_kind<Adam, AdamOptions, AdamParamState>(optimiser, "Adam", step) ||

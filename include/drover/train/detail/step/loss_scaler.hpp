@@ -6,7 +6,7 @@
 #include <torch/types.h>
 
 #include <drover/os/error.hpp>
-#include <drover/train/detail/step/progress.hpp>
+#include <drover/train/detail/step/stepper.hpp>
 
 namespace drover::detail::steps {
 

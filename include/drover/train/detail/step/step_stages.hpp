@@ -5,7 +5,6 @@
 #include <unordered_set>
 #include <vector>
 
-#include <c10/util/FunctionRef.h>
 #include <torch/optim/optimizer.h>
 #include <torch/types.h>
 
@@ -14,13 +13,13 @@
 #include <drover/train/detail/optim/device_optimiser.hpp>
 #include <drover/train/detail/optim/member_wise.hpp>
 #include <drover/train/detail/step/loss_scaler.hpp>
+#include <drover/train/detail/step/stepper.hpp>
 #include <drover/train/optimisers.hpp>
 #include <drover/train/step_options.hpp>
 
 namespace drover::detail::steps {
 
 using at::Tensor;
-using loss_function = c10::function_ref<Tensor(at::TensorList batch)>;
 
 /// The stages of a step, which are the same code whether they run or are captured.
 class step_stages {

@@ -40,7 +40,7 @@ void part_list::add_value(any_variable value) { add_part(std::make_unique<value_
 
 template <class Options, class State>
 void part_list::add_optimiser_with(torch::optim::Optimizer& optimiser, const char* kind,
-                                   steps::resumable* step) {
+                                   steps::stepper* step) {
   add_part(std::make_unique<optimiser_part<Options, State>>(optimiser, kind, step));
 }
 
@@ -49,7 +49,7 @@ void part_list::add_optimiser_with(torch::optim::Optimizer& optimiser, const cha
 #define DROVER_COMPILE_FOR(kind)                                                              \
   template void                                                                               \
   part_list::add_optimiser_with<torch::optim::kind##Options, torch::optim::kind##ParamState>( \
-      torch::optim::Optimizer&, const char*, steps::resumable*)
+      torch::optim::Optimizer&, const char*, steps::stepper*)
 DROVER_COMPILE_FOR(SGD);
 DROVER_COMPILE_FOR(Adam);
 DROVER_COMPILE_FOR(AdamW);

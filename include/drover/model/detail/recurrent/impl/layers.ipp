@@ -1,0 +1,142 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include <ATen/autocast_mode.h>
+#include <torch/types.h>
+
+#include <drover/model/detail/recurrent/autograd.hpp>
+#include <drover/model/detail/recurrent/direction.hpp>
+#include <drover/model/detail/recurrent/kernel_choice.hpp>
+#include <drover/model/detail/recurrent/layers.hpp>
+#include <drover/os/error.hpp>
+
+namespace drover::detail::recurrent {
+
+step_layout padded_layout(const Tensor& lengths, const Tensor& steps_first) {
+  if (!lengths.defined()) return {};
+  if (steps_first.dim() != 3 || lengths.dim() != 1 || lengths.size(0) != steps_first.size(1) ||
+      !c10::isIntegralType(lengths.scalar_type(), /*includeBool=*/false)) {
+    fail("a recurrent layer needs an input of three dimensions and a whole number for the length ",
+         "of each sample, but got ", c10::str(lengths.scalar_type(), " lengths ", lengths.sizes()),
+         " for ", c10::str(steps_first.sizes()),
+         " [steps, batch, features]; is batch_first right?");
+  }
+  const Tensor own = at::empty(lengths.sizes(), at::kLong).copy_(lengths);
+  const auto* const values = address<const std::int64_t>(own);
+  for (std::int64_t i = 0; i != own.size(0); ++i) {
+    if (values[i] >= 1 && values[i] <= steps_first.size(0)) continue;
+    fail("sample ", i, " has length ", values[i], ", but a recurrent layer needs from 1 to the ",
+         "input's ", steps_first.size(0), " steps: leave out empty samples, and cut the lengths ",
+         "when you cut the rows");
+  }
+  return {.lengths = own};
+}
+
+step_layout packed_layout(const Tensor& batch_sizes, const Tensor& rows) {
+  if (rows.dim() != 2 || batch_sizes.dim() != 1 || batch_sizes.numel() == 0 ||
+      batch_sizes.scalar_type() != at::kLong) {
+    return {};
+  }
+  const Tensor sizes = batch_sizes.clone(at::MemoryFormat::Contiguous);
+  const c10::IntArrayRef each(address<const std::int64_t>(sizes),
+                              static_cast<std::size_t>(sizes.numel()));
+  if (!std::ranges::is_sorted(each, std::greater()) || each.back() < 1 ||
+      sizes.sum().item<std::int64_t>() != rows.size(0)) {
+    return {};
+  }
+  // The samples are sorted by length, so each has as many steps as there are sizes above its index.
+  const Tensor lengths = sizes.bincount().slice(0, 1).flip(0).cumsum(0).flip(0);
+  return {.lengths = lengths, .batch_sizes = sizes, .step_starts = sizes.cumsum(0) - sizes};
+}
+
+Tensor last_rows(const Tensor& steps_first, const step_layout& layout) {
+  if (!layout.lengths.defined()) return steps_first.select(0, -1);
+  const Tensor last = (layout.lengths - 1).to(steps_first.device()).view({1, -1, 1});
+  return steps_first.gather(0, last.expand({-1, -1, steps_first.size(2)})).squeeze(0);
+}
+
+bool ignores_autocast(const Tensor& input) {
+  if (!input.defined()) return false;
+  if (input.is_cpu()) return at::autocast::is_autocast_enabled(at::kCPU);
+  return at::autocast::is_autocast_enabled(at::kCUDA) &&
+         at::autocast::get_autocast_dtype(at::kCUDA) == at::kBFloat16;
+}
+
+bool layer_stack::suits(const Tensor& rows, const step_layout& layout,
+                        const module_state& initial) const {
+  const kernel_choice& choice = chosen_kernel();
+  if (choice.form == nullptr || options.proj_size() != 0 || !plain(rows) ||
+      rows.dim() != (layout.packed() ? 2 : 3) || rows.numel() == 0 ||
+      rows.size(-1) != options.input_size()) {
+    return false;
+  }
+  const std::int64_t batch = layout.batch(rows);
+  const std::int64_t hidden = options.hidden_size();
+  const std::int64_t count = options.num_layers() * directions();
+  if (initial.h.defined() || initial.c.defined()) {
+    if (!plain(initial.h, {count, batch, hidden})) return false;
+    if (kind == cell::lstm && !plain(initial.c, {count, batch, hidden})) return false;
+  }
+  if (hidden < 1 || count < 1 || std::ssize(weights) != count * weights_each()) return false;
+  const std::int64_t gates = (kind == cell::lstm ? 4 : 3) * hidden;
+  for (std::int64_t i = 0; i != count; ++i) {
+    const std::int64_t inputs = i < directions() ? rows.size(-1) : directions() * hidden;
+    const operands of = operands_of(i, {}, {});
+    const bool fits =
+        plain(of.input_weights, {gates, inputs}) && plain(of.hidden_weights, {gates, hidden}) &&
+        (!options.bias() || (plain(of.input_bias, {gates}) && plain(of.hidden_bias, {gates})));
+    const kernels::recurrent_shape shape{kind, layout.steps(rows), batch, inputs, hidden};
+    if (!fits || !(choice.even_if_slower || kernel_pays(shape, choice.form->lanes))) return false;
+  }
+  return true;
+}
+
+std::vector<results> layer_stack::run(Tensor rows, const step_layout& layout,
+                                      const module_state& initial, bool every_step) const {
+  std::vector<results> all;
+  for (std::int64_t layer = 1; layer <= options.num_layers(); ++layer) {
+    const bool last = layer == options.num_layers();
+    direction how{chosen_kernel().form, kind, false, every_step || !last, layout};
+    all.push_back(run_direction(how, operands_of(std::ssize(all), rows, initial)));
+    Tensor output = std::exchange(all.back().output, {});
+    if (options.bidirectional()) {
+      how.reverse = true;
+      all.push_back(run_direction(how, operands_of(std::ssize(all), rows, initial)));
+      output = at::cat({output, std::exchange(all.back().output, {})}, -1);
+    }
+    rows = last ? output : at::dropout(output, options.dropout(), training);
+  }
+  all.back().output = rows;
+  return all;
+}
+
+operands layer_stack::operands_of(std::int64_t index, const Tensor& rows,
+                                  const module_state& initial) const {
+  const auto own = weights.begin() + (index * weights_each());
+  return {.input = rows,
+          .h = initial.h.defined() ? initial.h[index] : Tensor(),
+          .c = initial.c.defined() ? initial.c[index] : Tensor(),
+          .input_weights = own[0],
+          .hidden_weights = own[1],
+          .input_bias = options.bias() ? own[2] : Tensor(),
+          .hidden_bias = options.bias() ? own[3] : Tensor()};
+}
+
+/// One part of each of the results, along a new first dimension. Undefined if they lack it.
+inline Tensor stacked(const std::vector<results>& all, Tensor results::* part) {
+  variable_list parts;
+  for (const results& each : all) parts.push_back(each.*part);
+  return parts.front().defined() ? at::stack(parts) : Tensor();
+}
+
+module_state final_state(const std::vector<results>& all) {
+  return {.h = stacked(all, &results::h), .c = stacked(all, &results::c)};
+}
+
+}  // namespace drover::detail::recurrent
