@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include <drover/sweep/random_search.hpp>
+#include <drover/sweep/search.hpp>
 #include <drover/sweep/search_space.hpp>
 #include <drover/sweep/tpe.hpp>
 

@@ -6,9 +6,8 @@
 #include <drover/arena/ragged_tensor.hpp>
 #include <drover/arena/save.hpp>
 #include <drover/arena/shared_tensor.hpp>
-#include <drover/arena/tensor_bundle.hpp>
+#include <drover/arena/tensor_interface.hpp>
 #include <drover/arena/tensor_ref.hpp>
-#include <drover/arena/tensor_view.hpp>
 #include <drover/arena/writable_tensor.hpp>
 #include <drover/cpus.hpp>
 #include <drover/error.hpp>

@@ -4,13 +4,11 @@
 
 #include <drover/cpus.hpp>
 #include <drover/error.hpp>
-#include <drover/pool/attempt.hpp>
 #include <drover/pool/channel.hpp>
 #include <drover/pool/codec.hpp>
 #include <drover/pool/completion_queue.hpp>
 #include <drover/pool/future.hpp>
 #include <drover/pool/gang.hpp>
-#include <drover/pool/gang_future.hpp>
 #include <drover/pool/init.hpp>
 #include <drover/pool/launch.hpp>
 #include <drover/pool/options.hpp>
@@ -18,7 +16,6 @@
 #include <drover/pool/reduction.hpp>
 #include <drover/pool/task_error.hpp>
 #include <drover/pool/this_task.hpp>
-#include <drover/pool/worker_setup.hpp>
 
 #ifndef DROVER_SEPARATE_COMPILATION  // which keeps Asio out of sources that do not ask for it
 #include <drover/pool/async.hpp>

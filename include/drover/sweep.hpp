@@ -4,11 +4,8 @@
 
 #include <drover/drover.hpp>
 #include <drover/sweep/describe_config.hpp>
-#include <drover/sweep/epoch_range.hpp>
-#include <drover/sweep/grid.hpp>
 #include <drover/sweep/options.hpp>
 #include <drover/sweep/pbt.hpp>
-#include <drover/sweep/random_search.hpp>
 #include <drover/sweep/read_sweep.hpp>
 #include <drover/sweep/results.hpp>
 #include <drover/sweep/search.hpp>
@@ -17,4 +14,3 @@
 #include <drover/sweep/tpe.hpp>
 #include <drover/sweep/trial.hpp>
 #include <drover/sweep/trial_group.hpp>
-#include <drover/sweep/trial_result.hpp>

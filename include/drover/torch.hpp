@@ -7,7 +7,6 @@
 #include <drover/torch/codec.hpp>
 #include <drover/torch/detail/hooks.hpp>
 #include <drover/torch/device.hpp>
-#include <drover/torch/dtype.hpp>
 #include <drover/torch/state_dict.hpp>
 #include <drover/torch/tensor.hpp>
 #include <drover/train/checkpoint.hpp>

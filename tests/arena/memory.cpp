@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include <drover/arena/detail/free_ranges.hpp>
+#include <drover/arena/detail/heap.hpp>
 #include <drover/arena/detail/segment.hpp>
 #include <drover/os/limits.hpp>
 #include <drover/os/mapping.hpp>

@@ -16,7 +16,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <drover/device.hpp>
-#include <drover/device/detail/memory.hpp>
+#include <drover/device/detail/handles.hpp>
 #include <drover/device/detail/survey.hpp>
 
 #include "child.hpp"

@@ -18,8 +18,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <drover/device/detail/driver_probe.hpp>
-#include <drover/device/detail/memory.hpp>
-#include <drover/device/detail/stream.hpp>
+#include <drover/device/detail/handles.hpp>
 
 #include "child.hpp"
 #include "simulator/machine.hpp"

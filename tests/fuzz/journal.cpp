@@ -19,7 +19,7 @@
 #include <variant>
 #include <vector>
 
-#include <drover/sweep/detail/store/journal_reader.hpp>
+#include <drover/sweep/detail/store/journal.hpp>
 #include <drover/sweep/detail/store/ranking.hpp>
 
 #include "support/scratch.hpp"

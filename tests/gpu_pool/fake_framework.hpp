@@ -12,8 +12,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include <drover/device/detail/memory.hpp>
-#include <drover/device/detail/stream.hpp>
+#include <drover/device/detail/handles.hpp>
 #include <drover/os/this_process.hpp>
 #include <drover/pool/detail/wire/framework.hpp>
 

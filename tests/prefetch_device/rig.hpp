@@ -13,8 +13,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cuda.h>
 
-#include <drover/device/detail/memory.hpp>
-#include <drover/device/detail/stream.hpp>
+#include <drover/device/detail/handles.hpp>
 #include <drover/prefetch.hpp>
 
 #include "simulator/machine.hpp"

@@ -5,8 +5,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include <drover/sweep/detail/report/csv.hpp>
 #include <drover/sweep/detail/report/summary.hpp>
+#include <drover/sweep/detail/report/table.hpp>
 
 #include "made_up.hpp"
 

@@ -7,7 +7,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include <drover/sweep/random_search.hpp>
+#include <drover/sweep/search.hpp>
 #include <drover/sweep/search_space.hpp>
 
 #include "model.hpp"

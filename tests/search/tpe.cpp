@@ -14,8 +14,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include <drover/sweep/detail/run/search_adapter.hpp>
-#include <drover/sweep/random_search.hpp>
+#include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/search.hpp>
 #include <drover/sweep/tpe.hpp>
 

@@ -30,11 +30,9 @@
 #include <drover/sweep/detail/run/admission.hpp>
 #include <drover/sweep/detail/store/collect.hpp>
 #include <drover/sweep/detail/store/fingerprint.hpp>
-#include <drover/sweep/detail/store/journal_reader.hpp>
-#include <drover/sweep/detail/store/journal_writer.hpp>
+#include <drover/sweep/detail/store/journal.hpp>
 #include <drover/sweep/detail/store/sharding.hpp>
-#include <drover/sweep/grid.hpp>
-#include <drover/sweep/random_search.hpp>
+#include <drover/sweep/search.hpp>
 #include <drover/sweep/trial.hpp>
 
 #include "support/forked.hpp"

@@ -26,7 +26,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <drover/sweep.hpp>
-#include <drover/sweep/detail/store/journal_reader.hpp>
+#include <drover/sweep/detail/store/journal.hpp>
 
 #include "support/forked.hpp"
 #include "support/python.hpp"

@@ -10,7 +10,7 @@
 #include <drover/nn.hpp>
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
-#include <drover/torch/detail/seed.hpp>
+#include <drover/torch/detail/process_state.hpp>
 
 #include "support/catch_after_torch.hpp"
 #include "support/scratch.hpp"

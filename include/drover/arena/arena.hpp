@@ -3,21 +3,32 @@
 #include <cstddef>
 #include <filesystem>
 #include <limits>
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include <drover/arena/shared_tensor.hpp>
-#include <drover/arena/tensor_bundle.hpp>
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/arena/writable_tensor.hpp>
 #include <drover/io/dtype.hpp>
+#include <drover/io/metadata.hpp>
 #include <drover/io/shape.hpp>
 #include <drover/os/linkage.hpp>
 
 namespace drover {
+
+/// Everything in one file. The array of a .npy file, alone or in a .npz archive, is named after
+/// that file, less its extension.
+struct tensor_bundle {
+  /// By their names in the file.
+  std::map<std::string, shared_tensor> tensors;
+  /// Empty unless it is a safetensors file that has some.
+  drover::metadata metadata;
+};
 
 /// The limit that an `arena` keeps to.
 struct arena_options {

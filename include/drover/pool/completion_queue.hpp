@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include <drover/os/home_process.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/pool/future.hpp>
 #include <drover/pool/options.hpp>
 

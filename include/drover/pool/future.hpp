@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include <drover/pool/attempt.hpp>
 #include <drover/pool/detail/task/task.hpp>
 #include <drover/pool/detail/wire/serialize.hpp>
 #include <drover/pool/options.hpp>
+#include <drover/pool/task_error.hpp>
 
 namespace drover {
 

@@ -16,8 +16,6 @@
 #include <drover/io/shape.hpp>
 #include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/batch_range.hpp>
-#include <drover/prefetch/batch_tensor.hpp>
-#include <drover/prefetch/detail/cursor.hpp>
 #include <drover/prefetch/detail/uploader.hpp>
 
 namespace drover {

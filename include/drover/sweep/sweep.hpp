@@ -8,8 +8,7 @@
 
 #include <drover/pool/process_pool.hpp>
 #include <drover/sweep/detail/report/value_names.hpp>
-#include <drover/sweep/detail/run/pool_adapter.hpp>
-#include <drover/sweep/detail/run/search_adapter.hpp>
+#include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/store/fingerprint.hpp>
 #include <drover/sweep/detail/store/result_list.hpp>
 #include <drover/sweep/options.hpp>

@@ -18,7 +18,6 @@
 
 #include <drover/os/error.hpp>
 #include <drover/sweep/detail/trial/group_state.hpp>
-#include <drover/sweep/epoch_range.hpp>
 #include <drover/sweep/trial.hpp>
 
 namespace drover {

@@ -17,11 +17,9 @@
 #include <drover/os/error.hpp>
 #include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/batch_range.hpp>
-#include <drover/prefetch/batch_tensor.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/to_device.hpp>
 #include <drover/torch/device.hpp>
-#include <drover/torch/dtype.hpp>
 #include <drover/torch/tensor.hpp>
 
 namespace drover {

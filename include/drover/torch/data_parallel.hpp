@@ -16,7 +16,6 @@
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/os/error.hpp>
 #include <drover/pool/gang.hpp>
-#include <drover/torch/dtype.hpp>
 #include <drover/torch/tensor.hpp>
 
 namespace drover {

@@ -13,7 +13,6 @@
 #include <drover/io/metadata.hpp>
 #include <drover/torch/codec.hpp>
 #include <drover/torch/detail/linkage.hpp>
-#include <drover/torch/dtype.hpp>
 #include <drover/torch/tensor.hpp>
 
 namespace drover {

@@ -18,7 +18,6 @@
 #include <drover/arena/detail/reserve.hpp>
 #include <drover/arena/detail/segment.hpp>
 #include <drover/arena/shared_tensor.hpp>
-#include <drover/arena/tensor_bundle.hpp>
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/arena/writable_tensor.hpp>
 #include <drover/io/detail/read_elements.hpp>

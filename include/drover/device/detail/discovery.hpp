@@ -13,7 +13,6 @@
 
 #ifdef DROVER_WITH_CUDA
 #include <drover/device/detail/driver_probe.hpp>
-#include <drover/device/detail/mask.hpp>
 #include <drover/device/detail/nvml.hpp>
 #include <drover/device/detail/ordinals.hpp>
 #include <drover/os/descriptor.hpp>

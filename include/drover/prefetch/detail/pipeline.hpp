@@ -12,14 +12,12 @@
 #include <thread>
 #include <vector>
 
-#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/os/this_process.hpp>
 #include <drover/prefetch/detail/data_waits.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
 #include <drover/prefetch/detail/ring.hpp>
-#include <drover/prefetch/queue_position.hpp>
-#include <drover/prefetch/queue_stats.hpp>
+#include <drover/prefetch/queue_types.hpp>
 
 namespace drover::detail {
 

@@ -12,12 +12,12 @@
 #include <drover/generator.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/linkage.hpp>
-#include <drover/prefetch/batch_tensor.hpp>
+#include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/field.hpp>
-#include <drover/prefetch/order.hpp>
-#include <drover/prefetch/queue_options.hpp>
+#include <drover/prefetch/orders.hpp>
+#include <drover/prefetch/queue_types.hpp>
 #include <drover/prefetch/source.hpp>
-#include <drover/prefetch/transform.hpp>
+#include <drover/prefetch/transforms.hpp>
 
 namespace drover::detail {
 

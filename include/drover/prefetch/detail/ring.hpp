@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
+#include <drover/os/this_process.hpp>
 
 namespace drover::detail {
 

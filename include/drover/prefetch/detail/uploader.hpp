@@ -10,12 +10,10 @@
 
 #include <cuda.h>
 
-#include <drover/device/detail/context.hpp>
-#include <drover/device/detail/memory.hpp>
-#include <drover/device/detail/stream.hpp>
+#include <drover/device/detail/handles.hpp>
 #include <drover/os/descriptor.hpp>
 #include <drover/os/text.hpp>
-#include <drover/prefetch/batch_tensor.hpp>
+#include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/detail/pipeline.hpp>
 #include <drover/prefetch/detail/ring.hpp>
 

@@ -7,7 +7,7 @@
 #include <drover/os/error.hpp>
 #include <drover/sweep/detail/report/summary.hpp>
 #include <drover/sweep/detail/store/collect.hpp>
-#include <drover/sweep/detail/store/journal_reader.hpp>
+#include <drover/sweep/detail/store/journal.hpp>
 #include <drover/sweep/read_sweep.hpp>
 
 namespace drover::detail::trials {

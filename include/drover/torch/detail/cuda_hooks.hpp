@@ -17,7 +17,6 @@
 #include <drover/pool/detail/task/task_context.hpp>
 #include <drover/pool/detail/wire/framework.hpp>
 #include <drover/torch/detail/process_state.hpp>
-#include <drover/torch/detail/seed.hpp>
 
 namespace drover::detail {
 

@@ -2,7 +2,11 @@
 
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 
+#include <ATen/Context.h>
+
+#include <drover/os/splitmix.hpp>
 #include <drover/os/this_process.hpp>
 
 namespace drover::detail {
@@ -15,5 +19,20 @@ struct DROVER_VISIBLE torch_process_state {
   std::atomic<bool> capture_broke{false};
   double own_memory_fraction = 1;  ///< the program's limit, while a task has the pool's
 };
+
+inline void seed_generator(c10::Device device, std::uint64_t seed) {
+  // The CPU's generator reads only the low 32 bits, so stir all 64 into them.
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  const std::scoped_lock lock(generator.mutex());
+  generator.set_current_seed(splitmix::next(seed));
+}
+
+/// Unlike `torch::manual_seed`, this never counts GPUs, which would start CUDA.
+inline void seed_torch(std::uint64_t seed) {
+  auto& state = process_wide<torch_process_state>();
+  state.seed = seed;
+  seed_generator(c10::kCPU, seed);
+  if (state.uses_gpu) seed_generator({c10::kCUDA, 0}, seed);
+}
 
 }  // namespace drover::detail

@@ -12,7 +12,7 @@
 #include <torch/types.h>
 
 #include <drover/io/detail/zip_file.hpp>
-#include <drover/model/detail/exported/enumerators.hpp>
+#include <drover/model/detail/exported/arguments.hpp>
 #include <drover/model/detail/exported/format/read_graph.hpp>
 #include <drover/model/detail/exported/format/weight_index.hpp>
 #include <drover/os/error.hpp>

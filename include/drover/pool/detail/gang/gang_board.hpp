@@ -11,8 +11,8 @@
 
 #include <drover/arena/arena.hpp>
 #include <drover/os/futex.hpp>
-#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/pool/reduction.hpp>
 
 namespace drover::detail {

@@ -6,7 +6,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 
-#include <drover/os/home_process.hpp>
+#include <drover/os/this_process.hpp>
 
 namespace drover::detail {
 

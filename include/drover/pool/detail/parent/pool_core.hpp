@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/pool/detail/task/pool_config.hpp>
 #include <drover/pool/detail/task/task.hpp>
 

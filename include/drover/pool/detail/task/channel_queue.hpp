@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/pool/detail/wire/ids.hpp>
 #include <drover/pool/detail/wire/parcel.hpp>
 #include <drover/pool/options.hpp>

@@ -15,7 +15,7 @@
 
 #include <drover/device/detail/cuda_error.hpp>
 #include <drover/os/descriptor.hpp>
-#include <drover/os/home_process.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/pool/detail/wire/framework.hpp>
 #include <drover/pool/detail/wire/protocol.hpp>
 #include <drover/pool/task_error.hpp>

@@ -12,9 +12,8 @@
 #include <variant>
 #include <vector>
 
-#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
-#include <drover/pool/attempt.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/pool/detail/task/stack_frame.hpp>
 #include <drover/pool/detail/wire/ids.hpp>
 #include <drover/pool/detail/wire/signature.hpp>

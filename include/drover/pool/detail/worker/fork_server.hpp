@@ -20,7 +20,7 @@
 
 #include <drover/device/detail/driver_probe.hpp>
 #include <drover/os/child.hpp>
-#include <drover/os/home_process.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/pool/detail/task/program.hpp>
 #include <drover/pool/detail/wire/frames.hpp>
 #include <drover/pool/detail/wire/protocol.hpp>

@@ -19,8 +19,7 @@
 #include <drover/prefetch/detail/pipeline.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
 #include <drover/prefetch/detail/ring.hpp>
-#include <drover/prefetch/queue_position.hpp>
-#include <drover/prefetch/queue_stats.hpp>
+#include <drover/prefetch/queue_types.hpp>
 
 namespace drover::detail {
 

@@ -14,7 +14,7 @@
 #include <drover/io/shape.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/mapping.hpp>
-#include <drover/prefetch/batch_tensor.hpp>
+#include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
 
 namespace drover::detail {

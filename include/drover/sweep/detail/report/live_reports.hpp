@@ -16,12 +16,11 @@
 #include <drover/io/detail/atomic_file.hpp>
 #include <drover/os/on_release.hpp>
 #include <drover/os/signals.hpp>
-#include <drover/sweep/detail/report/csv.hpp>
 #include <drover/sweep/detail/report/page.hpp>
+#include <drover/sweep/detail/report/table.hpp>
 #include <drover/sweep/detail/store/folder_lock.hpp>
 #include <drover/sweep/detail/store/history.hpp>
-#include <drover/sweep/detail/store/journal_reader.hpp>
-#include <drover/sweep/detail/store/lock_file.hpp>
+#include <drover/sweep/detail/store/journal.hpp>
 
 namespace drover::detail::trials {
 

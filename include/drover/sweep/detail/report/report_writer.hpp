@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include <drover/os/home_process.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/sweep/detail/report/live_reports.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
 #include <drover/sweep/detail/store/collect.hpp>

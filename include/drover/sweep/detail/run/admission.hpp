@@ -12,7 +12,7 @@
 #include <vector>
 
 #include <drover/os/error.hpp>
-#include <drover/sweep/detail/run/pool_adapter.hpp>
+#include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/records.hpp>
 #include <drover/sweep/options.hpp>

@@ -12,10 +12,10 @@
 #include <vector>
 
 #include <drover/generator.hpp>
-#include <drover/sweep/detail/run/pool_adapter.hpp>
+#include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/store/history.hpp>
+#include <drover/sweep/detail/store/model_shelf.hpp>
 #include <drover/sweep/detail/store/sealed_file.hpp>
-#include <drover/sweep/detail/store/snapshot.hpp>
 
 // Population-based training: the worst members give their places to forks of the best.
 namespace drover::detail::trials {

@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include <drover/sweep/detail/run/pool_adapter.hpp>
+#include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/run/trial_recorder.hpp>
 #include <drover/sweep/detail/store/ranking.hpp>
 

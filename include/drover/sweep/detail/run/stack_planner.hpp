@@ -10,7 +10,7 @@
 #include <utility>
 
 #include <drover/os/error.hpp>
-#include <drover/sweep/detail/run/pool_adapter.hpp>
+#include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/options.hpp>
 

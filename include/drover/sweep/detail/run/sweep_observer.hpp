@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include <drover/pool/attempt.hpp>
 #include <drover/pool/options.hpp>
+#include <drover/pool/task_error.hpp>
 #include <drover/sweep/detail/store/records.hpp>
 
 namespace drover::detail::trials {

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include <drover/os/descriptor.hpp>
+#include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/run/extension.hpp>
 #include <drover/sweep/detail/run/generation.hpp>
-#include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/run/stack_planner.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
 #include <drover/sweep/detail/run/trial_judge.hpp>

@@ -11,12 +11,12 @@
 #include <utility>
 #include <vector>
 
-#include <drover/os/home_process.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/pool/channel.hpp>
 #include <drover/pool/detail/task/event_waiter.hpp>
 #include <drover/pool/future.hpp>
+#include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/run/admission.hpp>
-#include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
 #include <drover/sweep/detail/trial/trial_task.hpp>
 

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include <drover/sweep/detail/run/pool_adapter.hpp>
+#include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/run/search_driver.hpp>
 #include <drover/sweep/detail/run/stack_planner.hpp>
 #include <drover/sweep/detail/run/trial_recorder.hpp>

@@ -12,13 +12,12 @@
 #include <vector>
 
 #include <drover/os/on_release.hpp>
-#include <drover/pool/attempt.hpp>
+#include <drover/pool/task_error.hpp>
+#include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/run/admission.hpp>
-#include <drover/sweep/detail/run/pool_adapter.hpp>
 #include <drover/sweep/detail/store/folder_lock.hpp>
 #include <drover/sweep/detail/store/history.hpp>
-#include <drover/sweep/detail/store/journal_reader.hpp>
-#include <drover/sweep/detail/store/journal_writer.hpp>
+#include <drover/sweep/detail/store/journal.hpp>
 #include <drover/sweep/detail/store/sharding.hpp>
 
 namespace drover::detail::trials {

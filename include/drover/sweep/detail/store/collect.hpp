@@ -14,7 +14,7 @@
 #include <drover/sweep/detail/store/model_shelf.hpp>
 #include <drover/sweep/detail/store/ranking.hpp>
 #include <drover/sweep/detail/store/result_list.hpp>
-#include <drover/sweep/trial_result.hpp>
+#include <drover/sweep/results.hpp>
 
 namespace drover::detail::trials {
 

@@ -27,7 +27,6 @@
 #include <drover/pool/detail/wire/serialize_tensors.hpp>
 #include <drover/pool/detail/wire/type_kind.hpp>
 #include <drover/sweep/detail/store/json.hpp>
-#include <drover/sweep/detail/store/plain_values.hpp>
 
 namespace drover::detail::trials {
 

@@ -16,7 +16,7 @@
 #include <drover/sweep/detail/store/pruning.hpp>
 #include <drover/sweep/detail/store/records.hpp>
 #include <drover/sweep/detail/store/trial_history.hpp>
-#include <drover/sweep/trial_result.hpp>
+#include <drover/sweep/results.hpp>
 
 namespace drover::detail::trials {
 

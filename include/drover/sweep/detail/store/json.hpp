@@ -1,15 +1,19 @@
 #pragma once
 
+// The JSON that a sweep's folder may hold: valid UTF-8, nested to a bounded depth.
+
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include <nlohmann/json.hpp>
 
+#include <drover/arena/tensor_ref.hpp>
 #include <drover/os/linkage.hpp>
+#include <drover/sweep/detail/store/digest.hpp>
 
-// The JSON that a sweep's folder may hold: valid UTF-8, nested to a bounded depth.
 namespace drover::detail::trials {
 
 using json = nlohmann::ordered_json;
@@ -55,6 +59,38 @@ DROVER_RUNTIME json within(std::size_t room, json value);
 
 /// `text` with U+FFFD in place of whatever is not UTF-8.
 DROVER_RUNTIME std::string as_utf8(const std::string& text);
+
+// Numbers, text and tensors as JSON, exactly. encode.hpp builds every other value from them.
+
+/// A fingerprint only tells values apart, so it has a hash in place of a tensor's elements.
+enum class purpose : bool { record, fingerprint };
+
+DROVER_RUNTIME json encode_number(bool value);
+DROVER_RUNTIME json encode_number(std::int64_t value);
+DROVER_RUNTIME json encode_number(std::uint64_t value);
+
+DROVER_RUNTIME json encode_number(double value);
+
+/// 0.1, not 0.10000000149011612.
+DROVER_RUNTIME json encode_number(float value);
+
+DROVER_RUNTIME bool decode_bool(const json& stored);
+
+DROVER_RUNTIME double decode_real(const json& stored);
+
+/// The low 64 bits of a whole number, which must fit in an integer of this width.
+DROVER_RUNTIME std::uint64_t decode_integer(const json& stored, std::size_t bits, bool is_signed);
+
+DROVER_RUNTIME json encode_text(const std::string& text, std::size_t room);
+
+DROVER_RUNTIME std::string decode_text(const json& stored);
+
+DROVER_RUNTIME json encode_tensor(const tensor_ref& tensor, purpose why);
+
+DROVER_RUNTIME shared_tensor decode_tensor(const json& stored);
+
+/// Puts the items of a hashed container in an order that depends on them alone.
+DROVER_RUNTIME void sort_items(json& items);
 
 }  // namespace drover::detail::trials
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include <drover/sweep/detail/store/history.hpp>
-#include <drover/sweep/trial_result.hpp>
+#include <drover/sweep/results.hpp>
 
 // How configs compare. A config stands for its repeats, and goes by the number of the first.
 namespace drover::detail::trials {

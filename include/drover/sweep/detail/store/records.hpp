@@ -20,7 +20,7 @@
 #include <drover/pool/codec.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
 #include <drover/sweep/detail/store/objective.hpp>
-#include <drover/sweep/trial_result.hpp>
+#include <drover/sweep/results.hpp>
 
 // What a sweep's folder holds. The names of these fields are the journal's keys: see
 // docs/folders.md before changing one.

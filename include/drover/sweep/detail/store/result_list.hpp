@@ -8,7 +8,6 @@
 
 #include <drover/sweep/detail/store/encode.hpp>
 #include <drover/sweep/results.hpp>
-#include <drover/sweep/trial_result.hpp>
 
 // Results, from JSON to the user's types.
 namespace drover::detail::trials {

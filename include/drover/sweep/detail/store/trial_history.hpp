@@ -9,7 +9,7 @@
 
 #include <drover/sweep/detail/store/objective.hpp>
 #include <drover/sweep/detail/store/records.hpp>
-#include <drover/sweep/trial_result.hpp>
+#include <drover/sweep/results.hpp>
 
 // What the records of one trial add up to.
 namespace drover::detail::trials {

@@ -16,7 +16,7 @@
 
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
-#include <drover/os/home_process.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/sweep/detail/store/records.hpp>
 #include <drover/sweep/detail/store/step_curves.hpp>
 #include <drover/sweep/detail/trial/trial_order.hpp>

@@ -16,7 +16,6 @@
 
 #include <drover/sweep/detail/store/model_shelf.hpp>
 #include <drover/sweep/detail/store/sealed_file.hpp>
-#include <drover/sweep/detail/store/snapshot.hpp>
 #include <drover/sweep/detail/trial/fork_settings.hpp>
 #include <drover/sweep/detail/trial/report_log.hpp>
 #include <drover/sweep/detail/trial/standing.hpp>

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include <drover/io/detail/atomic_file.hpp>
-#include <drover/os/home_process.hpp>
 #include <drover/os/linkage.hpp>
+#include <drover/os/this_process.hpp>
 #include <drover/sweep/detail/store/records.hpp>
 #include <drover/sweep/detail/trial/trial_order.hpp>
 

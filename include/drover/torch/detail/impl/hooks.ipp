@@ -8,7 +8,7 @@
 
 #include <drover/torch/detail/classify.hpp>
 #include <drover/torch/detail/hooks.hpp>
-#include <drover/torch/detail/seed.hpp>
+#include <drover/torch/detail/process_state.hpp>
 #include <drover/torch/detail/settings.hpp>
 
 namespace drover::detail {

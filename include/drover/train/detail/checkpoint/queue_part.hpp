@@ -6,7 +6,7 @@
 #include <utility>
 
 #include <drover/prefetch/detail/pipeline.hpp>
-#include <drover/prefetch/queue_position.hpp>
+#include <drover/prefetch/queue_types.hpp>
 #include <drover/sweep/detail/trial/group_state.hpp>
 #include <drover/train/detail/checkpoint/part.hpp>
 

@@ -10,7 +10,6 @@
 #include <drover/os/error.hpp>
 #include <drover/os/mapping.hpp>
 #include <drover/pool/detail/gang/collectives.hpp>
-#include <drover/pool/detail/gang/fold.hpp>
 #include <drover/pool/detail/gang/gang_board.hpp>
 
 namespace drover::detail {

@@ -10,7 +10,6 @@
 #include <variant>
 #include <vector>
 
-#include <drover/pool/attempt.hpp>
 #include <drover/pool/detail/task/crash_report.hpp>
 #include <drover/pool/detail/task/task.hpp>
 #include <drover/pool/options.hpp>

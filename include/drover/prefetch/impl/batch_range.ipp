@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include <drover/prefetch/detail/cursor.hpp>
+#include <drover/prefetch/batch_range.hpp>
 #include <drover/prefetch/detail/pipeline.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
 

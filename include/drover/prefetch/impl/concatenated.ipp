@@ -11,9 +11,9 @@
 #include <drover/io/dtype.hpp>
 #include <drover/io/shape.hpp>
 #include <drover/os/error.hpp>
-#include <drover/prefetch/detail/concatenation.hpp>
+#include <drover/prefetch/concatenated.hpp>
 #include <drover/prefetch/detail/copiers.hpp>
-#include <drover/prefetch/sample_error.hpp>
+#include <drover/prefetch/source.hpp>
 
 namespace drover::detail {
 

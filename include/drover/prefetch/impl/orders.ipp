@@ -10,7 +10,7 @@
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/detail/convert.hpp>
-#include <drover/prefetch/weighted.hpp>
+#include <drover/prefetch/orders.hpp>
 
 namespace drover {
 
