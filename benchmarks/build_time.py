@@ -36,8 +36,12 @@ def program(name: str) -> str:
     """A floor, or the first program on a page of the manual."""
     if name in (floors := {"standard": STANDARD_HEADERS, "libtorch": LOOP_ALONE}):
         return floors[name]
-    blocks = re.findall(r"```cpp\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
-    return str(next(block for block in blocks if "int main" in block))
+    with tempfile.TemporaryDirectory() as folder:
+        script = ROOT / "tests/manual/programs.cmake"
+        subprocess.run(
+            ["cmake", f"-DPAGE={ROOT / name}", f"-DFOLDER={folder}", "-P", script], check=True
+        )
+        return Path(folder, f"{Path(name).stem}_1.cpp").read_text()
 
 
 def build(name: str, way: str, include: str = str(ROOT / "include")) -> None:

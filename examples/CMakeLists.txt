@@ -1,20 +1,21 @@
 # Each <name>.cpp here and, with LibTorch, in torch/ becomes the program example_<name>.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp torch/*.cpp)
 foreach(source IN LISTS sources)
-  set(library ${drover_without_torch})
-  if(source MATCHES "^torch/")
-    set(library drover::torch)
-  endif()
-  if(TARGET ${library})
-    cmake_path(GET source STEM name)
+  cmake_path(GET source STEM name)
+  if(NOT source MATCHES "^torch/")
     add_executable(example_${name} ${source})
-    target_link_libraries(example_${name} PRIVATE ${library} drover::runtime)
+    target_link_libraries(example_${name} PRIVATE ${drover_without_torch} drover::runtime)
+  elseif(TARGET drover::torch)
+    # These spend their time inside LibTorch and drover::runtime, so they need no optimising.
+    add_executable(example_${name} ${source})
+    drover_use_torch(example_${name})
   endif()
 endforeach()
 
 if(TARGET example_lstm)
   target_sources(example_lstm PRIVATE torch/lstm/sequence_data.cpp)
-  set_source_files_properties(torch/lstm/sequence_data.cpp PROPERTIES COMPILE_OPTIONS -O2)
+  set_source_files_properties(torch/lstm/sequence_data.cpp
+    PROPERTIES COMPILE_OPTIONS "-O2;-U_GLIBCXX_ASSERTIONS" SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 if(TARGET example_fashion_mnist)
@@ -38,8 +39,3 @@ if(TARGET example_images)
     endif()
   endforeach()
 endif()
-
-# These spend their time inside LibTorch and drover's kernel, which optimises itself. Optimising
-# the rest of them takes minutes.
-file(GLOB slow_to_compile torch/*.cpp)
-set_source_files_properties(${slow_to_compile} PROPERTIES COMPILE_OPTIONS -O0)

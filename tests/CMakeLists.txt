@@ -12,13 +12,19 @@ target_link_libraries(test_support PUBLIC drover::runtime Catch2::Catch2WithMain
 add_custom_target(torch_suites)
 add_custom_target(gpu_suites)
 
-# drover_add_suite(<name> <source>... [LIBRARIES <target>...])
+# drover_add_suite(<name> <source>... [TORCH] [LIBRARIES <target>...])
 # One Catch2 program, <name>_tests. A suite that starts workers supplies its own main.
 function(drover_add_suite name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LIBRARIES)
+  cmake_parse_arguments(PARSE_ARGV 1 arg TORCH "" LIBRARIES)
   add_executable(${name}_tests ${arg_UNPARSED_ARGUMENTS})
   drover_compile_as_one(${name}_tests)
   target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} test_support)
+  if(TARGET sweep_runtime AND name MATCHES "^(report|search|sweep|tuning)$")
+    target_link_libraries(${name}_tests PRIVATE sweep_runtime)
+  endif()
+  if(arg_TORCH)
+    drover_use_torch(${name}_tests)
+  endif()
   add_test(NAME ${name} COMMAND ${name}_tests ${DROVER_TEST_ARGUMENTS})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 4)
 

@@ -18,9 +18,9 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stages: [test, format docs lint headers, asan tsan, cuda, packaging]
+        stages: [test slurm gvisor, format docs lint headers, asan tsan, gpu cuda, packaging]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - run: .ci/run ${{ matrix.stages }}
+      - run: .ci/run --all ${{ matrix.stages }}

@@ -3,6 +3,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 deps=$(realpath "$root/.deps") # several checkouts may share one, through a link
+# shellcheck disable=SC2034 # as GLIBC_TUNABLES, it spares a compiler many page faults
+huge_pages=glibc.malloc.hugetlb=1
 
 say() { printf '== %s\n' "$*" >&2; }
 
@@ -120,7 +122,7 @@ install_environments() {
         rm -rf "$prefix"
         quietly conda_create "$prefix" "${conda[@]}" || die "could not install .deps/$name"
         if ((${#pip[@]})); then
-          PYTHONNOUSERSITE=1 quietly "$prefix/bin/python" -m pip install --no-compile "${pip[@]}" ||
+          PYTHONNOUSERSITE=1 quietly "$prefix/bin/python" -m pip install --no-compile --no-cache-dir "${pip[@]}" ||
             die "could not install the Python packages of .deps/$name"
         fi
         if [[ $name == cuda ]]; then link_cuda_toolkit; fi

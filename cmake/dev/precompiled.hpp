@@ -1,8 +1,12 @@
 // What clang-tidy reads once for many sources. See tidy.sh.
 
-#include <drover/drover.hpp>
-#include <drover/sweep.hpp>
+#include <drover/precompiled.hpp>
 
 #if __has_include(<torch/torch.h>)
-#include <torch/torch.h>
+#include <drover/exported.hpp>
+#include <drover/stack.hpp>
+#else
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #endif

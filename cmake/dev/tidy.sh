@@ -1,27 +1,29 @@
 # shellcheck shell=bash
 # Runs clang-tidy for ./dev lint. Source it after common.sh, and set $folder to a configured build.
 #
-# Most of a source's time goes to parsing LibTorch and drover, so many sources take them from a
-# precompiled header, in which nothing is checked. drover's headers are checked in the suites that
-# take none, and its torch layer, which is never precompiled, in every source that includes it.
-# shellcheck disable=SC2154 # root, deps and folder
+# Most of a source's time goes to parsing LibTorch and drover, so most sources take them from a
+# precompiled header, in which nothing is checked. drover's headers are checked in the two runtimes
+# and in the suite torch_gpu, which between them include all, and take none.
+# shellcheck disable=SC2154 # root, deps, huge_pages and folder
 
 # Prints which precompiled header a source takes: torch, plain or none.
 precompiled_for() {
   case ${1#"$root"/} in
-    */sequence_data.cpp) echo none ;; # it is optimised, and the headers are not
-    */tests/torch_gpu/*) echo none ;; # the code for CUDA LibTorch is checked here
-    */lstm_example_tests.dir/*) echo plain ;;
-    examples/torch/* | */tests/torch*/* | */bench_torch.dir/* | */bench_gpu.dir/*) echo torch ;;
-    examples/* | tests/fuzz/* | tests/soak/* | */bench_*.dir/*) echo plain ;;
-    *) echo none ;;
+    cmake/package/* | */torch_gpu_tests.dir/*) echo none ;;
+    */sequence_data.cpp | */library.cpp | */device_without_cuda_tests.dir/*) echo none ;; # other options
+    tests/simulator/* | tests/rehearsal/* | */rehearsal_operators.dir/*) echo none ;;
+    */lstm_example*_tests.dir/*) echo plain ;;
+    examples/torch/* | */torch_examples.cpp | */tests/torch*/* | */bench_torch.dir/* | */bench_gpu.dir/*)
+      echo torch
+      ;;
+    *) echo plain ;;
   esac
 }
 
 # precompile torch|plain
 precompile() {
   local prefix=$deps/build flags=(-DDROVER_WITH_CUDA -isystem "$deps/build/targets/x86_64-linux/include")
-  if [[ $1 == torch ]]; then flags=(-isystem "$prefix/include/torch/csrc/api/include"); fi
+  if [[ $1 == torch ]]; then flags=(-DDROVER_SEPARATE_TORCH -isystem "$prefix/include/torch/csrc/api/include"); fi
   # The first three options make the compiler choose the C++ library that clang-tidy does.
   "$deps/lint/bin/clang++" --no-default-config --target=x86_64-conda-linux-gnu \
     -ccc-install-dir "$prefix/bin" -std=c++20 -fpch-instantiate-templates \
@@ -37,13 +39,15 @@ tidy_step() {
     return
   fi
   header=$(precompiled_for "$1")
+  # torch_runtime.cpp has the rest.
+  if [[ $1 == */torch_gpu_tests.dir/* ]]; then flags=(--extra-arg=-DDROVER_SEPARATE_TORCH); fi
   if [[ $header != none ]]; then flags=(--extra-arg=-include-pch "--extra-arg=$folder/$header.pch"); fi
   "$deps/lint/bin/clang-tidy" --quiet -p "$folder" "${flags[@]}" "$1"
 }
 
 # Runs tidy_step on each argument, as many at once as the machine holds.
 tidy_steps() (
-  export root deps folder
+  export root deps folder GLIBC_TUNABLES=$huge_pages
   export -f precompiled_for precompile tidy_step
   # shellcheck disable=SC2016 # the inner shell expands it
   printf '%s\0' "$@" | xargs --null --max-args=1 --max-procs="$(job_count)" bash -c 'tidy_step "$0"'
@@ -54,6 +58,8 @@ tidy() {
   local source header first=() later=() status=0
   local -A headers=()
   while read -r source; do
+    # tests/examples joins these into one.
+    if (($# == 0)) && [[ $source =~ /examples/torch/[a-z_]+\.cpp$ && $source != */lstm.cpp ]]; then continue; fi
     header=$(precompiled_for "$source")
     if [[ $header == none ]]; then first+=("$source"); else later+=("$source") headers[$header]=1; fi
   done < <(sed -n 's/^ *"file": "\(.*\.c[px][px]\)",\{0,1\}$/\1/p' "$folder/compile_commands.json" |
@@ -62,6 +68,7 @@ tidy() {
 
   cp "$root/tests/.clang-tidy" "$folder/tests" # where the units are generated
   cp "$root/benchmarks/.clang-tidy" "$folder/benchmarks"
+  cp "$root/benchmarks/.clang-tidy" "$folder/examples"
   say "clang-tidy on $((${#first[@]} + ${#later[@]})) sources"
   tidy_steps "${!headers[@]}" "${first[@]}" || status=1
   if ((${#later[@]})); then tidy_steps "${later[@]}" || status=1; fi

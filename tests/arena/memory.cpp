@@ -16,6 +16,7 @@
 #include <drover/os/mapping.hpp>
 
 #include "helpers.hpp"
+#include "support/rounds.hpp"
 
 using namespace arena_tests;
 
@@ -68,6 +69,7 @@ TEST_CASE("an impossible shape is refused") {
 }
 
 TEST_CASE("a tensor may be larger than 4 GiB") {
+  if (!support::runs_long()) SKIP("./dev test --long runs it");
   if (drover::detail::memory_gauge().read().available < 6144 * mib) SKIP("needs 6 GiB of RAM");
   const auto draft = drover::arena().allocate<std::uint8_t>({4097, mib});
   draft.values<std::uint8_t>().back() = 42;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "helpers.hpp"
+#include "support/rounds.hpp"
 
 namespace cooperation_test {
 namespace {
@@ -139,11 +140,11 @@ void keep_reading(shared_tensor data, const shared_feed& feed, const std::vector
 
 }  // namespace
 
-TEST_CASE("334 kills of senders and receivers damage no message, and hang and leak nothing") {
+TEST_CASE("kills of senders and receivers damage no message, and hang and leak nothing") {
   kill_rig rig(4, 1);
   {
     const channel<letter> queue(2);
-    auto ends = rig.kill_and_replace(334, [&](std::size_t i) {
+    auto ends = rig.kill_and_replace(support::rounds(40, 334), [&](std::size_t i) {
       return i % 2 == 0 ? rig.pool->submit<keep_sending>(queue, rig.at_work)
                         : rig.pool->submit<keep_receiving>(queue, rig.at_work);
     });
@@ -153,11 +154,11 @@ TEST_CASE("334 kills of senders and receivers damage no message, and hang and le
   rig.check_for_leaks();
 }
 
-TEST_CASE("333 kills of ranks release the others with the cause, and hang and leak nothing") {
+TEST_CASE("kills of ranks release the others with the cause, and hang and leak nothing") {
   constexpr std::size_t ranks = 3;
   kill_rig rig(ranks, 2);
   const channel<std::string> complaints(ranks);
-  for (int n = 0; n != 333; ++n) {
+  for (int n = 0; n != support::rounds(40, 333); ++n) {
     const std::size_t count = std::array{1U, 3000U, 70'000U}.at(rig.choose(3));
     auto running = launch<keep_reducing>(*rig.pool, {}, count, rig.at_work, complaints);
     std::array<pid_t, ranks> pids{};
@@ -173,7 +174,7 @@ TEST_CASE("333 kills of ranks release the others with the cause, and hang and le
   rig.check_for_leaks();
 }
 
-TEST_CASE("333 kills of feed consumers damage no batch, and hang and leak nothing") {
+TEST_CASE("kills of feed consumers damage no batch, and hang and leak nothing") {
   kill_rig rig(3, 3);
   {
     const shared_tensor data = helpers::counting<std::int32_t>({64, 1500});
@@ -182,7 +183,7 @@ TEST_CASE("333 kills of feed consumers damage no batch, and hang and leak nothin
     std::vector<digests> wanted;
     for (const int epoch : {0, 1, 2})
       wanted.push_back(digests_of(shuffled_rows(data).epoch(epoch)));
-    auto readers = rig.kill_and_replace(333, [&](std::size_t /*i*/) {
+    auto readers = rig.kill_and_replace(support::rounds(40, 333), [&](std::size_t /*i*/) {
       return rig.pool->submit<keep_reading>(data, feed, wanted, rig.at_work);
     });
     rig.pool->request_stop();

@@ -7,7 +7,7 @@ drover_add_suite(pool main.cpp failures.cpp forks.cpp isolation.cpp many_files.c
 target_compile_options(pool_tests PRIVATE -g1) # a test looks for a line in a stack trace
 
 add_library(pointer_argument OBJECT EXCLUDE_FROM_ALL pointer_argument.cpp)
-target_link_libraries(pointer_argument PRIVATE drover::drover)
+target_link_libraries(pointer_argument PRIVATE drover::runtime)
 add_test(NAME pointer_argument_is_refused
   COMMAND ${CMAKE_COMMAND} --build ${CMAKE_BINARY_DIR} --target pointer_argument)
 set_tests_properties(pointer_argument_is_refused PROPERTIES

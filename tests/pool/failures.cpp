@@ -8,6 +8,7 @@
 #include <drover/os/mapping.hpp>
 
 #include "helpers.hpp"
+#include "support/rounds.hpp"
 
 namespace pool_test {
 namespace {
@@ -122,7 +123,8 @@ TEST_CASE("one task of ten is killed: nine finish and the tenth says why") {
   CHECK(killed.pid() == victim);
   CHECK_THAT(killed.what(), ContainsSubstring("task 2") && ContainsSubstring("killed by SIGKILL"));
   int finished = 0;
-  for (auto& result : results) finished += result.valid() ? result.get() : 0;
+  results.erase(results.begin() + 1);
+  for (auto& result : results) finished += result.get();
   CHECK(finished == 9);
 }
 
@@ -344,7 +346,7 @@ pid_t announce_worker(const channel<pid_t>& workers) {
   return ::getpid();
 }
 
-TEST_CASE("under 1,000 random kills every task has its one correct outcome, and nothing leaks") {
+TEST_CASE("under random kills every task has its one correct outcome, and nothing leaks") {
   const std::ptrdiff_t descriptors = open_descriptors();
   {
     const drover::arena arena;
@@ -367,7 +369,7 @@ TEST_CASE("under 1,000 random kills every task has its one correct outcome, and 
           retried += attempts.size() > 1;
         }
       };
-      for (int kills = 0; kills < 1000;) {
+      for (int kills = 0; kills < support::rounds(150, 1000);) {
         for (auto n = 1 + (random() % 6); n > 0; --n) {
           const auto factor = static_cast<int>(random() % 1000);
           pending.emplace_back(factor, pool.submit<scaled>(factor, x));

@@ -226,6 +226,7 @@ const std::string guest = add_scenario("be a guest", [] {
                           handler_of(SIGPIPE) == broken_pipe);
   }
   say("restored ", handler_of(SIGTERM) == SIG_DFL);
+  std::signal(SIGCHLD, SIG_DFL);  // LeakSanitizer waits for a child of its own
   return 0;
 });
 

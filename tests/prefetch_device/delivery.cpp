@@ -20,6 +20,7 @@
 
 #include "prefetch/helpers.hpp"
 #include "prefetch_device/rig.hpp"
+#include "support/rounds.hpp"
 
 using namespace helpers;
 using namespace std::chrono_literals;
@@ -64,8 +65,8 @@ std::int64_t damage(std::int64_t batches, std::int64_t width, std::int64_t stall
 
 }  // namespace
 
-TEST_CASE_METHOD(some_gpu, "100,000 batches arrive intact under random delays") {
-  CHECK(damage(100'000, 4, 100) == 0);
+TEST_CASE_METHOD(some_gpu, "many batches arrive intact under random delays") {
+  CHECK(damage(support::rounds(10'000, 100'000), 4, 100) == 0);
 }
 
 TEST_CASE_METHOD(some_gpu, "large batches arrive intact behind slow kernels") {

@@ -25,3 +25,10 @@ foreach(target IN ITEMS rehearsal_operators rehearsal_runtime rehearse)
   target_link_libraries(${target} PRIVATE drover_warnings)
   set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
 endforeach()
+
+# The suite `rehearsal` is torch_gpu on the simulated card.
+add_custom_target(rehearsal_tests ALL)
+add_dependencies(rehearsal_tests rehearse torch_gpu_tests)
+add_test(NAME rehearsal COMMAND rehearse $<TARGET_FILE:torch_gpu_tests>)
+add_dependencies(torch_suites rehearsal_tests)
+set_tests_properties(rehearsal PROPERTIES LABELS torch)

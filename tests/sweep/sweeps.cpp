@@ -30,6 +30,7 @@
 
 #include "support/forked.hpp"
 #include "support/python.hpp"
+#include "support/rounds.hpp"
 #include "support/scratch.hpp"
 #include "sweep/subject.hpp"
 
@@ -216,10 +217,11 @@ TEST_CASE("a sweep ranks its trials, and a second run only reads them") {
   for (const auto& each : second) CHECK(each.attempts == 1);
 }
 
-TEST_CASE("200 kills of the whole process tree lose nothing and repeat nothing") {
+TEST_CASE("kills of the whole process tree lose nothing and repeat nothing") {
   drover::generator random(2);
   std::size_t restarts = 0;
-  for (int left = 200; left > 0;) {
+  const int kills = support::rounds(30, 200);
+  for (int left = kills; left > 0;) {
     ::alarm(240);  // the watchdog's limit is for each sweep
     const support::scratch dir;
     left -= support::finish_despite_kills(dir.path(), left, random);
@@ -229,7 +231,7 @@ TEST_CASE("200 kills of the whole process tree lose nothing and repeat nothing")
     CHECK(occurrences(support::journal_of(dir.path()), "{\"end\"") == subject_trials);
     for (const auto& each : got) restarts += each.attempts - 1;
   }
-  CHECK(restarts > 100);
+  CHECK(std::cmp_greater(restarts, kills / 2));
 }
 
 TEST_CASE("a journal that is cut at any byte resumes, and then has nothing left to do") {
@@ -238,6 +240,10 @@ TEST_CASE("a journal that is cut at any byte resumes, and then has nothing left 
   const results whole = run(configs, in(dir.path()), 1);
   const std::string journal = support::journal_of(dir.path());
   for (std::size_t size = 0; size <= journal.size(); ++size) {
+    const bool at_end_of_line =
+        size == journal.size() ||
+        journal.substr(size > 0 ? size - 1 : 0, 2).find('\n') != std::string::npos;
+    if (!at_end_of_line && !support::is_sampled(size)) continue;
     INFO("cut at " << size);
     ::alarm(240);
     dir.write("journal/shard-0.log", journal.substr(0, size));

@@ -1,5 +1,5 @@
 if(TARGET drover::torch)
-  drover_add_suite(torch tasks.cpp tensors.cpp LIBRARIES drover::torch_runtime)
+  drover_add_suite(torch tasks.cpp tensors.cpp TORCH)
   target_compile_definitions(torch_tests
     PRIVATE "PYTHON_MODEL_SCRIPT=\"${CMAKE_CURRENT_SOURCE_DIR}/python_model.py\"")
 endif()

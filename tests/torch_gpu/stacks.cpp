@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "card.hpp"
+#include "support/rounds.hpp"
 #include "torch_stack/stacked_sweep.hpp"
 
 namespace stacked {
@@ -89,14 +90,9 @@ TEST_CASE("a stack that runs out of the GPU's memory is split") {
   for (const auto& each : got) CHECK(each.value == 2U);
 }
 
-TEST_CASE("2 kills of a stacked sweep on the GPU leave the weights of an unbroken one") {
+TEST_CASE("kills of a stacked sweep on the GPU leave the weights of an unbroken one") {
   first_card();
-  check_kills(2);
-}
-TEST_CASE("100 kills of a stacked sweep on the GPU leave the weights of an unbroken one",
-          "[.long]") {
-  first_card();
-  check_kills(100);
+  check_kills(support::rounds(2, 100));
 }
 
 }  // namespace

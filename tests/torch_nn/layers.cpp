@@ -21,6 +21,7 @@
 #include "support/catch_after_torch.hpp"
 #include "support/kernel_forms.hpp"
 #include "support/python.hpp"
+#include "support/rounds.hpp"
 #include "support/scratch.hpp"
 
 namespace {
@@ -179,7 +180,7 @@ TEMPLATE_TEST_CASE("outputs and all gradients match LibTorch's on random shapes"
   const auto up_to = [&](std::int64_t most) {
     return std::uniform_int_distribution<std::int64_t>(1, most)(random);
   };
-  for (int round = 0; round != 40; ++round) {
+  for (int round = 0; round != support::rounds(10, 40); ++round) {
     const auto kind = static_cast<call>(round % 5);
     typename TestType::options options(up_to(13), up_to(round % 8 == 0 ? 40 : 13));
     options.num_layers(up_to(3)).bidirectional(up_to(2) == 1).batch_first(up_to(2) == 1);
@@ -201,7 +202,9 @@ TEMPLATE_TEST_CASE("outputs and all gradients match LibTorch's on random shapes"
 }
 
 TEMPLATE_TEST_CASE("long sequences match too, and keep a fraction of their gates", "", lstm, gru) {
-  const forced_form forced(GENERATE(from_range(kernels::supported_forms())));
+  auto forms = kernels::supported_forms();
+  if (!support::runs_long()) forms.resize(1);
+  const forced_form forced(GENERATE_COPY(from_range(forms)));
   twins<TestType> both(typename TestType::options(2, 16).bidirectional(true), 410, 125, true);
   both.require_same(GENERATE(call::forward, call::padded_last_step));
 

@@ -1,5 +1,5 @@
 if(TARGET drover::torch)
-  drover_add_suite(torch_prefetch batches.cpp LIBRARIES drover::torch_runtime)
+  drover_add_suite(torch_prefetch batches.cpp TORCH)
 
   # With a GPU the other cases use it too; this one is skipped without.
   add_test(NAME torch_prefetch_real COMMAND torch_prefetch_tests [gpu])

@@ -1,3 +1,3 @@
 if(TARGET drover::torch)
-  drover_add_suite(torch_stack layers.cpp sweeps.cpp training.cpp LIBRARIES drover::torch_runtime)
+  drover_add_suite(torch_stack layers.cpp sweeps.cpp training.cpp TORCH)
 endif()

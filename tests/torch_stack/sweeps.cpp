@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "stacked_sweep.hpp"
+#include "support/rounds.hpp"
 
 namespace stacked {
 namespace {
@@ -27,9 +28,8 @@ TEST_CASE("no bit of a member depends on its stack, on a stop or on others being
   CHECK_THAT(pruned.summary(), ContainsSubstring("by asha") && ContainsSubstring("completed"));
 }
 
-TEST_CASE("6 kills of a stacked sweep leave the weights of an unbroken one") { check_kills(6); }
-TEST_CASE("100 kills of a stacked sweep leave the weights of an unbroken one", "[.long]") {
-  check_kills(100);
+TEST_CASE("kills of a stacked sweep leave the weights of an unbroken one") {
+  check_kills(support::rounds(6, 100));
 }
 
 /// It trains on the rate of its config, and a fork goes on with its own.

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "agreement.hpp"
+#include "support/rounds.hpp"
 
 namespace stacked {
 namespace {
@@ -79,7 +80,7 @@ optim::SGDOptions sgd_options(int i) {
 TEST_CASE("200 steps of a stack track those of its members alone") {
   const auto* const form = GENERATE(drover::detail::kernels::fastest_dense_form(), nullptr);
   const forced_dense_form forced(form);
-  check_tracks<stack::Adam, optim::Adam>(form != nullptr ? 33 : 4,
+  check_tracks<stack::Adam, optim::Adam>(form != nullptr ? support::rounds(7, 33) : 4,
                                          adam_options<optim::AdamOptions>);
   check_tracks<stack::AdamW, optim::AdamW>(3, adam_options<optim::AdamWOptions>);
   check_tracks<stack::SGD, optim::SGD>(4, sgd_options);

@@ -22,6 +22,7 @@
 #include "support/catch_after_torch.hpp"
 #include "support/lone_trial.hpp"
 #include "support/python.hpp"
+#include "support/rounds.hpp"
 #include "support/scratch.hpp"
 #include "sweep/subject.hpp"
 
@@ -181,10 +182,9 @@ TEST_CASE("a trial stopped twice in an epoch and once after one equals an unbrok
 }
 
 TEST_CASE("a sweep of models with dropout that is killed at random ends with the same weights") {
-  const char* const setting = std::getenv("DROVER_TEST_KILLS");
   drover::generator random(5);
   std::size_t restarts = 0;
-  for (int left = setting != nullptr ? std::stoi(setting) : 6; left > 0;) {
+  for (int left = support::rounds(6, 30); left > 0;) {
     ::alarm(240);  // the watchdog's limit is for each sweep
     const support::scratch dir;
     left -= support::finish_despite_kills(dir.path(), left, random);

@@ -22,6 +22,7 @@
 #include <drover/torch.hpp>
 
 #include "support/catch_after_torch.hpp"
+#include "support/rounds.hpp"
 #include "support/scratch.hpp"
 
 namespace random_programs {
@@ -266,13 +267,12 @@ double train(drover::trial& trial, const program& p, drover::shared_tensor x) {
   return evaluate(t.net);
 }
 
-/// Each habit alone, and then random mixtures. DROVER_TEST_PROGRAMS asks for more of those.
+/// Each habit alone, and then random mixtures.
 std::vector<program> programs() {
-  const char* const setting = std::getenv("DROVER_TEST_PROGRAMS");
   std::vector<program> all;
   for (unsigned h = 0; h != habit_count; ++h) all.push_back({.habits = 1U << h, .when = 1});
   drover::generator random(11);
-  for (int i = 0; i != (setting != nullptr ? std::stoi(setting) : 24); ++i) {
+  for (int i = 0; i != support::rounds(24, 120); ++i) {
     all.push_back({.optimiser = i % optimiser_count,
                    .habits = static_cast<unsigned>(random.below(1 << habit_count)),
                    .when = static_cast<int>(random.below(3))});

@@ -10,6 +10,7 @@
 
 #include <catch2/catch_session.hpp>
 
+#include "support/rounds.hpp"
 #include "sweep/subject.hpp"
 #include "tuning/learner.hpp"
 
@@ -70,10 +71,10 @@ void require_sound(const fs::path& dir) {
 
 }  // namespace
 
-TEST_CASE("100 kills of a population, and of a pruned search, lose nothing and repeat nothing") {
+TEST_CASE("kills of a population, and of a pruned search, lose nothing and repeat nothing") {
   drover::generator random(16);
   for (const char* name : {"population", "search"}) {
-    for (int left = 100; left > 0;) {
+    for (int left = support::rounds(15, 100); left > 0;) {
       ::alarm(240);  // the watchdog's limit is for each sweep
       const support::scratch dir;
       left -= support::finish_despite_kills(dir / name, left, random);
@@ -82,10 +83,10 @@ TEST_CASE("100 kills of a population, and of a pruned search, lose nothing and r
   }
 }
 
-TEST_CASE("100 kills of the same in stacks lose nothing and repeat nothing") {
+TEST_CASE("kills of the same in stacks lose nothing and repeat nothing") {
   drover::generator random(17);
   for (const char* name : {"population.stacked", "search.stacked"}) {
-    for (int left = 50; left > 0;) {
+    for (int left = support::rounds(10, 50); left > 0;) {
       ::alarm(240);
       const support::scratch dir;
       left -= support::finish_despite_kills(dir / name, left, random, 120);
