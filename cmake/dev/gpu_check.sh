@@ -59,13 +59,13 @@ describe_gpu_step() {
 # run_in_time NAME COMMAND...: runs it in what is left of $limit seconds, and records its output as
 # it comes, and how it ended. At the limit or on a signal, all that it started is ended with it.
 run_in_time() {
-  local name=$1 start=$SECONDS status=0 outcome=passed
+  local name=$1 start=$SECONDS left=$((limit - SECONDS)) status=0 outcome=passed
   shift
-  if ((SECONDS >= limit)); then return 1; fi
+  if ((left <= 0)); then return 1; fi
   say "$name" 2>&1 | tee -a "$output/log.txt"
-  PYTHONUNBUFFERED=1 timeout --kill-after=10 $((limit - SECONDS)) "$@" \
-    &> >(tee -a "$output/log.txt") &
+  PYTHONUNBUFFERED=1 timeout --kill-after=10 "$left" "$@" &> >(tee -a "$output/log.txt") &
   running=$!
+  if ((limit == 0)); then kill "$running"; fi # the signal came just before
   wait "$running" || status=$?
   if ((SECONDS >= limit && status != 0)); then
     wait "$running" 2>/dev/null || true # a signal ends the first wait early
