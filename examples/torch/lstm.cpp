@@ -58,6 +58,7 @@ void train_model(drover::trial& trial, const config& settings, const sequence_da
   for (const int epoch : trial.epochs(epochs)) {
     for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
       step(inputs, targets);
+      trial.interruption_point();  // so a stop need not wait for a long epoch
     }
     const score now = evaluate(data, std::ref(net), device);
     trial.report("val_loss", *now.loss);
@@ -95,6 +96,7 @@ void train_stack(drover::trial_group& group, const std::vector<Config>& configs,
   for (const int epoch : group.epochs(epochs)) {
     for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
       step(inputs, targets);
+      group.interruption_point();
     }
     const std::vector<score> now = evaluate_stack(data, std::ref(net), device);
     group.report("val_loss", drover::each(now, [](const score& one) { return *one.loss; }));

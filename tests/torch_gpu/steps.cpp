@@ -163,13 +163,13 @@ outcome train_trial(drover::trial& trial, const plan& wanted, const std::string&
   training run(wanted);
   drover::checkpoint state{trial, run.net, run.step, run.batches, run.losses};
   for (const int epoch : trial.epochs(epochs)) {
+    if (epoch == 3) die_once("/after");
     run.run_epoch(epoch, [&] {
       if (run.losses.size() == 23) state.save_mid_epoch();
       if (run.losses.size() == 24) die_once("/within");
     });
     trial.report("loss", run.losses.back().item<double>());
     state.save();
-    if (epoch == 2) die_once("/after");
   }
   return run.finish();
 }

@@ -71,7 +71,7 @@ inline std::vector<outcome> train(drover::trial_group& group, const std::vector<
   forecaster net(group, configs);
   net.to(drover::torch_device());
   stack::AdamW adam(net.parameters(), drover::each(configs, &config::lr));
-  drover::optim::WarmupLR warm_up(adam, 12);
+  drover::optim::WarmupLR warm_up(adam, 12);  // which the checkpoint finds by itself
   const auto loss = [&](const Tensor& inputs, const Tensor& targets) {
     return stack::mse_loss(net.head(net.lstm->last_step(stack::per_member(inputs))),
                            stack::per_member(targets));
@@ -81,7 +81,7 @@ inline std::vector<outcome> train(drover::trial_group& group, const std::vector<
   std::vector<int> steps(group.size());
   int all_steps = 0;
 
-  drover::checkpoint state{group, net, step, warm_up, batches, totals, steps, all_steps};
+  drover::checkpoint state{group, net, step, batches, totals, steps, all_steps};
   for (const int epoch : group.epochs(4)) {
     Tensor losses;
     for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
@@ -92,6 +92,7 @@ inline std::vector<outcome> train(drover::trial_group& group, const std::vector<
       if (++all_steps == 7 && !how.stops.empty() && std::filesystem::create_directory(how.stops)) {
         std::raise(SIGTERM);
       }
+      group.interruption_point();
     }
     group.report("loss", totals / all_steps);
     state.save();

@@ -112,6 +112,7 @@ outcome train(drover::trial& trial, const config& c, drover::shared_tensor x,
         optimiser->zero_grad();
       }
       maybe_stop(epoch, samples.size());
+      trial.interruption_point();
     }
     schedule.step();
     trial.report("loss", loss_sum.item<double>());

@@ -46,6 +46,9 @@ enum habit : std::uint8_t {
   two_phases,
   draws_between,
   leaves_anchor,
+  stops_mid_epoch,  ///< or else it keeps a sum in a local variable
+  saves_first,
+  forgets_warm_up,
   habit_count
 };
 
@@ -233,13 +236,16 @@ double train(drover::trial& trial, const program& p, drover::shared_tensor x) {
   saboteur trouble(trial);
   training t(p);
   optim::StepLR schedule(*t.optimiser, 2, 0.7);
+  drover::optim::WarmupLR warm_up(*t.optimiser, p.does(forgets_warm_up) ? 4 : 1);
   drover::prefetch_queue batches{drover::rows(x),
                                  {.batch_size = 8, .shuffle = true, .seed = trial.seed()}};
   drover::checkpoint state{trial, *t.optimiser, t.loose, t.net, schedule, batches, t.sum};
   const torch::Tensor shift = p.does(draws_between) ? torch::rand({}) : torch::zeros({});
   const auto run_until = [&](int last) {
     for (const int epoch : trial.epochs(last)) {
+      if (p.does(saves_first)) state.save();
       t.sum = 0;
+      double local_sum = 0;
       const torch::Tensor scale = p.does(draws_between) ? torch::rand({}) : torch::ones({});
       if (p.does(schedules_first)) schedule.step();
       if (epoch == p.when && !p.does(two_phases)) t.change();
@@ -247,13 +253,17 @@ double train(drover::trial& trial, const program& p, drover::shared_tensor x) {
         t.step(((batch * scale) + shift) / 2);
         if (p.does(replaces_reports) && !p.does(returns_score))
           trial.report("loss", evaluate(t.net));
+        local_sum += t.sum;
         trouble.step();
+        if (p.does(stops_mid_epoch)) trial.interruption_point();
       }
+      warm_up.step();
+      if (!p.does(stops_mid_epoch)) trial.report("local", local_sum);
       if (!p.does(schedules_first)) schedule.step();
       trial.report("train", t.sum);
       if (!p.does(returns_score)) trial.report("loss", evaluate(t.net));
       if (p.does(leaves_early) && epoch == p.when + 2) break;
-      state.save();
+      if (!p.does(saves_first)) state.save();
     }
   };
   if (p.does(two_phases)) {

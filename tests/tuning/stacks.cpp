@@ -230,7 +230,7 @@ void leave_stopped(const fs::path& dir, int epochs, std::size_t stack_size = 4) 
       group.save();
       if (!fs::exists(group[0].dir() / concat("../../stop-after-", epoch + 1))) continue;
       std::ofstream(group[0].dir() / "../../reached") << epoch;
-      while (!drover::this_task::stop_requested()) std::this_thread::yield();
+      while (!drover::detail::current_task().stop_is_due()) std::this_thread::yield();
     }
     return nets;
   };

@@ -93,7 +93,10 @@ inline void train_exported(drover::trial& trial, const model_config& settings,
   drover::checkpoint state{trial, net, step, batches};
   for (const int epoch : trial.epochs(plan.epochs)) {
     net.train();
-    for (const auto& [x, y] : drover::as_torch(batches.epoch(epoch))) step(x, y);
+    for (const auto& [x, y] : drover::as_torch(batches.epoch(epoch))) {
+      step(x, y);
+      trial.interruption_point();
+    }
     net.eval();
     const score now = evaluate(data, std::ref(model), drover::torch_device());
     trial.report(metric_name(data), now.metric);

@@ -36,9 +36,10 @@ inline std::uint64_t seed() { return detail::running_task().seed; }
 
 /// True once the task should save what it must and end. Cheap enough to ask at every step.
 inline bool stop_requested() {
-  const auto& task = detail::current_task();
-  const auto* const stop = task.stop_ticket.load();
-  return task.terminated || (task.running && stop != nullptr && *stop == task.ticket);
+  detail::task_context& task = detail::current_task();
+  if (!task.stop_is_due()) return false;
+  ++task.stops_seen;
+  return true;
 }
 
 /// The worker's GPU, which is CUDA device 0 in it. Empty in any other process.

@@ -48,6 +48,7 @@ class cursor {
   void advance() {
     ++index_;
     if (const auto& action = line_->between_batches()) action();
+    if (const auto& action = line_->after_batch()) action();
   }
 
  private:

@@ -148,14 +148,17 @@ class trial {
     });
   }
 
-  /// Saves the epoch in hand as done, so call it last in the epoch. A failure throws `file_error`
-  /// and leaves the previous checkpoint as it was.
+  /// Saves when the epoch in hand ends, wherever in it this is called. A failure then throws
+  /// `file_error` from the loop, and leaves the previous checkpoint as it was. Before any loop over
+  /// epochs it saves at once.
   void save() { group_->save(detail::trials::save_kind::between_epochs); }
-  /// Saves between two steps. A trial that resumes from here enters the same epoch again.
+  /// Saves between two steps. A trial that resumes from here enters the same epoch again, so the
+  /// checkpoint must hold all that the epoch has added up so far.
   void save_mid_epoch() { group_->save(detail::trials::save_kind::mid_epoch); }
 
-  /// Call this between two steps. If the trial has been asked to stop, it saves and leaves the
-  /// training function by an exception, which a `catch (...)` must throw again.
+  /// Call this between two steps. If the trial has been asked to stop, it saves as `save_mid_epoch`
+  /// does, and leaves the training function by an exception, which a `catch (...)` must throw
+  /// again.
   void interruption_point() { group_->interruption_point(); }
 
  private:

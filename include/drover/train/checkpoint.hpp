@@ -16,8 +16,7 @@ namespace drover {
 /// drover's, or a `training_step`, which includes its optimiser; an `LRScheduler` or any schedule
 /// of drover's; a `prefetch_queue`; an `at::Generator`; or any value that a trial could return,
 /// such as a tensor or a container of them. LibTorch's default generators are always included. The
-/// parts must outlive the checkpoint. The end of each batch of a queue becomes an interruption
-/// point of the trial.
+/// parts must outlive the checkpoint. drover's schedules are saved with their optimiser.
 class checkpoint {
  public:
   /// Restores the parts if the trial has run before, so create it last, just before the epochs.

@@ -13,19 +13,20 @@
 #include <drover/os/error.hpp>
 #include <drover/train/detail/optim/member_wise.hpp>
 #include <drover/train/detail/optim/saved_state.hpp>
+#include <drover/train/detail/optim/tracked_schedule.hpp>
 
-/// Optimisers, and schedules for the learning rates of any optimiser. Each schedule can be a part
-/// of a checkpoint, beside its optimiser. A step scales the rates as it finds them, so several
+/// Optimisers, and schedules for the learning rates of any optimiser. A checkpoint saves each
+/// schedule with its optimiser. A step scales the rates as it finds them, so several
 /// schedules can act on one optimiser.
 namespace drover::optim {
 
 /// Lowers the rates at once to 1/`steps` of what they are. Each `step()` adds as much again, until
 /// they are whole. Throws `error` if `steps` is less than 1.
-class WarmupLR : public torch::optim::LRScheduler {
+class WarmupLR : public detail::counted_schedule<torch::optim::LRScheduler> {
  public:
   /// The optimiser must outlive the schedule.
   WarmupLR(torch::optim::Optimizer& optimiser, std::int64_t steps)
-      : LRScheduler(optimiser), steps_(steps) {
+      : counted_schedule(optimiser), steps_(steps) {
     if (steps < 1) detail::fail("a warm-up needs 1 step or more, not ", steps, "; 1 turns it off");
     for (auto& group : optimiser.param_groups()) {
       group.options().set_lr(group.options().get_lr() / static_cast<double>(steps));
@@ -48,11 +49,11 @@ class WarmupLR : public torch::optim::LRScheduler {
 
 /// Takes the rates along half a cosine, down to `min_lr` at the `steps`-th `step()`. There they
 /// stay, whereas Python's rise again. Throws `error` if `steps` is under 1 or `min_lr` under 0.
-class CosineAnnealingLR : public torch::optim::LRScheduler {
+class CosineAnnealingLR : public detail::counted_schedule<torch::optim::LRScheduler> {
  public:
   /// Starts from the optimiser's present rates. The optimiser must outlive the schedule.
   CosineAnnealingLR(torch::optim::Optimizer& optimiser, std::int64_t steps, double min_lr = 0)
-      : LRScheduler(optimiser), steps_(static_cast<double>(steps)), min_lr_(min_lr) {
+      : counted_schedule(optimiser), steps_(static_cast<double>(steps)), min_lr_(min_lr) {
     if (steps < 1 || !(min_lr >= 0)) {
       detail::fail("a cosine schedule needs 1 step or more and a min_lr of 0 or more, not ", steps,
                    " and ", min_lr);
@@ -107,17 +108,36 @@ struct plateau_state {
   int cooldown_left = 0;
 };
 
+class plateau_schedule : public saved_state<plateau_state>, public tracked_schedule {
+ protected:
+  explicit plateau_schedule(const torch::optim::Optimizer& optimiser)
+      : tracked_schedule(optimiser) {}
+
+ private:
+  // NOLINTBEGIN(misc-override-with-different-visibility): they are not for users
+  [[nodiscard]] std::vector<double> progress() const final {
+    return {state_.best ? 1.0 : 0.0, state_.best.value_or(0), 1.0 * state_.bad_steps,
+            1.0 * state_.cooldown_left};
+  }
+  void resume(const std::vector<double>& reached) final {
+    state_ = {.best = reached[0] != 0 ? std::optional(reached[1]) : std::nullopt,
+              .bad_steps = static_cast<int>(reached[2]),
+              .cooldown_left = static_cast<int>(reached[3])};
+  }
+  // NOLINTEND(misc-override-with-different-visibility)
+};
+
 }  // namespace drover::detail
 
 namespace drover::optim {
 
 /// Reduces the rates when a metric has stopped improving. Throws `error` for bad options.
-class ReduceLROnPlateau : public detail::saved_state<detail::plateau_state> {
+class ReduceLROnPlateau : public detail::plateau_schedule {
  public:
   /// The optimiser must outlive the schedule. Throws `error` unless `factor` is between 0 and 1 and
   /// no other option is negative.
   explicit ReduceLROnPlateau(torch::optim::Optimizer& optimiser, plateau_options options = {})
-      : optimiser_(&optimiser), options_(options) {
+      : plateau_schedule(optimiser), optimiser_(&optimiser), options_(options) {
     const auto* const stack = dynamic_cast<detail::member_wise_optimiser*>(&optimiser);
     if (stack != nullptr) {
       detail::fail(

@@ -117,8 +117,12 @@ class stacked_optimiser_part final : public member_part {
       now.steps.push_back(each.steps);
       now.gradients.push_back(keeps_gradient(each.parameter));
     }
-    return encode(now);
+    json saved = encode(now);
+    schedules_.add_to(saved);
+    return saved;
   }
+
+  void loop_resumes() override { schedules_.restore_new(); }
 
   void restore(const json& saved, restore_context& /*from*/) override {
     const auto then = decode<shared_state>(saved);
@@ -128,6 +132,7 @@ class stacked_optimiser_part final : public member_part {
            " parameter(s), but the trial ", "has ", kind, " with ", slots.size());
     }
     if (step_ != nullptr) step_->restore(then.training_step);
+    schedules_.restore(saved);
     for (std::size_t i = 0; i != slots.size(); ++i) {
       const torch::Tensor& parameter = slots[i].parameter;
       slots[i].steps = then.steps[i];
@@ -161,6 +166,7 @@ class stacked_optimiser_part final : public member_part {
 
   stacks::optimiser<Stock, Options>* optimiser_;
   steps::stepper* step_;
+  saved_schedules schedules_{*optimiser_};
 };
 
 class stacked_tensor_part final : public member_part {

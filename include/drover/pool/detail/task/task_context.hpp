@@ -27,6 +27,14 @@ struct DROVER_VISIBLE task_context {
   std::atomic<std::uint64_t> inline_stop_ticket{0};
   /// The CUDA ordinal of such a task's GPU, or -1 for the CPU.
   std::atomic<int> inline_gpu{-1};
+  /// How often `this_task::stop_requested` has been true. Code that saw that may have cut its work
+  /// short.
+  std::atomic<std::uint64_t> stops_seen{0};
+
+  [[nodiscard]] bool stop_is_due() const noexcept {
+    const auto* const stop = stop_ticket.load();
+    return terminated || (running && stop != nullptr && *stop == ticket);
+  }
 };
 
 inline task_context& current_task() { return process_wide<task_context>(); }

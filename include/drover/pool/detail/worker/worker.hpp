@@ -230,7 +230,8 @@ class worker {
     notice("task ", task, " is paused. Attach with: gdb -p ", ::getpid(),
            "  (or resume it with: kill -CONT ", ::getpid(), ")");
     const timespec interval{.tv_sec = 0, .tv_nsec = 50'000'000};
-    while (::sigtimedwait(&resume, nullptr, &interval) != SIGCONT && !this_task::stop_requested() &&
+    while (::sigtimedwait(&resume, nullptr, &interval) != SIGCONT &&
+           !current_task().stop_is_due() &&
            table_value(read_text("/proc/self/status"), "TracerPid").value_or(0) == 0) {
     }
     ::pthread_sigmask(SIG_UNBLOCK, &resume, nullptr);

@@ -110,6 +110,7 @@ void pipeline::start(const pass& plan) {
     position_ = {.epoch = plan->epoch, .batches = first};
     resuming_ = false;
   }
+  ++passes_;
   room_.notify_one();
 }
 

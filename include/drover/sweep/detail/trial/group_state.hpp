@@ -49,8 +49,8 @@ class group_state {
 
   /// Throws `interruption` if it has more members than this, and the sweep chose its size.
   DROVER_RUNTIME void prefer_size(size_limit most);
-  /// The same for a limit that only a step of training can tell. Interruption points ask until they
-  /// get one, but not after a save or an epoch: to start again must be as if it had never started.
+  /// The same for a limit that only a step of training can tell. `step_done` asks until it
+  /// gets one, but not after a save or an epoch: to start again must be as if it had never started.
   void prefer_size_later(std::function<size_limit()> most) { later_size_ = std::move(most); }
 
   /// Makes `kept_by(member)` each member's variables, and restores them if there is a checkpoint.
@@ -69,6 +69,8 @@ class group_state {
                                   std::span<const double> values);
   DROVER_RUNTIME void save(save_kind kind);
   DROVER_RUNTIME void interruption_point();
+  /// The program has finished with a batch. That is no place to resume, but one to start afresh.
+  DROVER_RUNTIME void step_done();
   /// In the name of one member.
   DROVER_RUNTIME void warn(std::string text);
   DROVER_RUNTIME void returned();
@@ -86,6 +88,10 @@ class group_state {
 
   /// The first member that has not paused, or else the last.
   [[nodiscard]] DROVER_RUNTIME trial_state& lead() const noexcept;
+  /// Whether the function has learnt of a stop. It may then have cut an epoch short, so nothing
+  /// that it does counts any more, but for a save within the epoch.
+  [[nodiscard]] DROVER_RUNTIME bool saw_stop() const noexcept;
+  DROVER_RUNTIME void give_up_if_stop_was_seen() const;
   /// Calls `act` for each member that has not paused. Throws `interruption` if there is none.
   DROVER_RUNTIME void for_each(const member_action& act);
   /// The same for an action that may write checkpoints. Those refer to models, which must reach the
@@ -103,11 +109,13 @@ class group_state {
   std::shared_ptr<void> attachment_;
   std::function<size_limit()> later_size_;
   std::exception_ptr put_off_;
+  std::uint64_t stops_seen_before_;
   std::uint64_t moment_ = 0;
   std::size_t better_size_ = 0;
   bool resizable_;
   bool attached_ = false;
   bool out_of_step_ = false;
+  bool gave_up_ = false;  // an epoch, which has left its mark on the variables
 };
 
 }  // namespace drover::detail::trials

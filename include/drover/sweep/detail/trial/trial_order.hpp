@@ -96,6 +96,9 @@ struct kept_variables {
   std::function<void()> loop_resumes{};
   std::function<void()> epoch_begins{};
   std::function<bool()> repeating{};
+  /// Whether a trial that was saved now, within an epoch, would come back to this place. It may be
+  /// empty, for yes.
+  std::function<bool()> resumable{};
   /// Whether they will tell the trial before they go, by `detach`.
   bool announce_their_end = false;
 };

@@ -39,6 +39,9 @@ class trial_state {
   [[nodiscard]] bool has_epochs_left() const noexcept {
     return at_.epochs < at_.planned && !at_.pruned;
   }
+  [[nodiscard]] bool could_resume_here() const {
+    return !in_epoch_ || !kept_.resumable || kept_.resumable();
+  }
   [[nodiscard]] trial_archive& archive() const noexcept { return *archive_; }
 
   /// Makes these the variables to save. If there is a checkpoint, restores them and goes to its
@@ -51,6 +54,7 @@ class trial_state {
   /// Returns false if the trial had come past this loop by its checkpoint's time.
   [[nodiscard]] DROVER_RUNTIME bool begin_epochs(int planned);
 
+  /// The loop has come round, so a save that the epoch asked for is made now.
   DROVER_RUNTIME void end_epoch();
 
   // At the boundary before an epoch, the group calls the next four in this order.
@@ -62,7 +66,8 @@ class trial_state {
   DROVER_RUNTIME void cross_boundary(bool goes_on, bool stopping);
   DROVER_RUNTIME void begin_epoch();
 
-  /// The loop is gone. Unless it is `done`, an exception is passing.
+  /// The loop is gone. Unless it is `done`, an exception is passing. An epoch that it left early is
+  /// not saved: only by running it again can a resumed trial take the same `break` or `return`.
   DROVER_RUNTIME void end_epochs(bool done) noexcept;
 
   DROVER_RUNTIME void report(std::string metric, double value);
@@ -88,8 +93,6 @@ class trial_state {
  private:
   /// Throws what a destructor could not, and `error` in a forked child.
   DROVER_RUNTIME void require_sound();
-
-  DROVER_RUNTIME void require_open(const char* action) const;
 
   /// The count of epochs under which a report now goes.
   [[nodiscard]] DROVER_RUNTIME int reporting_epoch() const noexcept;
@@ -121,9 +124,9 @@ class trial_state {
   bool extended_ = false;  // the latest loop has more epochs than it asked for
   bool attached_ = false;
   bool in_epoch_ = false;
-  bool closed_ = false;   // the epoch in hand is saved as done
-  bool unsaved_ = false;  // the last epoch ended with no save
-  bool ran_out_ = false;  // a loop over epochs came to its own end
+  bool save_due_ = false;  // at the end of the epoch in hand
+  bool unsaved_ = false;   // the last epoch ended with no save
+  bool ran_out_ = false;   // a loop over epochs came to its own end
 };
 
 }  // namespace drover::detail::trials

@@ -13,6 +13,7 @@
 
 #include <drover/torch/codec.hpp>
 #include <drover/train/detail/checkpoint/part.hpp>
+#include <drover/train/detail/checkpoint/saved_schedules.hpp>
 #include <drover/train/detail/optim/device_optimiser.hpp>
 #include <drover/train/detail/step/stepper.hpp>
 
@@ -98,6 +99,7 @@ class optimiser_part final : public part {
     add_field(saved, "optimiser", encode(kind_));
     add_field(saved, "groups", std::move(groups));
     if (step_ != nullptr) add_field(saved, "training_step", encode(step_->save()));
+    schedules_.add_to(saved);
     return saved;
   }
 
@@ -119,6 +121,7 @@ class optimiser_part final : public part {
     const tensor_references by_index(
         {}, [&](const packed_tensor& packed) { return from.table.at(packed); });
     restore_step(saved);
+    schedules_.restore(saved);
     const auto groups = items_of(field_of(saved, "groups"));
     const bool with_state = from.when == restoring::for_good || kind_ == "Adagrad";
     restore_options(optimiser_->defaults(), saved);
@@ -146,6 +149,8 @@ class optimiser_part final : public part {
       }
     }
   }
+
+  void loop_resumes() override { schedules_.restore_new(); }
 
   void restore_version_1(const json& saved, const tensor_dict& file) override {
     require_kind(saved);
@@ -243,6 +248,7 @@ class optimiser_part final : public part {
   torch::optim::Optimizer* optimiser_;
   std::string kind_;
   steps::stepper* step_;  // null for an optimiser alone
+  saved_schedules schedules_{*optimiser_};
 };
 
 }  // namespace drover::detail::trials

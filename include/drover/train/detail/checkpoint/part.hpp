@@ -53,6 +53,10 @@ class part {
 
   /// Whether the trial was saved within a loop over this part.
   [[nodiscard]] virtual bool was_in_loop(const json& /*saved*/) const { return false; }
+  /// As `kept_variables::resumable`.
+  [[nodiscard]] virtual bool resumable() const { return true; }
+  /// A resumed trial has reached the loop over epochs that it was in.
+  virtual void loop_resumes() {}
   virtual void epoch_begins() {}
   /// Adds what belongs in the file of the best model.
   virtual void add_weights(tensor_dict& /*weights*/) {}

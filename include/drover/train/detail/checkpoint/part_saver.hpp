@@ -60,9 +60,10 @@ class part_saver {
     return {.gather = [this](save_kind kind) { return gather(kind); },
             .restore = std::bind_front(&part_saver::restore, this),
             .initial = [initial = std::move(initial)]() mutable { return std::move(initial); },
-            .loop_resumes = [this] { restore_again(restoring::before_epochs); },
+            .loop_resumes = [this] { loop_resumes(); },
             .epoch_begins = [this] { epoch_begins(); },
             .repeating = [this] { return trial_->in_epoch() && is_due(restoring::before_batches); },
+            .resumable = [this] { return std::ranges::all_of(parts_, &part::resumable); },
             .announce_their_end = true};
   }
 
@@ -197,6 +198,11 @@ class part_saver {
     if (!unfinished_) return;
     fail("this trial was saved within a loop over batches, which it did not enter again. Give ",
          "the queue the same epoch number as then, or delete the trial's folder");
+  }
+
+  void loop_resumes() {
+    restore_again(restoring::before_epochs);
+    for (const auto& each : parts_) each->loop_resumes();
   }
 
   void epoch_begins() {

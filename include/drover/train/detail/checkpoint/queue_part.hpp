@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <utility>
 
 #include <drover/prefetch/detail/pipeline.hpp>
@@ -12,7 +11,7 @@
 
 namespace drover::detail::trials {
 
-/// A queue's position. It also makes the end of each batch an interruption point.
+/// A queue's position.
 class queue_position_part final : public part {
  public:
   /// `before_resuming` is called as the loop in which the trial had stopped starts again.
@@ -28,7 +27,7 @@ class queue_position_part final : public part {
   queue_position_part& operator=(const queue_position_part&) = delete;
   ~queue_position_part() override {
     if (pipeline* const line = line_()) {
-      line->between_batches() = nullptr;
+      line->after_batch() = nullptr;
       line->before_resuming() = nullptr;
     }
   }
@@ -57,10 +56,16 @@ class queue_position_part final : public part {
 
   void restore_version_1(const json& saved, const tensor_dict& /*file*/) override { seek(saved); }
 
+  /// A resumed epoch skips batches in its first pass over a queue, so a later pass, to measure the
+  /// training error say, is no place to come back to.
+  [[nodiscard]] bool resumable() const override {
+    return line_()->passes() - passes_before_epoch_ <= 1;
+  }
+
   void epoch_begins() override {
     ++epochs_begun_;
     batches_before_epoch_ = line_()->stats().batches;
-    expected_.reset();
+    passes_before_epoch_ = line_()->passes();
     if (line_() != watched_) watch();  // the variable may have been given a new queue
   }
 
@@ -76,24 +81,9 @@ class queue_position_part final : public part {
 
   void watch() {
     watched_ = line_();
-    watched_->between_batches() = [this] { batch_done(); };
-  }
-
-  /// A resumed epoch skips batches in its first pass over a queue, so a later pass, to measure the
-  /// training error say, is no place to stop.
-  void batch_done() {
-    if (!trial_->in_epoch()) return;
-    const queue_position now = line_()->position();
-    if (!expected_) {
-      // If the resumed pass had no batch left, the first that is seen belongs to a later one.
-      expected_ = resuming() ? queue_position{resumed_at_.epoch, resumed_at_.batches + 1} : now;
-    }
-    if (now != *expected_) {
-      expected_->batches = -1;
-      return;
-    }
-    ++expected_->batches;
-    trial_->interruption_point();
+    watched_->after_batch() = [this] {
+      if (trial_->in_epoch()) trial_->step_done();
+    };
   }
 
   std::function<pipeline*()> line_;
@@ -101,7 +91,7 @@ class queue_position_part final : public part {
   group_state* trial_;
   std::function<void()> before_resuming_;
   queue_position resumed_at_;
-  std::optional<queue_position> expected_;
+  std::int64_t passes_before_epoch_ = 0;
   std::int64_t batches_before_epoch_ = 0;
   int epochs_begun_ = 0;
 };

@@ -25,7 +25,7 @@ protocol::answer channel_queue::wait(std::unique_lock<std::mutex>& lock,
     const seconds left = timeout ? *timeout - seconds(clock::now() - start) : seconds(3600);
     if (left <= seconds::zero()) return protocol::answer::timed_out;
     // A task that waits on a queue in its own process hears of a stop only by asking.
-    if (this_task::stop_requested()) return protocol::answer::stopped;
+    if (current_task().stop_is_due()) return protocol::answer::stopped;
     changed_.wait_for(lock, std::min(left, seconds(current_task().running ? 0.1 : 3600)));
   }
   return protocol::answer::done;

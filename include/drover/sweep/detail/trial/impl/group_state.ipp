@@ -22,7 +22,10 @@
 namespace drover::detail::trials {
 
 group_state::group_state(group_order order, std::size_t attempt, news_line send)
-    : send_(std::move(send)), seed_(order.seed), resizable_(order.resizable) {
+    : send_(std::move(send)),
+      seed_(order.seed),
+      stops_seen_before_(current_task().stops_seen),
+      resizable_(order.resizable) {
   // A sync for each file would take longer than a small model's epoch.
   const syncing when = order.members.size() > 1 ? syncing::later : syncing::now;
   for (trial_order& each : order.members) {
@@ -85,18 +88,20 @@ void group_state::undo_partial_save() {
 void group_state::detach(bool done) noexcept {
   later_size_ = nullptr;
   ++moment_;
-  for (const auto& each : members_) each->detach(done);
+  for (const auto& each : members_) each->detach(done && !saw_stop());
 }
 
 void group_state::begin_epochs(int planned) {
+  give_up_if_stop_was_seen();
   bool entered = false;
   for_each([&](trial_state& member, std::size_t) { entered = member.begin_epochs(planned); });
   if (entered) enter_epoch();
 }
 
 void group_state::next_epoch() {
+  give_up_if_stop_was_seen();
   later_size_ = nullptr;
-  for_each([](trial_state& member, std::size_t) { member.end_epoch(); });
+  for_each_durably([](trial_state& member, std::size_t) { member.end_epoch(); });
   enter_epoch();
 }
 
@@ -114,7 +119,7 @@ void group_state::enter_epoch() {
     goes_on = goes_on && answer.what == ruling::action::go_on;
   }
   goes_on = goes_on && std::ranges::all_of(members_, &trial_state::has_epochs_left);
-  const bool stopping = goes_on && this_task::stop_requested();
+  const bool stopping = goes_on && current_task().stop_is_due();
   for_each_durably(
       [&](trial_state& member, std::size_t) { member.cross_boundary(goes_on, stopping); });
   if (stopping) throw interruption{};
@@ -124,6 +129,7 @@ void group_state::enter_epoch() {
 }
 
 void group_state::end_epochs(bool done) noexcept {
+  gave_up_ = gave_up_ || (in_epoch() && saw_stop());
   later_size_ = nullptr;
   try {
     sync();
@@ -131,10 +137,11 @@ void group_state::end_epochs(bool done) noexcept {
     put_off_ = std::current_exception();
   }
   ++moment_;
-  for (const auto& each : members_) each->end_epochs(done);
+  for (const auto& each : members_) each->end_epochs(done && !saw_stop());
 }
 
 void group_state::report(const std::string& metric, std::span<const double> values) {
+  give_up_if_stop_was_seen();
   require_one_each(values.size(), "value of \"" + metric + '"');
   for_each([&](trial_state& member, std::size_t i) { member.report(metric, values[i]); });
   const bool ranks = !outbox_.empty() && metric == lead().order().goal.metric;
@@ -152,15 +159,20 @@ void group_state::report_step(std::string_view metric, std::int64_t step,
 }
 
 void group_state::save(save_kind kind) {
+  if (kind != save_kind::mid_epoch && in_epoch()) give_up_if_stop_was_seen();
   later_size_ = nullptr;
   for_each_durably([&](trial_state& member, std::size_t) { member.save(kind); });
 }
 
 void group_state::interruption_point() {
-  if (this_task::stop_requested()) {
+  if (current_task().stop_is_due() && lead().could_resume_here()) {
     for_each_durably([](trial_state& member, std::size_t) { member.save_for_stop(); });
     throw interruption{};
   }
+  step_done();
+}
+
+void group_state::step_done() {
   if (later_size_) prefer_size(later_size_());
 }
 
@@ -170,6 +182,7 @@ void group_state::warn(std::string text) {
 }
 
 void group_state::returned() {
+  give_up_if_stop_was_seen();
   for_each([](trial_state& member, std::size_t) { member.returned(); });
 }
 
@@ -199,9 +212,17 @@ trial_state& group_state::lead() const noexcept {
   return **std::ranges::find_if_not(members_.begin(), members_.end() - 1, &trial_state::paused);
 }
 
+bool group_state::saw_stop() const noexcept {
+  return current_task().stops_seen != stops_seen_before_;
+}
+
+void group_state::give_up_if_stop_was_seen() const {
+  if (saw_stop()) throw interruption{};
+}
+
 void group_state::for_each(const member_action& act) {
   // The function may have caught the first one.
-  if (out_of_step_ || better_size_ > 0 || lead().paused()) throw interruption{};
+  if (gave_up_ || out_of_step_ || better_size_ > 0 || lead().paused()) throw interruption{};
   if (put_off_) std::rethrow_exception(std::exchange(put_off_, nullptr));
   ++moment_;
   for (std::size_t i = 0; i != size(); ++i) {

@@ -97,8 +97,10 @@ bool trial_state::begin_epochs(int planned) {
 
 void trial_state::end_epoch() {
   require_sound();
-  unsaved_ = !closed_;
+  unsaved_ = true;
+  const bool saves = save_due_;
   leave_epoch(true);
+  if (saves) write_checkpoint(save_kind::between_epochs);
 }
 
 bool trial_state::reach_boundary() {
@@ -130,18 +132,11 @@ void trial_state::begin_epoch() {
 
 void trial_state::end_epochs(bool done) noexcept {
   const bool skipped = loops_ == at_.loop && at_.left_early;
-  const bool cut_short = in_epoch_ && !this_task::stop_requested();
-  const bool broke_after_save = cut_short && done && closed_;
+  const bool cut_short = in_epoch_ && (done || !current_task().stop_is_due());
   leave_epoch(done);
   at_.left_early = at_.left_early || (cut_short && done);
   if (!(cut_short || skipped) || !kept_.gather || order_.returns_object || !home_.is_here()) return;
   try {
-    if (broke_after_save) {
-      write_checkpoint(save_kind::between_epochs);
-      notice(
-          "this trial left its loop after save(). Had it been stopped in between, it would have ",
-          "trained on: break before save()");
-    }
     if (!kept_.announce_their_end) archive_->record_final_model(reporting_epoch(), kept_);
   } catch (...) {
     put_off_ = std::current_exception();
@@ -153,7 +148,6 @@ void trial_state::report(std::string metric, double value) {
   if (metric.empty()) fail("a metric needs a name");
   // The checkpoint may have this report already.
   if (loops_ < at_.loop || (kept_.repeating && kept_.repeating())) return;
-  require_open("report");
   const point fresh{
       .metric = std::move(metric), .epoch = reporting_epoch(), .value = value, .time = wall_time()};
   const kept_variables& source = kept_.gather ? kept_ : left_behind_;
@@ -168,7 +162,6 @@ void trial_state::report_step(std::string_view metric, std::int64_t step, double
   if (loops_ < at_.loop || (kept_.repeating && kept_.repeating())) return;
   // Before its checkpoint is restored, a resumed trial only repeats itself.
   if (attempt_ > 1 && !attached_ && loops_ == 0 && exists(order_.folder / latest_file)) return;
-  require_open("report");
   const step_sample fresh{step, value, reporting_epoch(), wall_time()};
   if (steps_->add(metric, fresh) || !in_epoch_) return;
   warn(concat("the steps of \"", metric, "\" went back to ", step, " when the trial resumed, so ",
@@ -178,18 +171,21 @@ void trial_state::report_step(std::string_view metric, std::int64_t step, double
 void trial_state::save(save_kind kind) {
   require_sound();
   if (!kept_.gather) fail("there is nothing to save: call keep(), or make a drover::checkpoint");
-  require_open("save");
-  // The checkpoint may be from later on.
-  const bool within = kind == save_kind::mid_epoch || !in_epoch_;
-  if (loops_ < at_.loop || (within && kept_.repeating && kept_.repeating())) return;
-  write_checkpoint(kind);
+  if (loops_ < at_.loop) return;  // the checkpoint is from later on
+  if (kind == save_kind::between_epochs && in_epoch_) {
+    save_due_ = true;
+    return;
+  }
+  if ((kept_.repeating && kept_.repeating()) || !could_resume_here()) return;
+  // What follows a loop runs again in a resumed trial, and must find the state that the loop left.
+  if (kind == save_kind::mid_epoch || loops_ == 0) write_checkpoint(kind);
   if (!in_epoch_ && !kept_.announce_their_end) {
     archive_->record_final_model(reporting_epoch(), kept_);
   }
 }
 
 void trial_state::save_for_stop() {
-  if (kept_.gather && !closed_) save(save_kind::mid_epoch);
+  if (kept_.gather) save(save_kind::mid_epoch);
 }
 
 void trial_state::warn(std::string text) {
@@ -202,7 +198,7 @@ void trial_state::warn(std::string text) {
 void trial_state::returned() {
   kept_ = {};
   require_sound();
-  if (this_task::stop_requested() && !ran_out_) throw interruption{};
+  if (current_task().stop_is_due() && !ran_out_) throw interruption{};
   if (order_.longer && !extended_ && !at_.pruned && !at_.left_early) {
     warn(
         "this trial could not train for longer, since it has not the last loop over epochs that "
@@ -232,31 +228,23 @@ void trial_state::require_sound() {
   if (put_off_) std::rethrow_exception(std::exchange(put_off_, nullptr));
 }
 
-void trial_state::require_open(const char* action) const {
-  if (!closed_) return;
-  fail("cannot ", action, " after save() in the same epoch, since a resumed trial starts at the ",
-       "next. Call save() last, and save_mid_epoch() between batches");
-}
-
 int trial_state::reporting_epoch() const noexcept {
   return std::max(at_.epochs + (in_epoch_ ? 1 : 0), last_reported_);
 }
 
 void trial_state::write_checkpoint(save_kind kind) {
   trial_place place = at_;
-  if (in_epoch_) place.mid_epoch = kind == save_kind::mid_epoch;
-  if (in_epoch_ && !place.mid_epoch) ++place.epochs;
+  if (in_epoch_) place.mid_epoch = true;
   steps_->write();
   archive_->save(place, kept_.gather(kind));
-  closed_ = in_epoch_ && !place.mid_epoch;
   unsaved_ = false;
   saved_epochs_ = place.mid_epoch ? -1 : place.epochs;
 }
 
 void trial_state::leave_epoch(bool done) noexcept {
   if (!std::exchange(in_epoch_, false)) return;
-  if (done || closed_) ++at_.epochs;
-  closed_ = at_.mid_epoch = false;
+  if (done) ++at_.epochs;
+  save_due_ = at_.mid_epoch = false;
 }
 
 void trial_state::pause() {

@@ -26,7 +26,7 @@ inline std::vector<ruling> send_bulletin(const trial_channels& line, const bulle
     }
   } catch (const error&) {
     // A stop ends any wait. The checkpoint has the news, and a resumed trial is judged then.
-    if (!this_task::stop_requested()) throw;
+    if (!current_task().stop_is_due()) throw;
   }
   return std::vector<ruling>(message.asking.size(), {.ask_from = 0});
 }

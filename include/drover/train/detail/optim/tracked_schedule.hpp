@@ -1,0 +1,69 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include <torch/optim/optimizer.h>
+
+#include <drover/os/this_process.hpp>
+
+namespace drover::detail {
+
+/// The base of drover's schedules, by which a checkpoint finds them from their optimiser. A program
+/// that leaves one out would otherwise start it again at each resume.
+class DROVER_VISIBLE tracked_schedule {
+ public:
+  /// Those that are alive, oldest first.
+  [[nodiscard]] static std::vector<tracked_schedule*> of(const torch::optim::Optimizer& optimiser) {
+    std::vector<tracked_schedule*> found;
+    const std::scoped_lock lock(living().mutex);
+    for (tracked_schedule* const each : living().all) {
+      if (each->optimiser_ == &optimiser) found.push_back(each);
+    }
+    return found;
+  }
+
+  /// Checkpoints hold these numbers.
+  [[nodiscard]] virtual std::vector<double> progress() const = 0;
+  /// `reached` has as many as `progress` gives.
+  virtual void resume(const std::vector<double>& reached) = 0;
+
+ protected:
+  explicit tracked_schedule(const torch::optim::Optimizer& optimiser) : optimiser_(&optimiser) {
+    const std::scoped_lock lock(living().mutex);
+    living().all.push_back(this);
+  }
+  tracked_schedule(const tracked_schedule& other) : tracked_schedule(*other.optimiser_) {}
+  tracked_schedule& operator=(const tracked_schedule&) = default;
+  ~tracked_schedule() {
+    const std::scoped_lock lock(living().mutex);
+    std::erase(living().all, this);
+  }
+
+ private:
+  struct list {
+    std::mutex mutex;
+    std::vector<tracked_schedule*> all;
+  };
+  static list& living() { return process_wide<list>(); }
+
+  const torch::optim::Optimizer* optimiser_;
+};
+
+/// One whose progress is its count of steps.
+template <class Stock>
+class counted_schedule : public Stock, public tracked_schedule {
+ protected:
+  explicit counted_schedule(torch::optim::Optimizer& optimiser)
+      : Stock(optimiser), tracked_schedule(optimiser) {}
+
+ private:
+  // NOLINTBEGIN(misc-override-with-different-visibility): they are not for users
+  [[nodiscard]] std::vector<double> progress() const final { return {1.0 * this->step_count_}; }
+  void resume(const std::vector<double>& reached) final {
+    this->step_count_ = static_cast<unsigned>(reached.front());
+  }
+  // NOLINTEND(misc-override-with-different-visibility)
+};
+
+}  // namespace drover::detail
