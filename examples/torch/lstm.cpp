@@ -157,7 +157,7 @@ int run(const training_arguments& args, Search search) {
   print_table(data, ranked);
   if (!ranked.finished() && !args.dir) std::printf("To continue, add --dir %s\n", dir.c_str());
   if (!ranked[0].score) return 1;
-  if (args.save) {
+  if (prepare_to_save(args.save, ranked)) {
     const auto& best = ranked.best();
     save_model(*args.save, best.best_model, in_full(best.config), data, given.y.rank());
     std::printf("The best model is in %s.\n", args.save->c_str());

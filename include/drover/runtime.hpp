@@ -40,11 +40,11 @@
 #include <drover/prefetch/impl/rows.ipp>
 #include <drover/prefetch/impl/transforms.ipp>
 #include <drover/prefetch/impl/windows.ipp>
-#include <drover/sweep/detail/report/impl/value_names.ipp>
 #include <drover/sweep/detail/search/impl/layout.ipp>
 #include <drover/sweep/detail/search/impl/scale.ipp>
 #include <drover/sweep/detail/search/impl/tpe_state.ipp>
 #include <drover/sweep/detail/store/impl/json.ipp>
+#include <drover/sweep/detail/store/impl/value_names.ipp>
 #include <drover/sweep/detail/trial/impl/group_state.ipp>
 #include <drover/sweep/detail/trial/impl/trial_state.ipp>
 #include <drover/sweep/detail/trial/impl/trial_task.ipp>

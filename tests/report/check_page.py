@@ -60,7 +60,7 @@ def check_filters():
     page.click("#clear")
     page.click("#statuses button", "pruned by asha")
     assert_shows([row for row in rows if row["stopped by"] != "asha"])
-    assert "pruned by patience" in column("status")
+    assert "completed by patience" in column("status")
     page.click("#clear")
     assert_shows(rows)
 
@@ -143,6 +143,16 @@ def check_other_sweeps():
     assert abs(float(column("score spread")[0]) / float(rows[0]["score spread"]) - 1) < 1e-4
     assert column("repeat scores")[0].count(",") == 2
     assert len(rows_in("#timeline")) == 24
+    best = '#curves figure:first-child [data-row="0"]'
+    assert len(page.each(f"path:is({best}):not(.ranked)")) == 3
+    dots = page.each(f"circle:is({best})", "+e.getAttribute('cy')")
+    (score,) = page.each(f"path.ranked:is({best})", "e.getBBox().y")
+    assert len(dots) == 3 and min(dots) <= score <= max(dots)
+
+    # Most rates are near the top, which alone would suggest a linear axis.
+    visit("crowded")
+    middle = "scaleOf(dimensions.find(each => each.name === 'lr')).place(0.01)"
+    assert abs(page.evaluate(middle) - 0.5) < 0.01
 
     visit("population")
     assert column("forked from") == ["2", "1", "0", ""]

@@ -9,8 +9,8 @@
 #include <variant>
 #include <vector>
 
-#include <drover/sweep/detail/report/value_names.hpp>
 #include <drover/sweep/detail/store/history.hpp>
+#include <drover/sweep/detail/store/value_names.hpp>
 
 namespace made_up {
 

@@ -93,6 +93,16 @@ history population() {
   return known;
 }
 
+history crowded_search() {
+  history known({.metric = "val_loss"});
+  known.apply(run_record{.logarithmic = {"lr"}});
+  for (std::size_t number = 0; const double lr : {1e-4, 0.7, 0.8, 0.9, 1.0}) {
+    known.apply(trial_record{.trial = number, .config = encode(settings{.lr = lr})});
+    whole_attempt{number++, {{"val_loss", {lr}}}}.apply_to(known);
+  }
+  return known;
+}
+
 void write_page(const fs::path& dir, const history& known,
                 std::optional<drover::seconds> renewal = {}) {
   make_folder(dir);
@@ -120,6 +130,7 @@ void write_pages(const fs::path& dir) {
   }
   write_page(dir / "running", search_of(24), drover::seconds(3600));
   write_page(dir / "repeats", search_of(8, 3));
+  write_page(dir / "crowded", crowded_search());
   write_page(dir / "population", population());
 }
 

@@ -101,9 +101,9 @@ TEST_CASE("the terminal gives names and reasons, and the link goes to the best r
   const std::string said = said_during([&] {
     run_on<level_off, settings>(options, {{.lr = 5}, {.lr = 2, .act = activation::tanh}});
   });
-  CHECK_THAT(said, ContainsSubstring("trial 3 pruned by patience after") &&
+  CHECK_THAT(said, ContainsSubstring("trial 3 completed by patience after") &&
                        ContainsSubstring("on cpu: lr=2.0 opt=sgd opt.momentum=0.0 act=tanh") &&
-                       ContainsSubstring("2 configs in 4 trials: 2 pruned (2 by patience)."));
+                       ContainsSubstring("2 configs in 4 trials: 2 completed (2 by patience)."));
   CHECK_THAT(drover::read_sweep<settings>(dir.path()).summary(), ContainsSubstring("act=tanh"));
   CHECK(fs::read_symlink(dir / "best.safetensors").parent_path() == "trials/3");
   CHECK(model_in(dir / "best.safetensors") == 2);

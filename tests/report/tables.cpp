@@ -39,10 +39,10 @@ TEST_CASE("a row has named fields, each metric at the best epoch, and the reason
   CHECK(csv_of<tuned>(known) ==
         "rank,trial,status,score,opt,opt.weight_decay,opt.momentum,config.epochs,spread,"
         "last loss,last acc,acc at best,best epoch,stopped by,epochs,attempts,seconds,error\n"
-        "1,0,pruned,1.0,sgd,,0.9,5,6,2.0,0.3,0.2,2,patience,3,1,3.0,\n"
+        "1,0,completed,1.0,sgd,,0.9,5,6,2.0,0.3,0.2,2,patience,3,1,3.0,\n"
         "2,1,pruned,4.0,adam,0.5,,7,8,4.0,,,1,asha,1,1,1.0,\n");
   CHECK(summarise(known, "runs", names_of<tuned>()) ==
-        "2 trials: 2 pruned (1 by asha, 1 by patience).\n"
+        "2 trials: 1 completed (1 by patience), 1 pruned (1 by asha).\n"
         "Best: trial 0 (opt=sgd opt.momentum=0.9 epochs=5 spread=6) with loss 1 at epoch 2.\n");
 }
 

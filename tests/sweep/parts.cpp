@@ -179,11 +179,12 @@ TEST_CASE("half-precision numbers and adaptors are recorded, and told apart as a
   };
   const auto [small, large] = decode<decltype(halves(0))>(json::parse(encode(halves(3)).dump()));
   CHECK((small.at(0) == drover::float16(0.1F) && large == 3));
-  CHECK(fingerprint(halves(1)) != fingerprint(halves(2)));
+  CHECK(argument_of(halves(1)).fingerprint != argument_of(halves(2)).fingerprint);
 
   const std::stack<int> pile(std::deque{1, 2});
   CHECK(decode<std::stack<int>>(encode(pile)) == pile);
-  CHECK(fingerprint(pile) != fingerprint(std::stack<int>(std::deque{2, 1})));
+  CHECK(argument_of(pile).fingerprint !=
+        argument_of(std::stack<int>(std::deque{2, 1})).fingerprint);
 }
 
 TEST_CASE("equal hashed containers are recorded alike, however they were filled") {

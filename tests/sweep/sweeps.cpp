@@ -372,7 +372,8 @@ TEST_CASE("patience ends a trial that has stopped improving") {
   options.patience = 2;
   const results got = run({{}, {.level = 1, .quirk = "plateau"}}, options, 9);
   CHECK((got[0].status == trial_status::completed && got[0].epochs == 9));
-  CHECK((got[1].status == trial_status::pruned && got[1].epochs == 5));
+  CHECK((got[1].status == trial_status::completed && got[1].epochs == 5));
+  CHECK(got[1].stopped_by == drover::stop_reason::patience);
 }
 
 TEST_CASE("a search of the user's own hears each result once, also when it is continued") {

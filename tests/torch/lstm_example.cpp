@@ -89,6 +89,32 @@ TEST_CASE("more epochs in an old folder train on, to the weights of one long run
   CHECK_THAT(run(dir, one + "1 --dir here").output, ContainsSubstring("was 2, and is now 1"));
 }
 
+TEST_CASE("--save may name the folder's own link, and loses nothing") {
+  const support::scratch dir;
+  const std::string one = "--hidden 4 --lr 0.01 --dir a --epochs ";
+  REQUIRE(run(dir, one + "1").exit_code == 0);
+  REQUIRE(run(dir, one + "1 --save a/best.safetensors").exit_code == 0);
+  const std::string saved = drover::detail::read_text(dir / "a/best.safetensors");
+  CHECK_FALSE(
+      drover::arena().load_all(dir / "a/trials/0/best.safetensors").tensors.contains("x_mean"));
+  CHECK(run(dir, one + "2").exit_code == 0);
+  CHECK((drover::detail::read_text(dir / "a/best.safetensors") == saved));
+  CHECK_THAT(run(dir, one + "2 --save a/trials/0/best.safetensors").output,
+             ContainsSubstring("a trial's own file"));
+}
+
+TEST_CASE("a run that is stopped leaves an older file of --save alone") {
+  const support::scratch dir;
+  static_cast<void>(dir.write("model", "finished"));
+  const run stopped(
+      dir,
+      "--hidden 4 --lr 0.01 --dir a --epochs 100000 --save model & "
+      "until grep -qs '\"epochs\":2' a/journal/* || ! kill -0 $!; do sleep 0.02; done; "
+      "kill $!; wait $!");
+  CHECK(std::filesystem::exists(dir / "a/trials/0/best.safetensors"));
+  CHECK((drover::detail::read_text(dir / "model") == "finished"));
+}
+
 TEST_CASE("a search chooses within the lists, and repeats show their spread") {
   const support::scratch dir;
   const std::string search = "--search tpe --hidden 3,9 --lr 0.01,0.02 --epochs 1 --models ";

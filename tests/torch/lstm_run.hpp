@@ -22,7 +22,7 @@ using drover::detail::split;
 struct run {
   run(const support::scratch& dir, const std::string& arguments) {
     const std::string command =
-        concat("cd '", dir.path().native(), "' && '" LSTM_PROGRAM "' ", arguments, " >output 2>&1");
+        concat("cd '", dir.path().native(), "'; exec >output 2>&1; '" LSTM_PROGRAM "' ", arguments);
     const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
     exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
     output = drover::detail::read_text(dir / "output");

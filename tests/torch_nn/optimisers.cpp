@@ -158,6 +158,27 @@ TEST_CASE("parameters that cannot be fused get LibTorch's step") {
   CHECK(torch::allclose(before - table->weight, torch::tensor({0.0, 0.0, 0.5, 0.0}).view({4, 1})));
 }
 
+TEST_CASE("Adam takes a complex number for two reals, and a sparse gradient for a dense one") {
+  const auto after_steps = [](bool as_complex) {
+    const Tensor start = torch::arange(6.0).sin().view({3, 2});
+    const Tensor weights = (as_complex ? torch::view_as_complex(start) : start).requires_grad_();
+    torch::nn::Embedding table(
+        torch::nn::EmbeddingOptions(3, 2)._weight(start.clone().detach()).sparse(as_complex));
+    const tensors both{weights, table->weight};
+    std::unique_ptr<torch::optim::Optimizer> adam =
+        std::make_unique<torch::optim::AdamW>(both, 0.1);
+    if (as_complex) adam = std::make_unique<drover::optim::AdamW>(both, 0.1);
+    const auto reals = [&] { return as_complex ? torch::view_as_real(weights) : weights; };
+    for (int step = 0; step != 5; ++step) {
+      adam->zero_grad();
+      (reals() * table(torch::tensor({step % 3}))).square().sum().backward();
+      adam->step();
+    }
+    return torch::cat({reals(), table->weight});
+  };
+  CHECK(torch::allclose(after_steps(true), after_steps(false), 1e-5, 1e-6));
+}
+
 TEST_CASE("half-precision parameters are updated, every element") {
   const auto type = GENERATE(torch::kBFloat16, torch::kFloat16);
   for (const auto& [name, make] : recipes()) {

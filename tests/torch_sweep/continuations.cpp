@@ -1,10 +1,17 @@
 // Real models that train on: for longer, or as forks with other settings.
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <filesystem>
+#include <iterator>
 #include <map>
+#include <memory>
+#include <numbers>
+#include <optional>
 #include <vector>
 
+#include <catch2/catch_approx.hpp>
 #include <torch/torch.h>
 
 #include <drover/nn.hpp>
@@ -90,7 +97,107 @@ auto run(Search&& search, const std::filesystem::path& dir, int epochs, int long
   return drover::sweep<train>(pool, search, options, epochs);
 }
 
+struct scheduled {
+  double lr = 0.01;
+  std::int64_t steps = 2;
+};
+
+enum class plan : std::uint8_t {
+  warm_up,
+  late_warm_up,
+  cosine,
+  floored_cosine,
+  unsaved_cosine,
+  down_to_zero
+};
+
+/// Reports the rate of each epoch.
+void follows(drover::trial& trial, const scheduled& c, plan chosen) {
+  torch::nn::Linear net(1, 1);
+  drover::optim::SGD sgd(net->parameters(), c.lr);
+  std::unique_ptr<torch::optim::LRScheduler> schedule;
+  const auto warm_up = [&] { schedule = std::make_unique<drover::optim::WarmupLR>(sgd, c.steps); };
+  if (chosen == plan::warm_up) warm_up();
+  if (chosen == plan::cosine || chosen == plan::unsaved_cosine) {
+    schedule = std::make_unique<drover::optim::CosineAnnealingLR>(sgd, c.steps);
+  }
+  if (chosen == plan::floored_cosine) {
+    schedule = std::make_unique<drover::optim::CosineAnnealingLR>(sgd, c.steps, 5e-4);
+  }
+  std::optional<drover::checkpoint> state;
+  if (chosen != plan::unsaved_cosine) state.emplace(trial, sgd, net);
+  if (chosen == plan::late_warm_up) warm_up();
+  for (const int epoch : trial.epochs(4)) {
+    auto& options = sgd.param_groups()[0].options();
+    if (chosen == plan::down_to_zero) options.set_lr(c.lr * std::max(1 - (epoch / 4.0), 0.0));
+    net->weight.mutable_grad() = torch::ones({1, 1});
+    sgd.step();
+    trial.report("rate", options.get_lr());
+    trial.report("loss", net->weight.item<double>());
+    if (schedule) schedule->step();
+  }
+}
+
+template <class Search>
+auto follow_plan(Search search, drover::sweep_options options, plan chosen) {
+  drover::process_pool pool{{.workers = 2, .threads_per_worker = 1, .handle_signals = false}};
+  options.minimize = "loss";
+  options.quiet = true;
+  return drover::sweep<follows>(pool, search, options, chosen);
+}
+
+drover::pbt<scheduled> searching_steps() {
+  const auto space = drover::search_space<scheduled>{}
+                         .log_uniform(&scheduled::lr, 1e-3, 0.1)
+                         .integer(&scheduled::steps, 1, 6);
+  return drover::pbt{space, {.members = 4, .replaced_share = 0.5, .redraw_chance = 0.5}};
+}
+
 }  // namespace
+
+TEST_CASE("to train longer at a rate of 0 is refused, and the score stands") {
+  const plan chosen = GENERATE(plan::cosine, plan::unsaved_cosine, plan::down_to_zero);
+  const support::scratch dir;
+  const std::vector<scheduled> one{{.steps = 4}};
+  const auto before = follow_plan(one, {.dir = dir.path()}, chosen);
+  const auto got = follow_plan(one, {.dir = dir.path(), .train_longer = {{.epochs = 50}}}, chosen);
+  CHECK_THAT(got[0].error, Catch::Matchers::ContainsSubstring("brought the learning rate to 0"));
+  CHECK(got[0].epochs < 8);
+  CHECK(got.best().score == before.best().score);
+  CHECK(follow_plan(one, {.dir = dir.path()}, chosen).finished());
+}
+
+TEST_CASE("a fork warms up as its own config says") {
+  const support::scratch dir;
+  const auto got = follow_plan(searching_steps(), {.dir = dir.path()},
+                               GENERATE(plan::warm_up, plan::late_warm_up));
+  INFO(got.summary());
+  REQUIRE((got.finished() && got.size() == 10));
+  for (const auto& trial : got) {
+    for (const auto& [epochs, rate] : trial.metrics.at("rate")) {
+      const scheduled& c = std::prev(trial.schedule.lower_bound(epochs))->second;
+      CHECK(rate == Catch::Approx(c.lr * std::min(epochs / static_cast<double>(c.steps), 1.0)));
+    }
+  }
+}
+
+TEST_CASE("a fork follows its own cosine, unless its parent's has reached 0") {
+  const support::scratch dir;
+  const auto got = follow_plan(searching_steps(), {.dir = dir / "a"}, plan::floored_cosine);
+  REQUIRE((got.finished() && got.size() == 10));
+  for (const auto& trial : got) {
+    for (const auto& [epochs, rate] : trial.metrics.at("rate")) {
+      const scheduled& c = std::prev(trial.schedule.lower_bound(epochs))->second;
+      const double angle =
+          std::numbers::pi * std::min((epochs - 1) / static_cast<double>(c.steps), 1.0);
+      CHECK(rate == Catch::Approx(5e-4 + ((c.lr - 5e-4) * (1 + std::cos(angle)) / 2)));
+    }
+  }
+  const auto space = drover::search_space<scheduled>{}.integer(&scheduled::steps, 1, 6);
+  const drover::pbt ended{space, {.redraw_chance = 0}, {{.steps = 1}, {.steps = 1}}};
+  CHECK_THAT(follow_plan(ended, {.dir = dir / "b"}, plan::cosine).summary(),
+             Catch::Matchers::ContainsSubstring("cannot change the length"));
+}
 
 TEST_CASE("a model that trains longer has the weights of one long run") {
   const support::scratch dir;

@@ -70,6 +70,7 @@ namespace {
 
 namespace optim = torch::optim;
 constexpr int epochs = 6;
+constexpr int first_epochs = 4;
 constexpr int optimiser_count = 8;
 
 struct network : torch::nn::Module {
@@ -232,7 +233,7 @@ class training {
 };
 
 // NOLINTNEXTLINE(readability-function-cognitive-complexity): it is all programs in one
-double train(drover::trial& trial, const program& p, drover::shared_tensor x) {
+double train(drover::trial& trial, const program& p, drover::shared_tensor x, int total) {
   saboteur trouble(trial);
   training t(p);
   optim::StepLR schedule(*t.optimiser, 2, 0.7);
@@ -272,7 +273,7 @@ double train(drover::trial& trial, const program& p, drover::shared_tensor x) {
     for (auto& group : t.optimiser->param_groups())
       group.options().set_lr(group.options().get_lr() / 2);
   }
-  run_until(epochs);
+  run_until(total);
   drover::save_state_dict(trial.dir() / "last.safetensors", drover::state_dict(t.net));
   return evaluate(t.net);
 }
@@ -290,19 +291,26 @@ std::vector<program> programs() {
   return all;
 }
 
-auto run_programs(const std::filesystem::path& dir, std::optional<drover::asha> halving) {
+/// With `halving`, each has two repeats, which pause for one another, and its last epochs come from
+/// `train_longer`.
+auto run_programs(const std::filesystem::path& dir, bool halving) {
   const torch::Tensor x = inputs();
   drover::process_pool pool{
       {.workers = 2, .threads_per_worker = 1, .devices = "cpu", .retries = 3}};
-  return drover::sweep<train>(pool, programs(),
-                              {.dir = dir, .minimize = "loss", .asha = halving, .quiet = true},
-                              drover::arena().copy(drover::as_ref(x)));
+  drover::sweep_options options{.dir = dir, .minimize = "loss", .quiet = true};
+  if (halving) {
+    options.asha = drover::asha{.reduction = 2};
+    options.repeats = 2;
+    options.train_longer = {.epochs = epochs};
+  }
+  return drover::sweep<train>(pool, programs(), options, drover::arena().copy(drover::as_ref(x)),
+                              halving ? first_epochs : epochs);
 }
 
 using program_results = drover::sweep_results<program, double>;
 
-void check_scores(const program_results& got) {
-  for (const auto& each : got) {
+void check_scores(const auto& trials) {
+  for (const auto& each : trials) {
     CAPTURE(each.number, each.config.optimiser, each.config.habits, each.error);
     CHECK(each.status >= drover::trial_status::completed);
     if (!each.score || each.status == drover::trial_status::failed) continue;
@@ -314,8 +322,17 @@ void check_scores(const program_results& got) {
   }
 }
 
-program_results run_sabotaged(const std::filesystem::path& dir,
-                              std::optional<drover::asha> halving) {
+const std::filesystem::path& unbroken_folder() {
+  static const support::scratch dir;
+  return dir.path();
+}
+
+const program_results& unbroken() {
+  static const program_results results = run_programs(unbroken_folder(), false);
+  return results;
+}
+
+program_results run_sabotaged(const std::filesystem::path& dir, bool halving) {
   ::setenv("SABOTAGE", "1", 1);
   program_results got = run_programs(dir, halving);
   ::unsetenv("SABOTAGE");
@@ -329,8 +346,8 @@ program_results run_sabotaged(const std::filesystem::path& dir,
 
 TEST_CASE("random programs that are killed at random moments end as their unbroken runs do") {
   const support::scratch dir;
-  const program_results whole = run_programs(dir / "whole", std::nullopt);
-  const program_results got = run_sabotaged(dir / "broken", std::nullopt);
+  const program_results& whole = unbroken();
+  const program_results got = run_sabotaged(dir / "broken", false);
   check_scores(whole);
   check_scores(got);
   for (const auto& each : got) {
@@ -342,16 +359,30 @@ TEST_CASE("random programs that are killed at random moments end as their unbrok
     const auto last =
         std::filesystem::path("trials") / std::to_string(each.number) / "last.safetensors";
     CHECK((drover::detail::read_text(dir / "broken" / last) ==
-           drover::detail::read_text(dir / "whole" / last)));
+           drover::detail::read_text(unbroken_folder() / last)));
   }
 }
 
-TEST_CASE("under successive halving too, each best model gives its score again") {
+TEST_CASE("paused, pruned and trained longer too, they report what their unbroken runs do") {
   const support::scratch dir;
-  const program_results got = run_sabotaged(dir.path(), drover::asha{.reduction = 2});
-  check_scores(got);
+  const program_results got = run_sabotaged(dir.path(), true);
+  for (const auto& each : got) {
+    CAPTURE(each.number, each.config.optimiser, each.config.habits, each.config.when);
+    check_scores(each.repeats);
+    const auto& wanted =
+        *std::ranges::find(unbroken(), each.number / 2, &program_results::value_type::number);
+    const auto& first = each.repeats.front();  // which has the seed of a config with no repeats
+    if (each.status == drover::trial_status::completed) CHECK(first.epochs == wanted.epochs);
+    for (auto [metric, values] : first.metrics) {
+      if (metric == "loss" && each.config.does(returns_score) && first.epochs > first_epochs) {
+        values.erase(first_epochs);
+      }
+      for (const auto& [epoch, value] : values) CHECK(value == wanted.metrics.at(metric).at(epoch));
+    }
+  }
   CHECK(std::ranges::count(got, drover::trial_status::pruned,
                            &program_results::value_type::status) > 0);
+  CHECK(std::ranges::count(got, epochs, &program_results::value_type::epochs) > 0);
 }
 
 }  // namespace random_programs

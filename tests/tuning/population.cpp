@@ -1,6 +1,10 @@
+#include <array>
+#include <cmath>
 #include <cstddef>
 #include <string>
 #include <vector>
+
+#include <catch2/generators/catch_generators.hpp>
 
 #include <drover/os/descriptor.hpp>
 
@@ -18,15 +22,31 @@ struct decaying {
   double momentum = 0;
 };
 
-/// Halves both settings in each epoch, and returns them.
-decaying decay(drover::trial& trial, const decaying& c) {
+/// Halves the rate in each epoch, or both settings, and returns them.
+decaying decay(drover::trial& trial, const decaying& c, bool both) {
   decaying now = c;
   trial.keep(now);
   for ([[maybe_unused]] const int epoch : trial.epochs(2)) {
-    now = {.lr = now.lr / 2, .momentum = now.momentum / 2};
+    now = {.lr = now.lr / 2, .momentum = now.momentum / (both ? 2 : 1)};
     trial.report("loss", now.lr);
   }
   return now;
+}
+
+void turns_upward(drover::trial& trial, const config& /*c*/, double later) {
+  trial.keep();
+  for (const int epoch : trial.epochs(3)) {
+    trial.report("loss", trial.number() > 0
+                             ? 5
+                             : std::array{1.0, later, later}.at(static_cast<std::size_t>(epoch)));
+  }
+}
+
+double returns_its_score(drover::trial& trial, const config& c, int epochs) {
+  model net;
+  trial.keep(net);
+  for ([[maybe_unused]] const int epoch : trial.epochs(epochs)) net.step(c.lr);
+  return net.distance;
 }
 
 }  // namespace
@@ -81,6 +101,25 @@ TEST_CASE("a fork that does no better keeps the model that earned its score") {
         drover::detail::read_text(trials.at(0).best_model));
 }
 
+TEST_CASE("the best of a population is the config that earned the score") {
+  const support::scratch dir;
+  // The first earns it, and then is replaced or diverges. Its fork outlives it, but does no better.
+  drover::process_pool pool{with_workers(1)};
+  const auto got = drover::sweep<turns_upward>(pool, drover::pbt{rates(), {.members = 2}},
+                                               in(dir.path()), GENERATE(9.0, std::nan("")));
+  REQUIRE(got[1].score == 1);
+  CHECK(got.best().number == 0);
+  CHECK(got.best().score == 1);
+}
+
+TEST_CASE("a population that could make no fork is an error") {
+  const support::scratch dir;
+  drover::process_pool pool{with_workers(1)};
+  CHECK_THROWS_WITH(drover::sweep<returns_its_score>(pool, six_members(), in(dir / "a"), 5),
+                    ContainsSubstring("Call trial.report in each epoch"));
+  CHECK_THROWS_WITH(run(six_members(), in(dir / "b"), 2), ContainsSubstring("lower pbt_options"));
+}
+
 TEST_CASE("a member that fails or diverges is replaced, and holds up no other") {
   const support::scratch dir;
   const std::vector<config> members{{.lr = 0.1, .script = {{-1}}},
@@ -96,18 +135,21 @@ TEST_CASE("a member that fails or diverges is replaced, and holds up no other") 
   }
 }
 
-TEST_CASE("a fork scales a rate that its parent had lowered, and warns of a setting that stays") {
+TEST_CASE(
+    "a fork scales a rate that its parent had lowered, and fails for any other such setting") {
   const support::scratch dir;
   const auto space = drover::search_space<decaying>{}
                          .uniform(&decaying::lr, 0.1, 1)
                          .uniform(&decaying::momentum, 0.1, 1);
   drover::process_pool pool{with_workers(1)};
-  const auto got = drover::sweep<decay>(pool, drover::pbt{space, {.members = 2}}, in(dir.path()));
+  const drover::pbt population{space, {.members = 2}};
+  const auto got = drover::sweep<decay>(pool, population, in(dir / "a"), false);
   const auto fork = std::ranges::find(got, 2U, [](const auto& each) { return each.number; });
   REQUIRE(fork != got.end());
   CHECK(fork->value->lr == fork->config.lr / 4);
-  CHECK(fork->value->momentum == fork->schedule.at(0).momentum / 4);
-  CHECK_THAT(got.summary(), ContainsSubstring("this fork set momentum to"));
+  CHECK(fork->value->momentum == fork->config.momentum);
+  CHECK_THAT(drover::sweep<decay>(pool, population, in(dir / "b"), true)[2].error,
+             ContainsSubstring("this fork set momentum to"));
 }
 
 TEST_CASE("a fork starts again from its snapshot, and never from nothing") {

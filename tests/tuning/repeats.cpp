@@ -111,26 +111,33 @@ TEST_CASE("a report from before the checkpoint does not cost a paused trial its 
   for (const result& repeat : got[0].repeats) require_true_weights(repeat);
 }
 
-TEST_CASE("patience goes by the mean curve, however many workers there are") {
+TEST_CASE("each repeat has its own patience, and needs no checkpoint for it") {
   const std::size_t workers = GENERATE(1U, 3U);
   const support::scratch dir;
-  drover::sweep_options options = repeated(dir.path(), 2);
+  drover::sweep_options options = repeated(dir / "a", 2);
   options.patience = 2;
-  // The first repeat never improves. The mean does, at the third and fifth epochs.
-  const results got = run({scripted({{5}, {5, 5, 4, 6, 3}})}, options, 20, workers);
-  CHECK(got[0].stopped_by == stop_reason::patience);
+  const results got =
+      run({scripted({{5, 6, 7, 8, 9}, {5, 4.9, 4.8, 4.7, 4.6, 4.5}})}, options, 6, workers);
+  CHECK((got[0].status == trial_status::completed && got[0].stopped_by == stop_reason::patience));
+  CHECK(*got[0].score == Catch::Approx(4.75));
   REQUIRE(got[0].repeats.size() == 2);
-  for (const result& repeat : got[0].repeats) CHECK(repeat.epochs == 7);
+  CHECK((got[0].repeats[0].epochs == 3 && got[0].repeats[0].stopped_by == stop_reason::patience));
+  CHECK((got[0].repeats[1].epochs == 6 && got[0].repeats[1].stopped_by == stop_reason::none));
+
+  options.dir = dir / "b";
+  options.patience = 1;
+  drover::process_pool pool{with_workers(workers)};
+  CHECK(drover::sweep<train_without_checkpoint>(pool, std::vector{1.0}, options).finished());
 }
 
 TEST_CASE("one repeat that diverges ends the others, and the config has no score") {
   const support::scratch dir;
   drover::sweep_options options = repeated(dir.path(), 2);
   options.patience = 3;
-  const results got = run({scripted({{1}, {1, std::nan("")}}), scripted({{9}, {9}})}, options, 20);
+  const results got = run({scripted({{1, std::nan("")}, {1}}), scripted({{9}, {9}})}, options, 20);
   CHECK((got.finished() && got.best().number == 2));
   CHECK((got[1].status == trial_status::diverged && !got[1].score));
-  CHECK(got[1].repeats[0].stopped_by == stop_reason::divergence);
+  CHECK(got[1].repeats[1].stopped_by == stop_reason::divergence);
 }
 
 TEST_CASE("the repeats of one that has failed wait until it is mended") {
@@ -191,6 +198,20 @@ TEST_CASE("a sweep is finished though one shard's search ran out before another'
   CHECK_FALSE(run(listener{{{.lr = 0.1}, {.lr = 0.2}}}, options, 1).finished());
   options.shard->index = 1;
   CHECK(run(listener{{{.lr = 0.1}, {.lr = 0.2}, {.lr = 0.3}, {.lr = 0.4}}}, options, 1).finished());
+}
+
+TEST_CASE("the page learns from each kind of search which settings are logarithmic") {
+  const support::scratch dir;
+  run(drover::tpe{rates(), {.trials = 2}}, in(dir / "0"), 1);
+  run(drover::pbt{rates(), {.members = 2}}, in(dir / "1"), 2);
+  run(drover::random_search(rates(), 2), in(dir / "2"), 1);
+  run(drover::random_search<config>(2).log_uniform(&config::lr, 0.1, 1), in(dir / "3"), 1);
+  run(drover::random_search<config>(2).uniform(&config::lr, 0.1, 1), in(dir / "4"), 1);
+  for (int i = 0; i != 5; ++i) {
+    const std::string page = drover::detail::read_text(dir / concat(i, "/report.html"));
+    CHECK(support::occurrences(page, R"("name":"lr","kind":"parameter","log":true)") ==
+          (i < 4 ? 1 : 0));
+  }
 }
 
 TEST_CASE("tpe follows the sweep's direction") {

@@ -39,9 +39,11 @@ The models: one for each combination of these lists
                   0.001,0.03) and among --layers and --cell (default grid)
   --repeats N     train each model from N seeds, and rank it by the mean (default 1)
 
-Or your own models, from torch.export: each file at each --lr, with any --repeats
+Or your own models, from drover_export.py: each file at each --lr, with any --repeats
   --model FILE    a .pt2 file, as often as you like; X is then [samples, ...] and is not scaled
-  --fine-tune     start from each file's weights (default: from new ones)
+  --fine-tune     start every repeat from the file's own weights (default: each from another
+                  of the file's draws, if it has several)
+  --trust-eval    take a plain torch.export file whose own code is the same in both modes
 
 The run
   --workers N     how many to train at once (default: one for each CPU)
@@ -65,12 +67,21 @@ Using a saved model, with no training
 X and Y are .npy files, or safetensors with one tensor, of any real dtype.
 )";
 
+/// Whether the path is, or leads to, a file of a trial in some run's folder.
+inline bool is_in_a_trial(const std::filesystem::path& path) {
+  const auto trials = weakly_canonical(absolute(path)).parent_path().parent_path();
+  return trials.filename() == "trials" && exists(trials.parent_path() / "journal");
+}
+
 /// Fails now, not after the work.
 inline void check_output(const std::string& option, const std::string& path,
                          const std::vector<std::optional<std::string>>& inputs) {
   namespace fs = std::filesystem;
   if (!fs::is_directory(fs::absolute(path).parent_path()) || fs::is_directory(path)) {
     throw usage_error(option + " needs the name of a file in a folder that exists");
+  }
+  if (fs::is_regular_file(fs::symlink_status(path)) && is_in_a_trial(path)) {
+    throw usage_error(option + " would overwrite a trial's own file; choose another name");
   }
   for (std::error_code absent; const auto& input : inputs) {
     if (input && fs::equivalent(*input, path, absent)) {

@@ -5,9 +5,12 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include <drover/sweep.hpp>
+
+#include "arguments.hpp"
 
 namespace example {
 
@@ -19,6 +22,25 @@ inline std::filesystem::path new_folder() {
     std::filesystem::path folder = parent / std::to_string(number);
     if (std::filesystem::create_directory(folder)) return folder;
   }
+}
+
+/// Whether to write the file of --save. A run that was cut short leaves an older one alone.
+template <class Config>
+bool prepare_to_save(const std::optional<std::string>& path,
+                     const drover::sweep_results<Config>& ranked) {
+  namespace fs = std::filesystem;
+  if (!path) return false;
+  const auto ended = [](const auto& each) { return each.status >= drover::trial_status::failed; };
+  const auto failed = [](const auto& each) { return each.status == drover::trial_status::failed; };
+  const bool whole = ranked.finished() ||
+                     (std::ranges::all_of(ranked, ended) && std::ranges::any_of(ranked, failed));
+  if (!whole && fs::exists(*path)) {
+    std::printf("The run has not finished, so %s stays as it was.\n", path->c_str());
+    return false;
+  }
+  // The folder's best.safetensors is a link to a trial's model, which must not be replaced.
+  if (fs::is_symlink(*path) && is_in_a_trial(*path)) fs::remove(*path);
+  return true;
 }
 
 /// A folder knows its sweep by the epochs that it began with. More than those train it on.

@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include <drover/sweep/detail/report/value_names.hpp>
 #include <drover/sweep/detail/report/wording.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
+#include <drover/sweep/detail/store/value_names.hpp>
 
 namespace drover {
 

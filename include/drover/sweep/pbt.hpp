@@ -59,6 +59,8 @@ class pbt {
  private:
   friend detail::trials::search_access;
 
+  [[nodiscard]] auto logarithmic_pairs() const { return space_.space_.logarithmic_pairs(); }
+
   void check(std::size_t members) const {
     using detail::fail;
     constexpr std::size_t most_members = 100'000;

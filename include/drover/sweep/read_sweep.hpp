@@ -5,8 +5,8 @@
 #include <type_traits>
 
 #include <drover/os/linkage.hpp>
-#include <drover/sweep/detail/report/value_names.hpp>
 #include <drover/sweep/detail/store/result_list.hpp>
+#include <drover/sweep/detail/store/value_names.hpp>
 #include <drover/sweep/results.hpp>
 
 namespace drover {
@@ -15,8 +15,7 @@ namespace detail::trials {
 /// An empty `value_type` suits any sweep.
 DROVER_RUNTIME sweep_account read_folder(const std::filesystem::path& dir,
                                          const std::string& config_type,
-                                         const std::string& value_type,
-                                         const value_names& config_names,
+                                         const std::string& value_type, const sweep_names& names,
                                          const result_sink& collect);
 
 }  // namespace detail::trials
@@ -32,7 +31,7 @@ template <class Config, class Value = void>
   using namespace detail::trials;
   return result_list<Config, Value>::from([&](const result_sink& collect) {
     return read_folder(dir, type_text<Config>(), std::is_void_v<Value> ? "" : type_text<Value>(),
-                       names_of<Config>(), collect);
+                       names_of_sweep<Config, Value>(), collect);
   });
 }
 

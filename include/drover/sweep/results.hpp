@@ -25,8 +25,8 @@ enum class trial_status : std::uint8_t {
   waiting,     ///< it has not started
   unfinished,  ///< it was interrupted or paused, or is running now
   failed,      ///< it threw, crashed, timed out or did not fit
-  completed,   ///< its function returned, and it was not pruned
-  pruned,      ///< the sweep ended it early, for a `stop_reason`
+  completed,   ///< its function returned, after all its epochs or all its patience
+  pruned,      ///< the sweep ended it early, for another `stop_reason`
   diverged,    ///< it ended with a metric that is not finite
 };
 
@@ -65,7 +65,7 @@ struct trial_result {
   /// Whether it has ended, and how.
   trial_status status = trial_status::waiting;
   /// The best finite value of the sweep's metric. Empty if there is none, or if the last value
-  /// reported is not finite.
+  /// reported is not finite, unless the trial had been forked or given more epochs by then.
   std::optional<double> score{};
   /// How many epochs it has run.
   int epochs = 0;
@@ -97,6 +97,8 @@ struct trial_result {
   /// In population-based training, the configs that made these weights, by the count of epochs
   /// after which each took over. Empty in any other sweep.
   std::map<int, Config> schedule{};
+  /// The time and size of the program file that last trained it. Empty if that is not recorded.
+  std::string build{};
 };
 
 namespace detail::trials {
@@ -120,10 +122,7 @@ class sweep_results {
 
   /// The result that ranks first. Throws `error` if every trial failed, diverged or has no score.
   [[nodiscard]] const value_type& best() const& {
-    if (ranked_.empty() || !ranked_.front().score ||
-        ranked_.front().status == trial_status::failed) {
-      detail::fail("the sweep has no best trial. ", summary_);
-    }
+    if (!has_best_) detail::fail("the sweep has no best trial. ", summary_);
     return ranked_.front();
   }
   /// The same as a copy, which outlives temporary results.
@@ -142,12 +141,16 @@ class sweep_results {
  private:
   friend detail::trials::result_list<Config, Value>;
 
-  sweep_results(std::vector<value_type> ranked, std::string summary, bool cut_short)
-      : ranked_(std::move(ranked)), summary_(std::move(summary)), cut_short_(cut_short) {}
+  sweep_results(std::vector<value_type> ranked, std::string summary, bool cut_short, bool has_best)
+      : ranked_(std::move(ranked)),
+        summary_(std::move(summary)),
+        cut_short_(cut_short),
+        has_best_(has_best) {}
 
   std::vector<value_type> ranked_;
   std::string summary_;
   bool cut_short_;
+  bool has_best_;
 };
 
 }  // namespace drover

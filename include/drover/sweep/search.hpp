@@ -16,6 +16,9 @@
 #include <drover/sweep/search_space.hpp>
 
 namespace drover {
+namespace detail::trials {
+struct search_access;
+}
 
 /// A search that chooses configs in the light of results.
 ///
@@ -77,7 +80,9 @@ class random_search {
 
   /// Draws from `space`. Its dimensions give what the same calls to the members below would.
   random_search(const search_space<Config>& space, std::size_t count, std::uint64_t seed = 0)
-      : random_(seed), fields_(static_cast<std::int64_t>(space.space_.dimensions().size())) {
+      : logarithmic_(space.space_.logarithmic_pairs()),
+        random_(seed),
+        fields_(static_cast<std::int64_t>(space.space_.dimensions().size())) {
     configs_.reserve(count);
     for (std::int64_t i = 0; configs_.size() != count; ++i) {
       configs_.push_back(space.space_.config_at(space.space_.dimensions().draw(random_, i)));
@@ -116,7 +121,10 @@ class random_search {
   [[nodiscard]] std::size_t size() const noexcept { return configs_.size(); }
 
  private:
+  friend detail::trials::search_access;
   using spacing = detail::search::spacing;
+
+  [[nodiscard]] const auto& logarithmic_pairs() const noexcept { return logarithmic_; }
 
   template <class Member, class Domain>
   [[nodiscard]] random_search draw(Member field, const Domain& domain) const {
@@ -125,10 +133,16 @@ class random_search {
     const generator stream = random_.fork(next.fields_++);
     for (std::int64_t i = 0; Config& config : next.configs_)
       config.*field = domain.at(values.draw(stream.fork(i++)));
+    if (values.logarithmic() && !configs_.empty()) {
+      auto& [low, high] = next.logarithmic_.emplace_back(configs_.front(), configs_.front());
+      low.*field = domain.at(values.first());
+      high.*field = domain.at(values.from_unit(1));
+    }
     return next;
   }
 
   std::vector<Config> configs_;
+  std::vector<std::pair<Config, Config>> logarithmic_;  // as `config_supply` has them
   generator random_;
   std::int64_t fields_ = 0;
 };

@@ -18,6 +18,8 @@ template <class Config>
 class random_search;
 template <class Config>
 class tpe;
+template <class Config>
+class pbt;
 
 /// The configs that a search may choose from:
 ///
@@ -169,6 +171,7 @@ class search_space {
   friend class search_space;
   friend random_search<Config>;
   friend tpe<Config>;
+  friend pbt<Config>;
 
   template <class Access, class Domain>
   [[nodiscard]] search_space with(const Access& field, Domain domain) const {

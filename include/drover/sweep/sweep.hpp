@@ -7,10 +7,10 @@
 #include <vector>
 
 #include <drover/pool/process_pool.hpp>
-#include <drover/sweep/detail/report/value_names.hpp>
 #include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/store/fingerprint.hpp>
 #include <drover/sweep/detail/store/result_list.hpp>
+#include <drover/sweep/detail/store/value_names.hpp>
 #include <drover/sweep/options.hpp>
 #include <drover/sweep/results.hpp>
 #include <drover/sweep/search.hpp>
@@ -29,8 +29,10 @@ DROVER_RUNTIME future<std::vector<trial_exit>> submit_group(pool_core& pool,
                                                             const group_order& order,
                                                             task_spec task);
 
-/// Runs this shard's trials, and gives `collect` each config's result, best first.
+/// Runs this shard's trials, and gives `collect` each config's result, best first. `sweep` lacks
+/// its `arguments`.
 DROVER_RUNTIME sweep_account run_sweep(const sweep_options& options, identity sweep,
+                                       std::vector<sweep_argument> arguments,
                                        const sweep_names& names, config_supply supply,
                                        pool_adapter pool, const result_sink& collect);
 
@@ -69,9 +71,8 @@ struct typed_sweep {
       return run_sweep(options,
                        {.config_type = type_text<Config>(),
                         .value_type = type_text<Value>(),
-                        .arguments = {fingerprint(arguments)...},
                         .seed = options.seed},
-                       names_of_sweep<Config, Value>(),
+                       {argument_of(arguments)...}, names_of_sweep<Config, Value>(),
                        search_access::supply_from<Config>(search, options), std::move(adapter),
                        collect);
     });

@@ -64,6 +64,8 @@ class tpe {
 
   [[nodiscard]] std::size_t planned() const { return state_.planned(); }
 
+  [[nodiscard]] auto logarithmic_pairs() const { return space_.logarithmic_pairs(); }
+
   void aim(bool maximize) { state_.aim(maximize); }
 
   /// Each shard has a copy of the search, and asks only for its own numbers.

@@ -28,8 +28,8 @@ namespace drover::optim {
 /// A `torch::optim::Adam` whose step updates all of a group's parameters in one call.
 ///
 /// It derives from LibTorch's, and has its constructors, members, options and state, so the two
-/// continue each other's checkpoints. With a sparse gradient, or a parameter that is complex, has
-/// gaps or is listed twice, the step is LibTorch's own.
+/// continue each other's checkpoints. A sparse gradient is made dense, and a complex parameter is
+/// updated as in Python. If one has gaps or is listed twice, the step is LibTorch's own.
 class Adam : public detail::fused::adam<torch::optim::Adam, torch::optim::AdamOptions,
                                         torch::optim::AdamParamState, false> {
  public:
@@ -45,7 +45,8 @@ class AdamW : public detail::fused::adam<torch::optim::AdamW, torch::optim::Adam
 };
 
 /// A `torch::optim::SGD` whose step updates all of a group's parameters in one call. It stands to
-/// LibTorch's as `Adam` does, and also takes LibTorch's step for 16-bit parameters on the CPU.
+/// LibTorch's as `Adam` does, and also takes LibTorch's step for sparse gradients, and for 16-bit
+/// parameters on the CPU.
 class SGD : public detail::fused::optimiser<torch::optim::SGD, torch::optim::SGDOptions> {
  public:
   using optimiser::optimiser;

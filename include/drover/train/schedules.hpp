@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <numbers>
 #include <optional>
 #include <vector>
@@ -11,6 +12,7 @@
 #include <torch/optim/schedulers/lr_scheduler.h>
 
 #include <drover/os/error.hpp>
+#include <drover/sweep/detail/trial/extra_epoch.hpp>
 #include <drover/train/detail/optim/member_wise.hpp>
 #include <drover/train/detail/optim/saved_state.hpp>
 #include <drover/train/detail/optim/tracked_schedule.hpp>
@@ -26,7 +28,9 @@ class WarmupLR : public detail::counted_schedule<torch::optim::LRScheduler> {
  public:
   /// The optimiser must outlive the schedule.
   WarmupLR(torch::optim::Optimizer& optimiser, std::int64_t steps)
-      : counted_schedule(optimiser), steps_(steps) {
+      : counted_schedule(optimiser, {static_cast<double>(steps)}),
+        optimiser_(&optimiser),
+        steps_(steps) {
     if (steps < 1) detail::fail("a warm-up needs 1 step or more, not ", steps, "; 1 turns it off");
     for (auto& group : optimiser.param_groups()) {
       group.options().set_lr(group.options().get_lr() / static_cast<double>(steps));
@@ -44,16 +48,34 @@ class WarmupLR : public detail::counted_schedule<torch::optim::LRScheduler> {
   }
 
  private:
+  // NOLINTNEXTLINE(misc-override-with-different-visibility): it is not for users
+  void take_over(const std::vector<double>& parents, bool early) final {
+    const auto gain = [&](double steps) {
+      return std::min(step_count_ + 1.0, steps) / (early ? 1 : steps);
+    };
+    const double correction = gain(static_cast<double>(steps_)) / gain(parents[1]);
+    for (auto& group : optimiser_->param_groups()) {
+      group.options().set_lr(group.options().get_lr() * correction);
+    }
+  }
+
+  torch::optim::Optimizer* optimiser_;
   std::int64_t steps_;
 };
 
 /// Takes the rates along half a cosine, down to `min_lr` at the `steps`-th `step()`. There they
-/// stay, whereas Python's rise again. Throws `error` if `steps` is under 1 or `min_lr` under 0.
+/// stay, whereas Python's rise again. Throws `error` if `steps` is under 1 or `min_lr` under 0, and
+/// from `step()` if `train_longer` goes on at a rate of 0.
 class CosineAnnealingLR : public detail::counted_schedule<torch::optim::LRScheduler> {
  public:
   /// Starts from the optimiser's present rates. The optimiser must outlive the schedule.
   CosineAnnealingLR(torch::optim::Optimizer& optimiser, std::int64_t steps, double min_lr = 0)
-      : counted_schedule(optimiser), steps_(static_cast<double>(steps)), min_lr_(min_lr) {
+      : counted_schedule(optimiser,
+                         {static_cast<double>(steps), min_lr, floor_of(optimiser, min_lr)}),
+        optimiser_(&optimiser),
+        floor_(floor_of(optimiser, min_lr)),
+        steps_(static_cast<double>(steps)),
+        min_lr_(min_lr) {
     if (steps < 1 || !(min_lr >= 0)) {
       detail::fail("a cosine schedule needs 1 step or more and a min_lr of 0 or more, not ", steps,
                    " and ", min_lr);
@@ -64,19 +86,46 @@ class CosineAnnealingLR : public detail::counted_schedule<torch::optim::LRSchedu
   std::vector<double> get_lrs() override {
     std::vector<double> rates = get_current_lrs();
     if (step_count_ < steps_) {
-      const double ratio = height(step_count_ + 1.0) / height(step_count_);
+      const double ratio = height(step_count_ + 1.0, steps_) / height(step_count_, steps_);
       for (double& rate : rates) rate = min_lr_ + ((rate - min_lr_) * ratio);
+    } else if (detail::trials::in_extra_epoch() && std::ranges::none_of(rates, std::identity{})) {
+      detail::fail(detail::trials::rate_has_run_out);
     }
     return rates;
   }
 
  private:
+  // NOLINTNEXTLINE(misc-override-with-different-visibility): it is not for users
+  void take_over(const std::vector<double>& parents, bool early) final {
+    const auto share = [&](double steps, double floor) {
+      return floor + ((1 - floor) * height(std::min<double>(step_count_, steps), steps));
+    };
+    const double before = share(parents[1], parents[3]);
+    if (early && before > 0 && of(*optimiser_).size() == 1 &&
+        optimiser_->param_groups().size() == 1) {
+      auto& options = optimiser_->param_groups().front().options();
+      options.set_lr(options.get_lr() * (share(steps_, floor_) / before));
+    } else if (parents[1] != steps_) {
+      detail::fail("this fork cannot change the length of its cosine schedule. Keep that out of ",
+                   "the population's search space");
+    }
+  }
+
+  /// `min_lr` as a share of the first rate.
+  static double floor_of(const torch::optim::Optimizer& optimiser, double min_lr) {
+    const auto& groups = optimiser.param_groups();
+    const double first = groups.empty() ? 0 : groups.front().options().get_lr();
+    return first > 0 ? min_lr / first : 0;
+  }
+
   /// (1 + cos(pi * step / steps)) / 2, in a form that stays exact near the end.
-  [[nodiscard]] double height(double step) const {
-    const double root = std::sin(std::numbers::pi / 2 * (steps_ - step) / steps_);
+  static double height(double step, double steps) {
+    const double root = std::sin(std::numbers::pi / 2 * (steps - step) / steps);
     return root * root;
   }
 
+  torch::optim::Optimizer* optimiser_;
+  double floor_;
   double steps_;
   double min_lr_;
 };

@@ -122,9 +122,9 @@ class stacked_optimiser_part final : public member_part {
     return saved;
   }
 
-  void loop_resumes() override { schedules_.restore_new(); }
+  void loop_resumes() override { schedules_.loop_resumes(); }
 
-  void restore(const json& saved, restore_context& /*from*/) override {
+  void restore(const json& saved, restore_context& from) override {
     const auto then = decode<shared_state>(saved);
     auto& slots = slots_of(*optimiser_);
     if (then.optimiser != kind || then.steps.size() != slots.size()) {
@@ -132,7 +132,7 @@ class stacked_optimiser_part final : public member_part {
            " parameter(s), but the trial ", "has ", kind, " with ", slots.size());
     }
     if (step_ != nullptr) step_->restore(then.training_step);
-    schedules_.restore(saved);
+    schedules_.restore(saved, from);
     for (std::size_t i = 0; i != slots.size(); ++i) {
       const torch::Tensor& parameter = slots[i].parameter;
       slots[i].steps = then.steps[i];

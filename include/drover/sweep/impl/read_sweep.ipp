@@ -8,12 +8,13 @@
 #include <drover/sweep/detail/report/summary.hpp>
 #include <drover/sweep/detail/store/collect.hpp>
 #include <drover/sweep/detail/store/journal.hpp>
+#include <drover/sweep/detail/store/same_names.hpp>
 #include <drover/sweep/read_sweep.hpp>
 
 namespace drover::detail::trials {
 
 sweep_account read_folder(const std::filesystem::path& dir, const std::string& config_type,
-                          const std::string& value_type, const value_names& config_names,
+                          const std::string& value_type, const sweep_names& names,
                           const result_sink& collect) {
   if (std::error_code problem; !std::filesystem::exists(journal_folder(dir), problem) && !problem) {
     fail(dir, " holds no sweep. Give the folder that was the sweep's sweep_options::dir");
@@ -29,8 +30,13 @@ sweep_account read_folder(const std::filesystem::path& dir, const std::string& c
     require("its config type", run.sweep.config_type, config_type);
     require("what a trial returns", run.sweep.value_type, value_type);
   }
+  if (const auto found = first_renaming(known, names)) {
+    fail("cannot read the sweep in ", dir, ": ", *found);
+  }
   collect_results(known, dir, collect);
-  return {.summary = summarise(known, dir, config_names), .plans_more = known.plans_more()};
+  return {.summary = summarise(known, dir, names.config),
+          .plans_more = known.plans_more(),
+          .has_best = leader(known).has_value()};
 }
 
 }  // namespace drover::detail::trials

@@ -49,13 +49,25 @@ future<std::vector<trial_exit>> submit_group(pool_core& pool, const group_order&
       pool.submit(std::move(tasks), pool_core::admission::always).front());
 }
 
-sweep_account run_sweep(const sweep_options& options, identity sweep, const sweep_names& names,
+sweep_account run_sweep(const sweep_options& options, identity sweep,
+                        std::vector<sweep_argument> arguments, const sweep_names& names,
                         config_supply supply, pool_adapter pool, const result_sink& collect) {
   if (options.stack_size > 0 && !pool.shape_of) {
     fail("stack_size is for a function that takes (drover::trial_group&, std::vector<config>, ",
          "...). This one takes a single trial, so leave it unset");
   }
-  trial_recorder recorder(options, std::move(sweep), supply, pool.threads);
+  run_record run{.sweep = std::move(sweep), .threads = pool.threads};
+  for (const sweep_argument& each : std::exchange(arguments, {})) {
+    run.sweep.arguments.push_back(each.fingerprint);
+    run.argument_names.push_back(names_in(each.value, each.names));
+  }
+  for (const auto& [low, high] : supply.logarithmic) {
+    const flat_fields before = flatten(low, names.config, "", list_items::also_apart);
+    for (const auto& field : flatten(high, names.config, "", list_items::also_apart)) {
+      if (std::ranges::count(before, field) == 0) run.logarithmic.push_back(field.first);
+    }
+  }
+  trial_recorder recorder(options, std::move(run), names, supply);
   history& known = recorder.known();
   std::optional<evolution> population = supply.evolution;
   stack_planner planner(options, pool, known);
@@ -77,7 +89,9 @@ sweep_account run_sweep(const sweep_options& options, identity sweep, const swee
   std::string summary = summarise(known, options.dir, names.config);
   for (sweep_observer* each : observers) each->run_ended(summary);
   collect_results(known, options.dir, collect);
-  return {.summary = std::move(summary), .plans_more = known.plans_more()};
+  return {.summary = std::move(summary),
+          .plans_more = known.plans_more(),
+          .has_best = leader(known).has_value()};
 }
 
 }  // namespace drover::detail::trials

@@ -24,7 +24,7 @@
 #include <drover/io/detail/file_index.hpp>
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
-#include <drover/sweep/detail/report/fields.hpp>
+#include <drover/sweep/detail/store/fields.hpp>
 #include <drover/sweep/detail/store/records.hpp>
 #include <drover/sweep/detail/store/step_curves.hpp>
 

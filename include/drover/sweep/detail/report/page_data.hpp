@@ -59,24 +59,43 @@ inline std::vector<std::size_t> rows_with_curves(const history& known, const res
   return rows;
 }
 
-/// Each metric's curves, which are means over repeats.
+/// Of how many of the best configs the page has curves. Each repeat has its own.
+inline std::size_t configs_with_curves(const history& known) {
+  const std::size_t repeats =
+      known.configs().empty() ? 1 : known.repeats_of(known.configs().front()).size();
+  return std::max<std::size_t>(most_epoch_curves / repeats, 5);
+}
+
+/// Each metric's curves. With repeats, the sweep's own also has `ranked`: for each row, the reports
+/// whose mean is its score, in the form of a curve.
 inline json epoch_curves_data(const history& known, const results_table& table) {
-  const std::vector<std::size_t> rows = rows_with_curves(known, table, most_epoch_curves);
-  const std::size_t most_points = std::clamp<std::size_t>(100'000 / (rows.size() + 1), 50, 1000);
+  const std::vector<std::size_t> rows = rows_with_curves(known, table, configs_with_curves(known));
   std::map<std::string, json> curves;
+  json ranked = json_array();
   for (const std::size_t row : rows) {
-    std::map<std::string, std::vector<std::pair<int, double>>> lines;
-    for (const point& each : mean_points(known, table.trials()[row])) {
-      lines[each.metric].emplace_back(each.epoch, each.value);
+    const auto repeats = known.repeats_of(table.trials()[row]);
+    const std::size_t most_points =
+        std::clamp<std::size_t>(100'000 / (rows.size() * repeats.size()), 50, 1000);
+    std::vector<std::pair<int, double>> scores;
+    for (const std::size_t number : repeats) {
+      std::map<std::string, std::vector<std::pair<int, double>>> lines;
+      for (const point& each : known[number].points) {
+        lines[each.metric].emplace_back(each.epoch, each.value);
+      }
+      for (const auto& [metric, line] : lines) {
+        add_item(curves[metric], curve_data(row, line, most_points));
+      }
+      if (const point* const best = known.scoring(number))
+        scores.emplace_back(best->epoch, best->value);
     }
-    for (const auto& [metric, line] : lines) {
-      add_item(curves[metric], curve_data(row, line, most_points));
-    }
+    if (scores.size() > 1) add_item(ranked, curve_data(row, scores, scores.size()));
   }
   json data = json_array();
   for (const std::string& metric : table.metrics()) {
     if (!curves.contains(metric)) continue;
-    add_item(data, {{"metric", as_utf8(metric)}, {"lines", std::move(curves[metric])}});
+    add_item(data, {{"metric", as_utf8(metric)},
+                    {"lines", std::move(curves[metric])},
+                    {"ranked", metric == known.goal().metric ? ranked : json_array()}});
   }
   return data;
 }
@@ -115,6 +134,7 @@ inline json columns_data(const results_table& table) {
     }
     add_item(data, {{"name", each.name},
                     {"kind", kinds.at(static_cast<std::size_t>(each.kind))},
+                    {"log", each.logarithmic},
                     {"cells", std::move(cells)}});
   }
   return data;
@@ -152,9 +172,7 @@ inline json score_times_data(const history& known, const results_table& table) {
   for (const std::size_t first : table.trials()) {
     double time = 0;
     for (const std::size_t number : known.repeats_of(first)) {
-      const trial_history& trial = known[number];
-      if (const point* const best = known.goal().best(trial.points))
-        time = std::max(time, best->time);
+      if (const point* const best = known.scoring(number)) time = std::max(time, best->time);
     }
     add_item(data, time > 0 ? json(std::round(time * 1000) / 1000) : json());
   }
@@ -190,7 +208,7 @@ inline json page_data(const history& known, const results_table& table,
   add_field(data, "planned", encode(known.planned()));
   add_field(data, "columns", columns_data(table));
   add_field(data, "epochCurves", epoch_curves_data(known, table));
-  add_field(data, "mostEpochCurves", most_epoch_curves);
+  add_field(data, "mostEpochCurves", configs_with_curves(known));
   add_field(data, "stepCurves", step_curves_data(known, table, dir));
   add_field(data, "mostStepCurves", most_step_curves);
   add_field(data, "attempts", attempts_data(known, table));

@@ -58,7 +58,7 @@ class report_writer final : public sweep_observer {
   /// Where there are no links, the results still name the file.
   void link_best_model() const {
     std::error_code ignored;
-    if (std::filesystem::is_symlink(dir_ / best_file, ignored)) {
+    if (std::filesystem::read_symlink(dir_ / best_file, ignored).native().starts_with("trials/")) {
       std::filesystem::remove(dir_ / best_file, ignored);
     }
     if (const auto first = leader(*known_)) {
@@ -67,6 +67,9 @@ class report_writer final : public sweep_observer {
       if (model.empty()) return;
       std::filesystem::create_symlink(trial_folder("", best) / model.filename(), dir_ / best_file,
                                       ignored);
+      if (ignored == std::errc::file_exists) {
+        notice(dir_ / best_file, " is not drover's file, so it stays. The best model is ", model);
+      }
     }
   }
 

@@ -28,30 +28,27 @@ inline std::vector<std::string> metric_names(const history& known) {
   return ordered;
 }
 
-/// "completed", "pruned by patience".
+/// "completed", "completed by patience", "pruned by asha".
 inline std::string status_text(const history& known, std::size_t number) {
   const trial_status status = known.status(number);
   const stop_reason reason = stopped_by(known, number);
-  const bool explained = status == trial_status::pruned && reason != stop_reason::none;
+  const bool explained = status != trial_status::diverged && reason != stop_reason::none;
   return concat(to_string(status), explained ? concat(" by ", to_string(reason)) : "");
 }
 
-/// "24 trials: 4 completed, 20 pruned (18 by asha, 2 by patience)."
+/// "24 trials: 6 completed (2 by patience), 18 pruned (18 by asha)."
 inline std::string describe_counts(const history& known) {
   using enum trial_status;
   std::map<trial_status, std::size_t> with;
-  std::map<stop_reason, std::size_t> reasons;
+  std::map<trial_status, std::map<stop_reason, std::size_t>> reasons;
   std::size_t trials = 0;
   for (const std::size_t first : known.configs()) {
     const config_standing overall = standing_of(known, first);
     ++with[overall.status];
-    if (overall.status == pruned) ++reasons[overall.stopped_by];
+    const bool explained = overall.status == completed || overall.status == pruned;
+    if (explained && overall.stopped_by != stop_reason::none)
+      ++reasons[overall.status][overall.stopped_by];
     trials += known.repeats_of(first).size();
-  }
-  reasons.erase(stop_reason::none);
-  std::string why;
-  for (const auto& [reason, count] : reasons) {
-    why += concat(why.empty() ? " (" : ", ", count, " by ", to_string(reason));
   }
   const std::size_t configs = known.configs().size();
   std::string text = counted(trials, "trial");
@@ -60,7 +57,11 @@ inline std::string describe_counts(const history& known) {
   for (const trial_status status : {completed, pruned, diverged, failed, unfinished, waiting}) {
     if (with[status] == 0) continue;
     text += concat(std::exchange(separator, ", "), with[status], ' ', to_string(status));
-    if (status == pruned && !why.empty()) text += why + ')';
+    std::string why;
+    for (const auto& [reason, count] : reasons[status]) {
+      why += concat(why.empty() ? " (" : ", ", count, " by ", to_string(reason));
+    }
+    if (!why.empty()) text += why + ')';
   }
   return text + ".\n";
 }
@@ -89,7 +90,7 @@ inline std::string describe_score(const history& known, std::size_t first) {
   const config_standing overall = standing_of(known, first);
   const std::string score = short_number(*overall.score);
   if (!overall.spread) {
-    const int epoch = known.goal().best(known[first].points)->epoch;
+    const int epoch = known.scoring(first)->epoch;
     return epoch > 0 ? concat(score, " at epoch ", epoch) : score;
   }
   std::string scores;
@@ -181,6 +182,22 @@ inline std::string describe_stacks(const history& known) {
                 " on average, and ", largest, " at most.\n");
 }
 
+/// How many builds of the program have earned the scores.
+inline std::size_t count_builds(const history& known) {
+  std::set<std::string> builds;
+  for (const auto& [number, trial] : known.trials()) {
+    if (!trial.points.empty()) builds.insert(trial.build());
+  }
+  return builds.size();
+}
+
+inline std::string describe_builds(const history& known) {
+  const std::size_t builds = count_builds(known);
+  if (builds < 2) return "";
+  return concat("The scores are from ", builds,
+                " builds of the program; results.csv says which.\n");
+}
+
 /// The first failure and the first warning.
 inline std::string describe_trouble(const history& known, const std::filesystem::path& dir) {
   std::string failure;
@@ -215,8 +232,8 @@ enum class sweep_activity : bool { ended, running };
 inline std::string summarise(const history& known, const std::filesystem::path& dir,
                              const value_names& config_names = {},
                              sweep_activity activity = sweep_activity::ended) {
-  return describe_counts(known) + describe_best(known, config_names) + describe_stacks(known) +
-         describe_trouble(known, dir) +
+  return describe_counts(known) + describe_best(known, config_names) + describe_builds(known) +
+         describe_stacks(known) + describe_trouble(known, dir) +
          (activity == sweep_activity::ended ? describe_work_left(known) : "") +
          describe_obstacles(known);
 }

@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include <drover/sweep/detail/report/fields.hpp>
 #include <drover/sweep/detail/report/summary.hpp>
+#include <drover/sweep/detail/store/fields.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/ranking.hpp>
 
@@ -27,6 +27,7 @@ struct column {
   std::string name;
   column_kind kind = column_kind::standing;
   std::vector<json> cells{};  ///< one for each row; null where there is nothing
+  bool logarithmic = false;   ///< whether it was searched on such a scale
 };
 
 /// One row for each config, best first. It is what the spreadsheet and the report both show.
@@ -36,10 +37,19 @@ struct column {
 class results_table {
  public:
   results_table(const history& known, const sweep_names& names)
-      : known_(&known), trials_(ranking(known)), metrics_(metric_names(known)) {
+      : known_(&known),
+        trials_(ranking(known)),
+        metrics_(metric_names(known)),
+        several_builds_(count_builds(known) > 1) {
     for (const char* name : {"rank", "trial", "status", "score"}) set(name, standing, {});
     for (; row_ != trials_.size(); ++row_) add_row(trials_[row_], names);
     columns_.sort([](const column& a, const column& b) { return a.kind < b.kind; });
+    for (const run_record& run : known.runs()) {
+      for (const std::string& name : run.logarithmic) {
+        const auto found = places_.find({name, parameter});
+        if (found != places_.end()) found->second->logarithmic = true;
+      }
+    }
     // A field that is called "epochs", say, must not be taken for the sweep's own column.
     for (column& each : columns_) {
       const auto has_it = [&](column_kind kind) { return places_.contains({each.name, kind}); };
@@ -103,6 +113,7 @@ class results_table {
     const config_effort effort = effort_of(*known_, first);
     set("attempts", course, effort.attempts);
     set("seconds", course, std::round(effort.seconds * 1000) / 1000);
+    if (several_builds_) set("program build", course, (*known_)[best].build());
     set("error", course, effort.error ? json(as_utf8(first_line(*effort.error))) : json());
   }
 
@@ -115,7 +126,7 @@ class results_table {
     for (const std::size_t number : repeats) {
       const std::vector<point>& points = (*known_)[number].points;
       const std::optional<double> score = known_->score(number);
-      const point* const best = score ? known_->goal().best(points) : nullptr;
+      const point* const best = known_->scoring(number);
       std::map<std::string_view, double> latest;
       for (const point& each : points) {
         latest[each.metric] = each.value;
@@ -151,6 +162,7 @@ class results_table {
   const history* known_;
   std::vector<std::size_t> trials_;
   std::vector<std::string> metrics_;
+  bool several_builds_;
   std::list<column> columns_;
   std::map<std::pair<std::string, column_kind>, std::list<column>::iterator> places_;
   std::list<column>::iterator next_ = columns_.end();

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include <drover/sweep/detail/report/event_files.hpp>
-#include <drover/sweep/detail/report/fields.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
+#include <drover/sweep/detail/store/fields.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/step_curves.hpp>
 

@@ -8,8 +8,8 @@
 #include <string>
 
 #include <drover/os/text.hpp>
-#include <drover/sweep/detail/report/fields.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
+#include <drover/sweep/detail/store/fields.hpp>
 
 // Configs, numbers and times as people read them.
 namespace drover::detail::trials {

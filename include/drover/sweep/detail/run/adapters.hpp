@@ -57,6 +57,10 @@ struct config_supply {
   /// new ones. It plans this many. Any other is asked for every position in turn.
   std::function<void(const json&)> adopt{};
   std::size_t planned = 0;
+  /// With `adopt`: what the search would give in a config's place, if their fixed fields differ.
+  std::function<std::optional<json>(const json&)> on_present_base{};
+  /// Each pair differs in a field that is searched on a logarithmic scale, and in no other.
+  std::vector<std::pair<json, json>> logarithmic{};
 };
 
 template <class Config>
@@ -66,11 +70,16 @@ std::optional<json> encode_if_any(const std::optional<Config>& config) {
 }
 
 /// Makes a `config_supply` that refers to a search. drover's own searches have private members for
-/// it. Each kind of search as a `config_supply`, which refers to it.
+/// it.
 struct search_access {
   template <class Config, class Search>
   static config_supply supply_from(Search& search, const sweep_options& options) {
     config_supply supply;
+    if constexpr (requires { search.logarithmic_pairs(); }) {
+      for (const auto& [low, high] : search.logarithmic_pairs()) {
+        supply.logarithmic.emplace_back(encode(low), encode(high));
+      }
+    }
     if constexpr (std::same_as<std::remove_const_t<Search>, pbt<Config>>) {
       for (const Config& config : search.members_) supply.listed.push_back(encode(config));
       const auto& how = search.options_;
@@ -86,6 +95,15 @@ struct search_access {
       supply.planned = search.planned();
       supply.ask = [&](std::size_t position) { return encode_if_any(search.ask_for(position)); };
       supply.adopt = [&](const json& config) { search.adopt(decode<Config>(config)); };
+      supply.on_present_base = [&](const json& config) -> std::optional<json> {
+        const std::string text = json_text(config);
+        for (const Config& each : search.start_) {
+          if (json_text(encode(each)) == text) return std::nullopt;
+        }
+        const auto [was, is] = search.space_.on_both_bases(decode<Config>(config));
+        if (json_text(encode(was)) == json_text(encode(is))) return std::nullopt;
+        return std::optional<json>(std::in_place, encode(is));
+      };
       supply.tell = [&](const json& config, double score, std::optional<int> pruned_after) {
         pruned_after ? search.tell_pruned(decode<Config>(config), score, *pruned_after)
                      : search.tell(decode<Config>(config), score);

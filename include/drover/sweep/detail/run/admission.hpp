@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +16,7 @@
 #include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/records.hpp>
+#include <drover/sweep/detail/store/same_names.hpp>
 #include <drover/sweep/options.hpp>
 
 // Whether a run may start, and whether it is the sweep that its folder holds.
@@ -121,6 +123,11 @@ inline void require_same_sweep(const std::filesystem::path& dir, const history& 
     for (std::size_t i = 0; i != old.arguments.size(); ++i) {
       same(concat("argument ", i + 1, " after the config"), old.arguments[i],
            now.sweep.arguments[i]);
+      if (i >= run.argument_names.size()) continue;
+      if (const auto found = renaming(concat("argument ", i + 1, " after the config"),
+                                      run.argument_names[i], now.argument_names[i])) {
+        refuse_folder(dir, *found);
+      }
     }
     // A metric that nothing reported has chosen no model, so a misspelt one can be put right.
     const auto reports = [&](const auto& entry) {
@@ -133,6 +140,18 @@ inline void require_same_sweep(const std::filesystem::path& dir, const history& 
   }
   for (const std::size_t first : known.configs()) {
     same("its count of repeats", known[first].definition->repeats, repeats);
+  }
+}
+
+/// Throws `different_sweep` if a recorded config has other fixed settings than the search gives.
+inline void require_same_base(const std::filesystem::path& dir, const history& known,
+                              const config_supply& supply) {
+  for (const std::size_t first : known.configs()) {
+    const json& config = known[first].definition->config;
+    if (const std::optional<json> now = supply.on_present_base(config)) {
+      refuse_folder(dir, "its trial ", first, ", ", config.dump(), ", would now be ", now->dump(),
+                    ". The fields that are not searched cannot be changed");
+    }
   }
 }
 

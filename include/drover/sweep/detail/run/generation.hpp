@@ -8,11 +8,13 @@
 #include <limits>
 #include <optional>
 #include <set>
+#include <string>
 #include <system_error>
 #include <vector>
 
 #include <drover/generator.hpp>
 #include <drover/sweep/detail/run/adapters.hpp>
+#include <drover/sweep/detail/run/extension.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/model_shelf.hpp>
 #include <drover/sweep/detail/store/sealed_file.hpp>
@@ -120,8 +122,27 @@ inline void delete_spent_snapshots(const history& known, const std::filesystem::
   }
   std::error_code ignored;  // one that stays only takes room
   for (const auto& entry : std::filesystem::directory_iterator(snapshots_folder(dir), ignored)) {
-    if (!needed.contains(entry.path())) std::filesystem::remove_all(entry.path(), ignored);
+    const std::string name = entry.path().filename();
+    const bool ours = name.find_first_not_of("0123456789-") == std::string::npos &&
+                      std::ranges::count(name, '-') == 1;
+    if (ours && !needed.contains(entry.path())) std::filesystem::remove_all(entry.path(), ignored);
   }
+}
+
+/// Throws `error` if a member that has just completed shows that no fork will ever be made.
+inline void require_rankings(const history& known, std::size_t number, const evolution& how) {
+  if (known.next_generation() > 0) return;
+  const trial_history& trial = known[number];
+  const point* const report = known.goal().first_from(trial.points, how.interval);
+  if (trial.epochs > how.interval && (report == nullptr || report->epoch >= trial.epochs)) {
+    fail("a population is ranked as it trains, but trial ", number, " did not report \"",
+         known.goal().metric, "\" before its last epoch, so no fork can be made. Call ",
+         "trial.report in each epoch, and use a new folder");
+  }
+  if (!all_have_ended(known)) return;
+  fail("no member of the population ran for more than its interval of ", how.interval,
+       " epoch(s), so no fork was made. Loop over trial.epochs, or lower pbt_options::interval, ",
+       "and use a new folder");
 }
 
 }  // namespace drover::detail::trials

@@ -150,10 +150,8 @@ class search_driver {
   void tell(std::size_t first) {
     untold_.erase(first);
     const config_standing overall = standing_of(*known_, first);
-    const bool scored = overall.score && overall.status != trial_status::failed;
-    // Patience ends a trial that has shown all that it can.
-    const bool cut_short =
-        overall.status == trial_status::pruned && overall.stopped_by != stop_reason::patience;
+    const bool scored = overall.contends;
+    const bool cut_short = overall.status == trial_status::pruned;
     supply_.tell((*known_)[first].definition->config,
                  scored ? *overall.score : std::numeric_limits<double>::quiet_NaN(),
                  scored && cut_short ? std::optional(overall.epochs) : std::nullopt);

@@ -50,8 +50,10 @@ class sweep_runner {
 
   /// Returns when this shard's trials have ended or the pool has stopped.
   void run() {
+    run_record run = recorder_->this_run();
+    run.unchecked = !check_epochs();
     warn_of_other_threads();
-    recorder_->add(recorder_->this_run());
+    recorder_->add(run);
     recorder_->plan(queue_->planned(), longer_.has_value());
     for (sweep_observer* each : observers_) each->run_began();
     for (launch(); !launcher_.idle() || start_next_round(); launch()) {
@@ -71,6 +73,32 @@ class sweep_runner {
   using launched = trial_launcher::launched;
   static constexpr seconds sync_period{2};
   static constexpr seconds poll_period{0.05};
+
+  /// Throws `error` if the function plans other epochs than it did, since scores would then be
+  /// ranked that do not compare. It is asked when the program or its count of trials has changed,
+  /// and there is work to do. Returns false if it has yet to say.
+  bool check_epochs() {
+    const history& known = recorder_->known();
+    const run_record& now = recorder_->this_run();
+    const bool grows = queue_->planned().value_or(0) > known.planned().value_or(0);
+    const auto checked = [&](const run_record& run) {
+      return run.build == now.build && !run.unchecked;
+    };
+    const std::optional<std::size_t> number = longest_finished(known);
+    if (!number || (!grows && std::ranges::any_of(known.runs(), checked))) return true;
+    const auto finished = [&](const auto& entry) { return known.finished(entry.first); };
+    if (!grows && queue_->planned() && !known.plans_more() &&
+        std::ranges::all_of(known.trials(), finished))
+      return false;
+    const int was = known[*number].planned_by_function();
+    const int is = launcher_.probe_total(known, *number, now.shard);
+    const bool evened = longer_ && longer_->best == 0 && longer_->epochs >= std::max(was, is);
+    if (is == 0 || is == was || is == known[*number].planned || evened) return is != 0;
+    fail(dir_, " holds a different sweep: its function planned ", was, " epochs for trial ",
+         *number, ", and now plans ", is,
+         ". To give finished trials more, set sweep_options::train_longer. ",
+         "Or put the function back, or choose another folder");
+  }
 
   void warn_of_other_threads() const {
     if (queue_->due().empty() && !queue_->adaptive()) return;
@@ -123,7 +151,7 @@ class sweep_runner {
     };
     if (population_) add(next_generation(known, *population_, dir_));
     if (longer_ && all_have_ended(known)) {
-      add(choose_extension(known, *std::exchange(longer_, std::nullopt)));
+      add(choose_extension(known, *std::exchange(longer_, std::nullopt), dir_));
       if (known.plan().choosing) recorder_->plan(known.planned(), false);
     }
     recorder_->sync();  // before the files that these decisions rest on change
@@ -199,6 +227,10 @@ class sweep_runner {
       queue_->ended(number);
     }
     for (sweep_observer* each : observers_) each->trial_ended(number);
+    if (population_ && ending.outcome == outcome::completed) {
+      recorder_->flush();
+      require_rankings(recorder_->known(), number, *population_);
+    }
   }
 
   /// For a trial that has had no fair attempt. It has no `ending` if it has had none at all.

@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,7 @@
 #include <drover/sweep/detail/run/adapters.hpp>
 #include <drover/sweep/detail/run/admission.hpp>
 #include <drover/sweep/detail/run/sweep_observer.hpp>
+#include <drover/sweep/detail/run/trial_judge.hpp>
 #include <drover/sweep/detail/trial/trial_task.hpp>
 
 namespace drover::detail::trials {
@@ -85,12 +87,38 @@ class trial_launcher {
       members.push_back({.number = number, .earlier_attempts = own.earlier_attempts});
       if (number != numbers.front()) refer_to_log(number, numbers.front());
     }
-    order.seed =
-        pool_.shape_of ? digest().add(concat(seed_, " stack")).value() : order.members.front().seed;
+    order.seed = seed_for(order.members.front());
     const trial_channels line{.news = news_, .verdicts = channel<verdict>(capacity)};
     tasks_.push_back({pool_.submit(order, line), line.verdicts, std::move(members)});
     for (const std::size_t number : numbers) task_of_[number] = &tasks_.back();
     events_.watch(tasks_.back().outcome);
+  }
+
+  /// The total that the function now gives to the loop over epochs that a finished trial ended in;
+  /// zero if it fails to say. The function runs that far in a folder of its own.
+  [[nodiscard]] int probe_total(const history& known, std::size_t number, std::size_t shard) {
+    const std::filesystem::path scratch = dir_ / concat(".drover-probe-", shard);
+    std::error_code ignored;
+    std::filesystem::remove_all(scratch, ignored);
+    make_folder(scratch / "logs");
+    trial_order own = order_for(known, number);
+    own.probed_loop = known[number].loop;
+    own.snapshot = own.probed_loop > 1 ? own.folder : "";
+    // Under a number that no trial has had, since the function may name files of its own by that.
+    own.number = known.trials().rbegin()->first + 1;
+    own.folder = trial_folder(scratch, own.number);
+    own.judged = false;
+    own.longer.reset();
+    const trial_channels line{.news = channel<bulletin>(capacity),
+                              .verdicts = channel<verdict>(capacity)};
+    auto task = pool_.submit({.members = {own}, .seed = seed_for(own)}, line);
+    events_.watch(task);
+    while (!task.ready()) {
+      if (!events_.take(line.news)) events_.wait(seconds(1));
+    }
+    const task_ending ending(task);
+    std::filesystem::remove_all(scratch, ignored);
+    return ending.error ? 0 : ending.exits.front().probed_total;
   }
 
   /// Sleeps until a group has news or has ended, or for `limit`. Calls `hear(group, bulletin)` for
@@ -128,6 +156,10 @@ class trial_launcher {
 
  private:
   static constexpr std::size_t capacity = 65536;
+
+  [[nodiscard]] std::uint64_t seed_for(const trial_order& first) const {
+    return pool_.shape_of ? digest().add(concat(seed_, " stack")).value() : first.seed;
+  }
 
   /// A stack's output goes to the log of its first member.
   void refer_to_log(std::size_t number, std::size_t first) const {

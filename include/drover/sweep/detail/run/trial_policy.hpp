@@ -20,9 +20,9 @@ namespace drover::detail::trials {
 
 /// Says whether a trial goes on, pauses or stops.
 ///
-/// A config is judged by the mean of its repeats, so a trial pauses where it is to be judged until
-/// the others have come as far. A verdict is recorded, and then holds for all of them. The trial
-/// that is furthest behind never waits for its own repeats.
+/// A config is compared by the mean of its repeats, so a trial pauses where it is to be judged
+/// until the others have come as far. A verdict is recorded, and then holds for all of them. The
+/// trial that is furthest behind never waits for its own repeats.
 class trial_policy {
  public:
   /// `interval` is that of a population, or zero.
@@ -69,7 +69,7 @@ class trial_policy {
   static constexpr ruling::action pause = ruling::action::pause;
   static constexpr ruling::action stop = ruling::action::stop;
 
-  /// The best of a config's mean reports before the epoch `next`, so that each is read once.
+  /// The best of a trial's reports before the epoch `next`, so that each is read once.
   struct best_so_far {
     int next = 0;
     std::optional<point> best{};
@@ -98,8 +98,7 @@ class trial_policy {
     const std::optional<stop_order>& order = trial(known_->first_of(number)).stop;
     if (!order || trial(number).extension) return {};
     const bool holds = order->reason == stop_reason::replacement ||
-                       (order->reason == stop_reason::asha && halving_) ||
-                       (order->reason == stop_reason::patience && patience_ > 0);
+                       (order->reason == stop_reason::asha && halving_);
     if (!holds) return {};
     return trial(number).epochs >= order->epochs ? ruling{.what = stop} : until(order->epochs);
   }
@@ -159,38 +158,28 @@ class trial_policy {
     return record(*entry, reason).what == stop ? ruling{.what = stop} : to_next;
   }
 
+  /// Each repeat has its own, since one may overfit while another still learns.
   ruling by_patience(std::size_t number) {
     if (patience_ == 0) return {};
     const int epochs = trial(number).epochs;
-    int common = epochs;
-    for (const std::size_t each : known_->repeats_of(number)) {
-      if (!known_->finished(each)) common = std::min(common, trial(each).epochs);
-    }
-    const std::optional<point> best = best_mean(number, common);
-    const point* const since = best ? &*best : known_->goal().first_from(trial(number).points, 0);
-    if (since == nullptr) return until(0);
-    const std::int64_t limit = std::int64_t{since->epoch} + patience_;
+    const std::optional<point> best = best_report(number);
+    if (!best) return until(0);
+    const std::int64_t limit = std::int64_t{best->epoch} + patience_;
     if (epochs < limit) return until(limit);
-    return common < epochs ? ruling{.what = pause} : stop_all(number, stop_reason::patience);
+    return record({.trial = number, .epochs = epochs, .alone = true}, stop_reason::patience);
   }
 
-  /// The earliest of the best means of the repeats' reports, within this many epochs.
-  std::optional<point> best_mean(std::size_t number, int epochs) {
-    const objective& goal = known_->goal();
-    best_so_far& settled = bests_[known_->first_of(number)];
-    if (epochs < settled.next) settled = {};  // a trial has gone back to a checkpoint
+  /// The earliest of the best, within the epochs that the trial has ended.
+  std::optional<point> best_report(std::size_t number) {
+    const int epochs = trial(number).epochs;
+    best_so_far& settled = bests_[number];
+    if (epochs < settled.next) settled = {};  // it has gone back to a checkpoint
     std::optional<point> best = settled.best;
     const std::vector<point>& points = trial(number).points;
     for (auto at = std::ranges::lower_bound(points, settled.next, {}, &point::epoch);
          at != points.end() && at->epoch <= epochs; ++at) {
-      if (at->metric != goal.metric) continue;
-      double mean = 0;
-      for (const std::size_t each : known_->repeats_of(number)) {
-        const point* const report = goal.last_within(trial(each).points, at->epoch);
-        mean += (report != nullptr ? report->value : at->value) /
-                static_cast<double>(known_->repeats_of(number).size());
-      }
-      if (!best || goal.better(mean, best->value)) best = {.epoch = at->epoch, .value = mean};
+      if (at->metric != known_->goal().metric) continue;
+      if (!best || known_->goal().better(at->value, best->value)) best = *at;
       if (at->epoch < epochs) settled.best = best;
     }
     settled.next = epochs;
@@ -209,7 +198,7 @@ class trial_policy {
   int interval_;
   trial_recorder* recorder_;
   history* known_;
-  std::map<std::size_t, best_so_far> bests_;  // by a config's first trial
+  std::map<std::size_t, best_so_far> bests_;  // by trial
 };
 
 }  // namespace drover::detail::trials

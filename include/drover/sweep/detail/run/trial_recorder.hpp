@@ -1,14 +1,18 @@
 #pragma once
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <ctime>
 #include <filesystem>
+#include <iomanip>
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include <drover/os/on_release.hpp>
@@ -28,22 +32,33 @@ inline std::string host_name() {
   return name.data();
 }
 
+/// The time and size of this program's file.
+inline std::string this_build() {
+  struct stat file{};
+  std::tm made{};
+  if (::stat("/proc/self/exe", &file) != 0) return {};
+  return concat(std::put_time(::gmtime_r(&file.st_mtime, &made), "%F %T UTC, "), file.st_size,
+                " bytes");
+}
+
 /// One shard's hold on a sweep's folder. It keeps the history and the journal in step.
 class trial_recorder {
  public:
   /// Throws `error` if the folder is in use or holds another sweep's results. Records nothing yet.
-  trial_recorder(const sweep_options& options, identity sweep, const config_supply& supply,
-                 std::size_t threads)
+  /// `run` has what only the caller knows, and `names` must outlive it.
+  trial_recorder(const sweep_options& options, run_record run, const sweep_names& names,
+                 const config_supply& supply)
       : known_(checked_objective(options, supply)),
+        names_(&names),
         repeats_(static_cast<std::size_t>(options.repeats)),
         part_(choose_shard(options.shard)),
         lock_(options.dir, part_),
-        run_{.sweep = std::move(sweep),
-             .goal = known_.goal(),
-             .shard = part_.index,
-             .shards = part_.count,
-             .threads = threads,
-             .time = wall_time()} {
+        run_(std::move(run)) {
+    run_.goal = known_.goal();
+    run_.shard = part_.index;
+    run_.shards = part_.count;
+    run_.time = wall_time();
+    run_.build = this_build();
     try {
       enter(options.dir, supply);
     } catch (const different_sweep&) {
@@ -72,7 +87,15 @@ class trial_recorder {
   [[nodiscard]] std::vector<trial_record> take_listed() noexcept { return std::move(listed_); }
 
   /// Applies a record now. It reaches the file with the next `flush`.
-  void add(const record& entry) {
+  void add(record entry) {
+    const auto name = [&](trial_record& trial) {
+      trial.names = names_in(trial.config, names_->config);
+    };
+    if (auto* const trial = std::get_if<trial_record>(&entry)) name(*trial);
+    if (auto* const all = std::get_if<generation_record>(&entry))
+      std::ranges::for_each(all->forks, name);
+    if (auto* const end = std::get_if<end_record>(&entry))
+      end->names = names_in(end->value, names_->value);
     writer_->append(entry);
     known_.apply(entry);
   }
@@ -104,7 +127,8 @@ class trial_recorder {
           .failure = each.failed ? std::string(to_string(*each.failed)) : "",
           .gpu_memory = each.peak_gpu_memory,
           .held_back = each.held_back.count(),
-          .stack = stack};
+          .stack = stack,
+          .build = run_.build};
       add(entry);
     }
   }
@@ -166,10 +190,13 @@ class trial_recorder {
     const std::filesystem::path own = journal_file(fixed, part_.index);
     writer_.emplace(own, reader_.emplace(fixed, known_).hand_over(own));
     require_same_sweep(dir, known_, run_, repeats_);
+    if (const auto found = first_renaming(known_, *names_)) refuse_folder(dir, *found);
+    if (supply.adopt) require_same_base(dir, known_, supply);
     if (!supply.ask) listed_ = number_configs(dir, known_, supply.listed, repeats_);
   }
 
   history known_;
+  const sweep_names* names_;
   std::size_t repeats_;
   checked_shard part_;
   folder_lock lock_;

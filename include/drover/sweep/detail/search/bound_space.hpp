@@ -97,6 +97,25 @@ class bound_space {
     return config;
   }
 
+  /// The point that is nearest to a config, with that config's other fields and with the base's.
+  [[nodiscard]] std::pair<Config, Config> on_both_bases(const Config& config) const {
+    const point at = locate(config).nearest;
+    return {moved(config, at, at), config_at(at)};
+  }
+
+  /// For each logarithmic dimension, two configs that differ in it alone.
+  [[nodiscard]] std::vector<std::pair<Config, Config>> logarithmic_pairs() const {
+    std::vector<std::pair<Config, Config>> pairs;
+    for (std::size_t d = 0; d != layout_.size(); ++d) {
+      if (!layout_[d].logarithmic()) continue;
+      point at = layout_.first_with(d);
+      Config low = config_at(at);
+      at[d] = layout_[d].from_unit(1);
+      pairs.emplace_back(std::move(low), config_at(at));
+    }
+    return pairs;
+  }
+
  private:
   template <class>
   friend class bound_space;

@@ -49,6 +49,8 @@ class layout {
 
   [[nodiscard]] DROVER_RUNTIME position position_of(const point& at) const;
 
+  /// The first point in which `d` is active.
+  [[nodiscard]] DROVER_RUNTIME point first_with(std::size_t d) const;
   /// Point `index` of the random sequence that `random` stands for. Stored sweeps depend on it.
   [[nodiscard]] DROVER_RUNTIME point draw(const generator& random, std::int64_t index) const;
   /// See `search_space::perturb`.

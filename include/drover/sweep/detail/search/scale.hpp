@@ -30,6 +30,7 @@ class scale {
   DROVER_RUNTIME static scale choices(std::uint64_t count, bool ordered);
 
   [[nodiscard]] bool continuous() const noexcept { return kind_ == kind::continuous; }
+  [[nodiscard]] bool logarithmic() const noexcept { return spacing_ == spacing::logarithmic; }
   /// Whether some values are nearer to each other than others.
   [[nodiscard]] bool ordered() const noexcept {
     return continuous() || (kind_ != kind::categories && last_ > 1);

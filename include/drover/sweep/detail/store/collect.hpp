@@ -32,7 +32,8 @@ inline json returned_value(const end_record& end, const std::filesystem::path& d
 /// The file of the model that earned a trial's score; empty if there is none.
 inline std::filesystem::path best_model_of(const history& known, std::size_t number,
                                            const std::filesystem::path& dir) {
-  const point* const best = known.goal().best(known[number].points);
+  const point* best = known.scoring(number);
+  if (best == nullptr) best = known.goal().best(known[number].points);
   return model_shelf(trial_folder(dir, number))
       .find(best != nullptr && std::isfinite(best->value) ? best : nullptr);
 }
@@ -61,9 +62,14 @@ inline trial_result<json, json> result_of_trial(const history& known, std::size_
                                   .log = log_file(dir, number),
                                   .planned_epochs = trial.planned_by_function(),
                                   .stopped_by = stopped_by(known, number),
-                                  .parent = trial.definition->parent_of(number)};
+                                  .parent = trial.definition->parent_of(number),
+                                  .build = trial.build()};
   if (known.next_generation() > 0) result.schedule = schedule_of(known, number);
   for (const point& each : trial.points) result.metrics[each.metric][each.epoch] = each.value;
+  // Training for longer withdraws a report that followed the epochs.
+  if (const point* const best = known.scoring(number)) {
+    result.metrics[best->metric][best->epoch] = best->value;
+  }
   if (result.status == trial_status::failed) result.error = trial.end->error;
   if (known.finished(number)) result.value.emplace(returned_value(*trial.end, dir));
   return result;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <limits>
 #include <map>
@@ -105,17 +106,37 @@ class history {
     }
     if (ending == outcome::failed) return failed;
     if (goal_.diverged(trial.points)) return diverged;
-    return ending == outcome::pruned ? pruned : completed;
+    return ending == outcome::pruned && stopped_by(number) != stop_reason::patience ? pruned
+                                                                                    : completed;
+  }
+
+  /// Why the sweep ended a trial early. The trial must have finished.
+  [[nodiscard]] stop_reason stopped_by(std::size_t number) const {
+    const trial_history& trial = trials_.at(number);
+    if (trial.end->outcome != outcome::pruned || !trial.definition) return stop_reason::none;
+    if (trial.out_of_patience_at == trial.epochs) return stop_reason::patience;
+    return trials_.at(first_of(number)).stop.value_or(stop_order{}).reason;
   }
 
   [[nodiscard]] bool finished(std::size_t number) const {
     return status(number) >= trial_status::completed;
   }
 
+  /// The report that is a trial's score; null if it has none.
+  [[nodiscard]] const point* scoring(std::size_t number) const {
+    const trial_history& trial = trials_.at(number);
+    const point* const best = goal_.best(trial.points);
+    if (trial.earned && (best == nullptr || goal_.better(trial.earned->value, best->value))) {
+      return &*trial.earned;
+    }
+    const bool stands = best != nullptr && std::isfinite(best->value) &&
+                        (trial.built_on || !goal_.diverged(trial.points));
+    return stands ? best : nullptr;
+  }
+
   [[nodiscard]] std::optional<double> score(std::size_t number) const {
-    const std::vector<point>& points = trials_.at(number).points;
-    const point* best = goal_.best(points);
-    return best == nullptr || goal_.diverged(points) ? std::nullopt : std::optional(best->value);
+    const point* const report = scoring(number);
+    return report != nullptr ? std::optional(report->value) : std::nullopt;
   }
 
  private:
@@ -147,7 +168,10 @@ class history {
       fail("trial ", number, " is recorded both as ", known.config.dump(), " and as ",
            next.config.dump(), ". Give every shard the same configs, in a new folder");
     }
-    for (std::size_t i = 0; i != next.repeats; ++i) trials_[next.trial + i].definition = next;
+    for (std::size_t i = 0; i != next.repeats; ++i) {
+      trials_[next.trial + i].definition = next;
+      if (next.parent) trials_[*next.parent + i].built_on = true;
+    }
     configs_.push_back(next.trial);
   }
 
@@ -182,6 +206,11 @@ class history {
   }
 
   void take(const verdict_record& verdict) {
+    if (verdict.alone) {
+      int& at = trials_[verdict.trial].out_of_patience_at;
+      at = std::max(at, verdict.epochs);
+      return;
+    }
     if (verdict.rung > 0) {
       enter(verdict);
       judged_.emplace(verdict.trial, verdict.rung);
@@ -206,12 +235,14 @@ class history {
   void take(const extension_record& next) {
     extensions_.emplace(next.epochs, next.best);
     for (const extension_record::chosen& each : next.trials) {
-      std::optional<extension>& known = trials_[each.trial].extension;
-      if (known && known->after_attempt >= each.after_attempt) continue;
-      known = {.epochs = next.epochs,
-               .loop = each.loop,
-               .planned = each.planned,
-               .after_attempt = each.after_attempt};
+      trial_history& trial = trials_[each.trial];
+      if (trial.extension && trial.extension->after_attempt >= each.after_attempt) continue;
+      trial.built_on = true;
+      trial.earned = each.earned;
+      trial.extension = {.epochs = next.epochs,
+                         .loop = each.loop,
+                         .planned = each.planned,
+                         .after_attempt = each.after_attempt};
     }
   }
 

@@ -45,13 +45,15 @@ class model_shelf {
     };
     if (::access(folder_.c_str(), F_OK) != 0) return {};
     if (fits(folder_ / best_file) || shows_own_file()) return folder_ / best_file;
+    if (report != nullptr && fits(folder_ / earned_file)) return folder_ / earned_file;
     for (const std::string& id : report != nullptr ? listed() : std::set<std::string>()) {
       if (fits(path_of(id))) return path_of(id);
     }
     return {};
   }
 
-  /// Whether best.safetensors is a file that the training function wrote by itself.
+  /// Whether best.safetensors is a file of the user's, which the training function may have
+  /// written.
   [[nodiscard]] bool shows_own_file() const {
     const std::optional<tensor_file> file = open_header(folder_ / best_file);
     return file && !file->metadata().contains(version_note) &&
@@ -156,9 +158,19 @@ class model_shelf {
   }
 
   void put_away() {
-    if (shown_.empty()) return;
+    if (shown_.empty()) return keep_own_file();
     set_aside(folder_ / best_file, path_of(shown_));
     waiting_.insert(shown_);
+  }
+
+  void keep_own_file() const {
+    if (!shows_own_file()) return;
+    std::filesystem::path aside;
+    for (int n = 1; aside.empty() || std::filesystem::exists(aside); ++n) {
+      aside = folder_ / concat("yours-", n, ".safetensors");
+    }
+    set_aside(folder_ / best_file, aside);
+    notice("drover did not write ", folder_ / best_file, ", so it has moved that file to ", aside);
   }
 
   std::filesystem::path folder_;

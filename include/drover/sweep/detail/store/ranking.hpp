@@ -17,11 +17,9 @@
 // How configs compare. A config stands for its repeats, and goes by the number of the first.
 namespace drover::detail::trials {
 
-/// Why one trial was ended early.
+/// Why one trial was ended early, if it has ended.
 inline stop_reason stopped_by(const history& known, std::size_t number) {
-  const std::optional<stop_order>& stop = known[known.first_of(number)].stop;
-  const bool cut_short = known.finished(number) && known[number].end->outcome == outcome::pruned;
-  return cut_short && stop ? stop->reason : stop_reason::none;
+  return known.finished(number) ? known.stopped_by(number) : stop_reason::none;
 }
 
 struct config_standing {
@@ -29,7 +27,8 @@ struct config_standing {
   stop_reason stopped_by = stop_reason::none;
   std::optional<double> score{};  ///< the mean; empty unless every repeat has one
   std::optional<double> spread{};
-  int epochs = 0;  ///< the least
+  int epochs = 0;         ///< the least
+  bool contends = false;  ///< it has a score, which no failure puts in doubt
 };
 
 /// What all of a config's repeats took.
@@ -54,6 +53,7 @@ inline config_standing standing_of(const history& known, std::size_t first) {
   using enum trial_status;
   config_standing all{.status = known.status(first), .epochs = known[first].epochs};
   std::vector<double> scores;
+  bool sound = true;
   for (const std::size_t each : known.repeats_of(first)) {
     const trial_status status = known.status(each);
     if (status == failed || all.status == failed) {
@@ -63,7 +63,13 @@ inline config_standing standing_of(const history& known, std::size_t first) {
     } else {
       all.status = std::max(all.status, status);
     }
-    all.stopped_by = std::max(all.stopped_by, stopped_by(known, each));
+    sound = sound && (status != failed || known[each].built_on);
+    // What ended the whole config says more than one repeat's patience.
+    const stop_reason reason = stopped_by(known, each);
+    if (all.stopped_by == stop_reason::none ||
+        (reason != stop_reason::none && reason != stop_reason::patience)) {
+      all.stopped_by = reason;
+    }
     all.epochs = std::min(all.epochs, known[each].epochs);
     if (const std::optional<double> score = known.score(each)) scores.push_back(*score);
   }
@@ -74,6 +80,7 @@ inline config_standing standing_of(const history& known, std::size_t first) {
   double squares = 0;
   for (const double score : scores) squares += (score - mean) * (score - mean);
   all.score = mean;
+  all.contends = sound;
   if (scores.size() > 1) all.spread = std::sqrt(squares / (count - 1));
   return all;
 }
@@ -114,30 +121,32 @@ inline std::size_t best_repeat(const history& known, std::size_t first) {
 
 /// The first trial of each config, from best to worst.
 inline std::vector<std::size_t> ranking(const history& known) {
-  std::vector<std::tuple<int, double, bool, std::size_t>> keys;
+  std::vector<std::tuple<int, double, bool, bool, std::size_t>> keys;
   for (const std::size_t first : known.configs()) {
     const config_standing overall = standing_of(known, first);
-    int tier = overall.score ? 0 : 1;
-    if (overall.status == trial_status::failed) tier = 2;
+    int tier = overall.status == trial_status::failed ? 2 : 1;
+    bool inherited = known[first].definition->parent.has_value();
     for (const std::size_t each : known.repeats_of(first)) {
       if (known.goal().diverged(known[each].points)) tier = 3;
+      const point* const report = known.scoring(each);
+      if (report != nullptr && report->epoch > known[each].definition->from_epoch)
+        inherited = false;
     }
-    // A fork that does no better than its parent did shares its score, and may have outlived it.
-    keys.emplace_back(tier, overall.score.value_or(0) * (known.goal().maximize ? -1 : 1),
+    // A fork that does no better than its parent did shares its score, but did not earn it.
+    keys.emplace_back(overall.contends ? 0 : tier,
+                      overall.score.value_or(0) * (known.goal().maximize ? -1 : 1), inherited,
                       overall.stopped_by == stop_reason::replacement, first);
   }
   std::ranges::sort(keys);
   std::vector<std::size_t> numbers(keys.size());
-  std::ranges::transform(keys, numbers.begin(), [](const auto& key) { return std::get<3>(key); });
+  std::ranges::transform(keys, numbers.begin(), [](const auto& key) { return std::get<4>(key); });
   return numbers;
 }
 
-/// The first of the ranking, if it has a score and has not failed.
+/// The first of the ranking, if it contends.
 inline std::optional<std::size_t> leader(const history& known) {
   const std::vector<std::size_t> ranked = ranking(known);
-  if (ranked.empty()) return std::nullopt;
-  const config_standing overall = standing_of(known, ranked.front());
-  if (!overall.score || overall.status == trial_status::failed) return std::nullopt;
+  if (ranked.empty() || !standing_of(known, ranked.front()).contends) return std::nullopt;
   return ranked.front();
 }
 

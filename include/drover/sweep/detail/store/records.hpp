@@ -86,6 +86,10 @@ struct run_record {
   std::size_t shards = 1;
   std::size_t threads = 0;
   double time = 0;
+  std::string build{};                        ///< of the program
+  std::vector<std::string> argument_names{};  ///< as `names_in` gives them
+  std::vector<std::string> logarithmic{};     ///< the fields that are searched on such a scale
+  bool unchecked = false;  ///< whether this build has yet to show that it plans the same epochs
 };
 
 /// How many trials the sweep is to have. The latest counts.
@@ -107,6 +111,7 @@ struct trial_record {
   /// epochs those were saved.
   std::optional<std::size_t> parent{};
   int from_epoch = 0;
+  std::string names{};  ///< what the numbers of the config's enums and variants stood for
 
   /// Each repeat of a fork starts from the same repeat of its parent.
   [[nodiscard]] std::optional<std::size_t> parent_of(std::size_t number) const noexcept {
@@ -129,6 +134,7 @@ struct attempt_record {
   double held_back = 0;
   /// For a function over a group: the first of the trials that shared this attempt.
   std::optional<std::size_t> stack{};
+  std::string build{};  ///< of the program
 
   /// The same for all those trials. It has the time, as a part of a stack may go on alone.
   [[nodiscard]] std::optional<std::string> stack_name() const {
@@ -165,6 +171,7 @@ struct end_record {
   std::string error{};
   json value{};
   bool value_in_file = false;
+  std::string names{};  ///< as a `trial_record`'s, for the value
 };
 
 /// A decision on all the trials of one config, whose first is `trial`.
@@ -175,6 +182,7 @@ struct verdict_record {
   int rung = 0;  ///< where `value` was judged, if at any
   double value = 0;
   std::string stop{};  ///< the name of a `stop_reason`; empty if they go on
+  bool alone = false;  ///< it is on `trial` alone, which has run out of patience
 };
 
 /// A population was ranked. Each fork takes the place of one of the replaced.
@@ -192,7 +200,8 @@ struct extension_record {
     std::size_t trial = 0;
     std::size_t after_attempt = 0;
     int loop = 0;
-    int planned = 0;  ///< the epochs that its function asks for
+    int planned = 0;                ///< the epochs that its function asks for
+    std::optional<point> earned{};  ///< the report that was its score
   };
 
   using format = extensible;
@@ -245,6 +254,7 @@ inline constexpr const char* latest_file = "latest.safetensors";
 inline constexpr const char* previous_file = "drover-previous.safetensors";
 inline constexpr const char* reports_file = "drover-reports.log";
 inline constexpr const char* best_file = "best.safetensors";
+inline constexpr const char* earned_file = "drover-earned.safetensors";
 inline constexpr const char* value_file = "value.json";
 
 inline void make_folder(const std::filesystem::path& path) {

@@ -19,6 +19,7 @@ using result_sink = std::function<void(trial_result<json, json>&)>;
 struct sweep_account {
   std::string summary;
   bool plans_more = false;
+  bool has_best = false;
 };
 
 template <class Config, class Value>
@@ -31,7 +32,7 @@ struct result_list {
       ranked.push_back(typed(each));
       for (auto& repeat : each.repeats) ranked.back().repeats.push_back(typed(repeat));
     });
-    return {std::move(ranked), std::move(account.summary), account.plans_more};
+    return {std::move(ranked), std::move(account.summary), account.plans_more, account.has_best};
   }
 
  private:
@@ -50,7 +51,8 @@ struct result_list {
                                        .planned_epochs = from.planned_epochs,
                                        .stopped_by = from.stopped_by,
                                        .spread = from.spread,
-                                       .parent = from.parent};
+                                       .parent = from.parent,
+                                       .build = std::move(from.build)};
     if constexpr (!std::is_void_v<Value>) {
       if (from.value) result.value.emplace(decode<Value>(*from.value));
     }

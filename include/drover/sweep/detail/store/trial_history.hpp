@@ -54,6 +54,10 @@ struct trial_history {
   point_adder adder{};
   std::optional<trials::extension> extension{};
   std::optional<stop_order> stop{};  ///< only the first of a config's repeats has it
+  int out_of_patience_at = -1;       ///< a count of epochs
+  /// Whether it was forked or given more epochs. What follows cannot then take its score away.
+  bool built_on = false;
+  std::optional<point> earned{};  ///< its score when it was last given more epochs
 
   [[nodiscard]] std::size_t last_attempt() const noexcept {
     return std::max(attempts.empty() ? 0 : attempts.rbegin()->first, end ? end->attempt : 0);
@@ -61,6 +65,12 @@ struct trial_history {
 
   [[nodiscard]] int planned_by_function() const noexcept {
     return extension ? extension->planned : planned;
+  }
+
+  /// That of the program that made its latest reports; empty if it is not known.
+  [[nodiscard]] std::string build() const {
+    const auto found = attempts.find(furthest > 0 ? furthest : last_attempt());
+    return found != attempts.end() ? found->second.where.build : "";
   }
 
   [[nodiscard]] bool paused() const noexcept {

@@ -15,39 +15,35 @@ namespace drover::detail::trials {
 /// The tensor of a checkpoint that holds, as JSON text, the values that the function began with.
 inline constexpr const char* initial_tensor = "drover/initial";
 
+/// The field of an optimiser's values that holds its schedules, which see to a fork themselves.
+inline constexpr const char* schedules_field = "drover schedules";
+
 /// Puts a fork's settings into the values that its parent `saved`. One that the parent had changed
-/// as it trained is scaled if it is a learning rate, and otherwise stays. Returns a warning if a
-/// number stays.
+/// as it trained is scaled if it is a learning rate. Throws `error` for any other such number.
 // NOLINTNEXTLINE(misc-no-recursion): parse_json bounds the depth
-inline std::string take_own_settings(json& saved, const json& parents, const json& own,
-                                     std::string_view name = "") {
-  if (parents == own) return {};
-  std::string warning;
-  const auto keep_first = [&](const std::string& next) {
-    if (warning.empty()) warning = next;
-  };
-  if (saved == parents) {
-    saved = own;
-  } else if (saved.is_object() && parents.is_object() && own.is_object()) {
+inline void take_own_settings(json& saved, const json& parents, const json& own,
+                              std::string_view name = "") {
+  if (parents == own) return;
+  if (saved.is_object() && parents.is_object() && own.is_object()) {
     for (const auto& [key, value] : own.items()) {
-      if (!saved.contains(key) || !parents.contains(key)) continue;
-      keep_first(take_own_settings(saved[key], parents[key], value, key));
+      if (key == schedules_field || !saved.contains(key) || !parents.contains(key)) continue;
+      take_own_settings(saved[key], parents[key], value, key);
     }
+  } else if (saved == parents) {
+    saved = own;
   } else if (saved.is_array() && parents.is_array() && own.is_array()) {
     for (std::size_t i = 0; i != std::min({saved.size(), parents.size(), own.size()}); ++i) {
-      keep_first(take_own_settings(saved[i], parents[i], own[i], name));
+      take_own_settings(saved[i], parents[i], own[i], name);
     }
   } else if (saved.is_number() && parents.is_number() && own.is_number()) {
-    if (name == "lr" && saved.is_number_float() && parents != 0) {
-      saved = saved.get<double>() / parents.get<double>() * own.get<double>();
-    } else {
-      warning = concat("this fork set ", name.empty() ? "a kept variable" : name, " to ",
-                       own.dump(), ", but goes on from its parent's ", saved.dump(),
-                       ", since training had changed it. If it is a setting, work it out from the ",
-                       "config in each epoch");
+    if (name != "lr" || !saved.is_number_float() || parents == 0) {
+      fail("this fork set ", name.empty() ? "a kept variable" : name, " to ", own.dump(),
+           ", but its parent had changed that from ", parents.dump(), " to ", saved.dump(),
+           ". If it is a setting, give it one value at first, and work it out from the config in ",
+           "each epoch");
     }
+    saved = saved.get<double>() / parents.get<double>() * own.get<double>();
   }
-  return warning;
 }
 
 }  // namespace drover::detail::trials

@@ -247,8 +247,8 @@ class trial_archive {
       } catch (const file_error&) {
         throw;
       } catch (const error& e) {
-        fail(e.what(), ". A fork has its parent's model, so keep what decides the model's shape ",
-             "out of the population's search space");
+        fail(e.what(), ". A fork goes on from its parent's state, so keep what decides that, such ",
+             "as the model's shape, out of the population's search space");
       }
       fail("the snapshot is missing or damaged. Put it back, or use another folder");
     });
@@ -287,11 +287,9 @@ class trial_archive {
     }
 
     restore_request request{.loop = mark.loop};
-    if (result.from_snapshot) {
+    if (result.from_snapshot && order_->probed_loop == 0) {
       request.amend = [&](json& values) {
-        const json parents = parse_json(text_in(*file, initial_tensor));
-        std::string warning = take_own_settings(values, parents, parse_json(initial_));
-        if (!warning.empty()) result.warning = std::move(warning);
+        take_own_settings(values, parse_json(text_in(*file, initial_tensor)), parse_json(initial_));
       };
     }
     kept.restore(*file, request);

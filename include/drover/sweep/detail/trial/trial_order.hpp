@@ -38,6 +38,8 @@ struct trial_order {
   std::optional<extension> longer{};
   /// Whether the function returns something that a `return` may move out of a kept variable.
   bool returns_object = false;
+  /// If it is not zero, the function runs only as far as this loop over epochs, to tell its total.
+  int probed_loop = 0;
 };
 
 inline constexpr std::size_t most_members = 4096;

@@ -33,6 +33,10 @@ class trial_state {
 
   [[nodiscard]] const trial_order& order() const noexcept { return order_; }
   [[nodiscard]] int epoch() const noexcept { return at_.epochs; }
+  /// The total that the probed loop has asked for, or zero.
+  [[nodiscard]] int probed_total() const noexcept {
+    return loops_ == order_.probed_loop ? own_total_ : 0;
+  }
   [[nodiscard]] bool in_epoch() const noexcept { return in_epoch_; }
   [[nodiscard]] bool pruned() const noexcept { return at_.pruned; }
   [[nodiscard]] bool paused() const noexcept { return paused_; }
@@ -116,6 +120,7 @@ class trial_state {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::int64_t waits_before_;
   int loops_ = 0;
+  int own_total_ = 0;      // what the latest loop asked for
   int last_reported_ = 0;  // a count of epochs
   int ask_from_ = 0;
   int saved_epochs_ = -1;  // of the latest checkpoint

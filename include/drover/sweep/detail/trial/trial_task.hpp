@@ -41,6 +41,7 @@ struct trial_exit {
   std::optional<std::uint64_t> mark{};
   /// If its group was too large: how many members would suit.
   std::size_t better_size = 0;
+  int probed_total = 0;
 
   /// Whether it has saved nothing, and only needs other companions.
   [[nodiscard]] bool misplaced() const noexcept { return mark || better_size > 0; }

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <string>
 #include <utility>
@@ -121,7 +122,6 @@ class optimiser_part final : public part {
     const tensor_references by_index(
         {}, [&](const packed_tensor& packed) { return from.table.at(packed); });
     restore_step(saved);
-    schedules_.restore(saved);
     const auto groups = items_of(field_of(saved, "groups"));
     const bool with_state = from.when == restoring::for_good || kind_ == "Adagrad";
     restore_options(optimiser_->defaults(), saved);
@@ -148,9 +148,20 @@ class optimiser_part final : public part {
           restore_state(live[i].params().back(), field_of(each, "state"));
       }
     }
+    schedules_.restore(saved, from);
   }
 
-  void loop_resumes() override { schedules_.restore_new(); }
+  [[nodiscard]] double sum_if_idle() const override {
+    double sum = 0;
+    for (const auto& group : optimiser_->param_groups()) {
+      if (group.options().get_lr() != 0) return std::numeric_limits<double>::quiet_NaN();
+      for (const torch::Tensor& each : group.params())
+        sum += each.detach().abs().sum(torch::kFloat64).item<double>();
+    }
+    return sum;
+  }
+
+  void loop_resumes() override { schedules_.loop_resumes(); }
 
   void restore_version_1(const json& saved, const tensor_dict& file) override {
     require_kind(saved);

@@ -27,6 +27,7 @@ enum class restoring : std::uint8_t { before_epochs, before_batches, for_good };
 struct restore_context {
   restoring when = restoring::for_good;
   bool again = false;  ///< the parts have been restored from this checkpoint already
+  bool forks = false;  ///< it is another trial's
   restored_table table;
   std::function<void(const std::string&)> warn;
 };
@@ -58,6 +59,8 @@ class part {
   /// A resumed trial has reached the loop over epochs that it was in.
   virtual void loop_resumes() {}
   virtual void epoch_begins() {}
+  /// For an optimiser: the sum of its parameters while all its rates are 0, and otherwise NaN.
+  [[nodiscard]] virtual double sum_if_idle() const { return 0; }
   /// Adds what belongs in the file of the best model.
   virtual void add_weights(tensor_dict& /*weights*/) {}
 

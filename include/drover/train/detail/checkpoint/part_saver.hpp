@@ -12,6 +12,7 @@
 
 #include <ATen/Context.h>
 
+#include <drover/sweep/detail/trial/extra_epoch.hpp>
 #include <drover/sweep/detail/trial/group_state.hpp>
 #include <drover/sweep/trial.hpp>
 #include <drover/torch/device.hpp>
@@ -154,7 +155,8 @@ class part_saver {
         was_in_loop = was_in_loop || parts_[i]->was_in_loop(item_of(values, i));
       }
     }
-    if (request.amend) request.amend(values);
+    from.forks = request.amend != nullptr;
+    if (from.forks) request.amend(values);
     if (request.loop > 0) from.when = restoring::before_epochs;
     apply(values, from);
     if (request.loop > 0)
@@ -209,6 +211,14 @@ class part_saver {
     if (std::exchange(has_begun_, true)) require_restored();
     if (gpu_part_) gpu_part_->epoch_begins();
     for (const auto& each : parts_) each->epoch_begins();
+    if (in_extra_epoch()) require_learning();
+  }
+
+  /// A rate of 0 at the start of an epoch may yet rise within it, so the weights must tell.
+  void require_learning() {
+    double sum = 0;
+    for (const auto& each : parts_) sum += each->sum_if_idle();
+    if (std::exchange(idle_sum_, sum) == sum && sum != 0) fail(rate_has_run_out);
   }
 
   group_state* trial_;
@@ -220,6 +230,7 @@ class part_saver {
   original_tensors originals_;
   std::optional<unfinished_restore> unfinished_;
   std::set<std::string> warned_;
+  double idle_sum_ = 0;
   bool has_begun_ = false;
 };
 

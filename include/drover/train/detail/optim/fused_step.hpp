@@ -25,6 +25,7 @@
 #include <torch/optim/sgd.h>
 #include <torch/types.h>
 
+#include <drover/os/error.hpp>
 #include <drover/train/detail/optim/device_optimiser.hpp>
 
 namespace drover::detail::fused {
@@ -72,32 +73,38 @@ struct call {
 /// The operators walk all their tensors' memory in step. On the CPU they do not check that this
 /// pairs the right elements.
 inline Tensor laid_out_like(const Tensor& parameter, const Tensor& tensor) {
-  const bool alike = tensor.strides() == parameter.strides() &&
+  const bool alike = tensor.layout() == at::kStrided && !tensor.is_conj() &&
+                     tensor.strides() == parameter.strides() &&
                      tensor.sizes() == parameter.sizes() && tensor.dtype() == parameter.dtype() &&
                      tensor.device() == parameter.device() && !tensor.is_neg() &&
                      !tensor._is_zerotensor();
-  return alike ? tensor : at::empty_like(parameter).copy_(tensor);
+  return alike ? tensor : at::empty_like(parameter).copy_(tensor.to_dense());
+}
+
+/// Python's optimisers take a complex number for two reals. LibTorch's Adam squares it instead.
+inline Tensor as_real(const Tensor& tensor) {
+  return tensor.is_complex() ? at::view_as_real(tensor.detach()) : tensor;
 }
 
 /// Adds a parameter's moment to a call. One that is undefined starts as zeros.
 inline void add_moment(std::vector<Tensor>& list, const Tensor& parameter, Tensor& moment) {
   moment = moment.defined() ? laid_out_like(parameter, moment) : at::zeros_like(parameter);
-  list.push_back(moment);
+  list.push_back(as_real(moment));
 }
 
 /// Whether the operators can update every parameter that has a gradient. They cannot take one that
-/// is complex, sparse or has gaps, or one that is listed twice.
-inline bool can_fuse(const torch::optim::Optimizer& optimiser, bool cpu_halves) {
+/// is sparse or has gaps, or one that is listed twice. LibTorch's SGD has a quick way with a sparse
+/// gradient, and before 2.14 the fused one leaves most of a 16-bit parameter on the CPU as it was.
+inline bool can_fuse(const torch::optim::Optimizer& optimiser, bool sgd) {
   std::vector<const void*> seen;
   for (const auto& group : optimiser.param_groups()) {
     for (const Tensor& each : group.params()) {
       if (!each.grad().defined()) continue;
-      if (!(each.is_cpu() || each.is_cuda()) || !each.is_floating_point() ||
-          each.layout() != at::kStrided || each.grad().layout() != at::kStrided ||
-          !each.is_non_overlapping_and_dense()) {
+      if (!(each.is_cpu() || each.is_cuda()) || each.is_conj() || each.layout() != at::kStrided ||
+          (sgd && each.grad().layout() != at::kStrided) || !each.is_non_overlapping_and_dense()) {
         return false;
       }
-      if (!cpu_halves && each.is_cpu() && each.element_size() < 4) return false;
+      if (sgd && each.is_cpu() && each.element_size() < 4) return false;
       seen.push_back(each.unsafeGetTensorImpl());
     }
   }
@@ -130,6 +137,11 @@ class optimiser : public Stock, public device_optimiser {
       launch(stepped, {});
       count(stepped);
     } else {
+      for_each(with_gradients(*this), [](std::size_t /*group*/, const Tensor& parameter) {
+        if (is_sgd || !parameter.is_complex()) return;
+        fail("Adam cannot train a complex parameter while another has gaps or is listed twice. ",
+             "Make each contiguous, and list it once");
+      });
       settle();
       Stock::step();
     }
@@ -159,10 +171,9 @@ class optimiser : public Stock, public device_optimiser {
   virtual void count_step(const Tensor& /*parameter*/) {}
   virtual void uncount_skipped() {}
 
-  /// Before LibTorch 2.14, fused SGD on the CPU leaves most of a 16-bit parameter as it was.
-  [[nodiscard]] bool fuses() const {
-    return can_fuse(*this, /*cpu_halves=*/!std::same_as<Stock, torch::optim::SGD>);
-  }
+  static constexpr bool is_sgd = std::same_as<Stock, torch::optim::SGD>;
+
+  [[nodiscard]] bool fuses() const { return can_fuse(*this, is_sgd); }
 
   [[nodiscard]] const Options& options_of(std::size_t group) const {
     return static_cast<const Options&>(this->param_groups_[group].options());
@@ -215,8 +226,9 @@ class optimiser : public Stock, public device_optimiser {
   void launch(const parameter_flags& stepped, const Tensor& skip) final {
     const at::NoGradGuard no_grad;
     for (auto& [key, each] : plan(stepped)) {
-      for (const Tensor& parameter : each.parameters) {
-        each.gradients.push_back(laid_out_like(parameter, parameter.grad()));
+      for (Tensor& parameter : each.parameters) {
+        each.gradients.push_back(as_real(laid_out_like(parameter, parameter.grad())));
+        if (parameter.is_complex()) parameter = as_real(parameter);
       }
       update(options_of(each.group), each, skip.defined() ? std::optional(skip) : std::nullopt);
     }

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include <torch/optim/optimizer.h>
@@ -27,6 +30,10 @@ class DROVER_VISIBLE tracked_schedule {
   [[nodiscard]] virtual std::vector<double> progress() const = 0;
   /// `reached` has as many as `progress` gives.
   virtual void resume(const std::vector<double>& reached) = 0;
+  /// Follows `resume` in a fork, whose rates are its parent's, times the ratio of those that the
+  /// two had when their checkpoints were made. With `early`, this schedule had been made by then.
+  /// Throws `error` if the rates cannot become what its own settings give.
+  virtual void take_over(const std::vector<double>& /*parents*/, bool /*early*/) {}
 
  protected:
   explicit tracked_schedule(const torch::optim::Optimizer& optimiser) : optimiser_(&optimiser) {
@@ -50,20 +57,26 @@ class DROVER_VISIBLE tracked_schedule {
   const torch::optim::Optimizer* optimiser_;
 };
 
-/// One whose progress is its count of steps.
+/// One whose progress is its count of steps. Its settings follow that.
 template <class Stock>
 class counted_schedule : public Stock, public tracked_schedule {
  protected:
-  explicit counted_schedule(torch::optim::Optimizer& optimiser)
-      : Stock(optimiser), tracked_schedule(optimiser) {}
+  counted_schedule(torch::optim::Optimizer& optimiser, std::vector<double> settings)
+      : Stock(optimiser), tracked_schedule(optimiser), settings_(std::move(settings)) {}
 
  private:
   // NOLINTBEGIN(misc-override-with-different-visibility): they are not for users
-  [[nodiscard]] std::vector<double> progress() const final { return {1.0 * this->step_count_}; }
+  [[nodiscard]] std::vector<double> progress() const final {
+    std::vector<double> all{1.0 * this->step_count_};
+    std::ranges::copy(settings_, std::back_inserter(all));
+    return all;
+  }
   void resume(const std::vector<double>& reached) final {
     this->step_count_ = static_cast<unsigned>(reached.front());
   }
   // NOLINTEND(misc-override-with-different-visibility)
+
+  std::vector<double> settings_;
 };
 
 }  // namespace drover::detail

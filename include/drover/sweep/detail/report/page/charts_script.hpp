@@ -15,7 +15,7 @@ function pointsOf(line) {
   return points;
 }
 
-function curveChart({metric, lines}, across, selection, width) {
+function curveChart({metric, lines, ranked}, across, selection, width) {
   const valuesOf = some => some.flatMap(line => line.points.map(point => point[1]));
   const x = numberScale(Math.min(...lines.map(line => line.points[0][0])),
                         Math.max(...lines.map(line => line.points.at(-1)[0])),
@@ -24,6 +24,12 @@ function curveChart({metric, lines}, across, selection, width) {
                         valuesOf(lines.filter(line => selection.best.includes(line.row))));
   const chart = new Chart({width, height: 280, title: metric, across, x, y, count: lines.length});
   for (const {row, points} of lines.reverse()) chart.addLine(row, selection.styleOf(row), points);
+  for (const line of ranked.filter(([row]) => selection.best.includes(row)).reverse()) {
+    const [row, style] = [line[0], `ranked ${selection.styleOf(line[0])}`];
+    for (const point of pointsOf(line)) chart.addDot(row, style, ...point);
+    if (scores[row] === null) continue;
+    chart.addLine(row, style, [0, 1].map(place => [x.valueAt(place), scores[row]]));
+  }
   return chart.figure;
 }
 
@@ -34,15 +40,16 @@ function legend(selection) {
 
 /** The page has curves for only the best `most` rows. */
 function drawCurves(id, curves, across, most, ofRepeats, selection) {
-  const chosen = curves.map(({metric, lines}) => ({
+  const chosen = curves.map(({metric, lines, ranked = []}) => ({
     metric,
+    ranked,
     lines: lines.filter(line => selection.has(line[0]))
                 .map(line => ({row: line[0], points: pointsOf(line)}))
                 .filter(line => line.points.length > 0),
   })).filter(each => each.lines.length > 0);
   drawGrid(id, chosen, 400, (each, width) => curveChart(each, across, selection, width));
   if (curves.length === 0) return;
-  const repeats = ownCells('repeat scores').length > 0 ? `Each is ${ofRepeats}. ` : '';
+  const repeats = ownCells('repeat scores').length > 0 ? `${ofRepeats} ` : '';
   const limit = allRows.length > most ?
     `Only the best ${most} of the whole sweep, and unfinished trials, have curves here.` : '';
   byId(id).append(note(legend(selection), repeats, limit));

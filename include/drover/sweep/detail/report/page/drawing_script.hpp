@@ -67,7 +67,8 @@ function numberScale(low, high, {log = false, whole = false, margin = 0.04} = {}
   const size = Math.abs(forth(high));
   const room = span > size * 1e-9 ? span * margin : size / 10 || 1;
   const [start, end] = [forth(low) - room, forth(high) + room];
-  const ticks = log ? logTicks(back(start), back(end)) : roundTicks(start, end, whole);
+  const wide = log && back(end) >= 5 * back(start);
+  const ticks = wide ? logTicks(back(start), back(end)) : roundTicks(back(start), back(end), whole);
   return {
     place: value => (forth(value) - start) / (end - start),
     valueAt: place => back(start + place * (end - start)),
@@ -82,13 +83,14 @@ function nameScale(names) {
   };
 }
 
-/** It is logarithmic if that spreads the values better. A few values are their own ticks. */
+/** It is logarithmic if the search was, or if that spreads it better. A few values are the ticks. */
 function scaleOf(dimension) {
   if (dimension.names) return nameScale(dimension.names);
   const sorted = Float64Array.from(dimension.distinct).sort();
   const [low, high] = [sorted[0], sorted.at(-1)];
   const middle = (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
-  const log = low > 0 && high >= 8 * low && middle < (Math.sqrt(low * high) + (low + high) / 2) / 2;
+  const crowded = high >= 8 * low && middle < (Math.sqrt(low * high) + (low + high) / 2) / 2;
+  const log = low > 0 && (dimension.log || crowded);
   const scale = numberScale(low, high, {log, whole: sorted.every(Number.isInteger)});
   const apart = (value, i) => i === 0 || scale.place(value) - scale.place(sorted[i - 1]) > 0.14;
   if (sorted.every(apart)) scale.ticks = [...sorted].map(value => [value, numberText(value, 3)]);

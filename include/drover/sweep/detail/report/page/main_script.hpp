@@ -33,8 +33,10 @@ function drawSelection() {
   drawParallel(selection);
   drawLeaderboard(selection);
   drawCurves('curves', sweep.epochCurves, 'epoch', sweep.mostEpochCurves,
-             'the mean of the repeats', selection);
-  drawCurves('steps', sweep.stepCurves, 'step', sweep.mostStepCurves, 'the best repeat', selection);
+             'Each repeat has a curve. A dot is its best, and a dashed line the score: their mean.',
+             selection);
+  drawCurves('steps', sweep.stepCurves, 'step', sweep.mostStepCurves,
+             'Each is the best repeat.', selection);
   drawProgress(selection);
   drawParameters(selection);
 }

@@ -21,9 +21,10 @@ const allRows = [...trials.keys()];
 const parameters = sweep.columns.filter(each => each.kind === 'parameter');
 const scoreName = `best ${sweep.metric}`;
 
-/** "completed", "pruned by patience". */
+/** "completed", "completed by patience", "pruned by asha". */
 const endings = ownCells('stopped by').map((reason, row) =>
-  statuses[row] === 'pruned' && reason ? `pruned by ${reason}` : statuses[row]);
+  ['completed', 'pruned'].includes(statuses[row]) && reason ? `${statuses[row]} by ${reason}` :
+                                                              statuses[row]);
 
 const isNumber = cell => typeof cell === 'number';
 const varies = column => column.cells.some(cell => cell !== column.cells[0]);

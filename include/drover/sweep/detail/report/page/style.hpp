@@ -154,6 +154,7 @@ text.y { text-anchor: end; dominant-baseline: middle }
 .pause { stroke: var(--ink); stroke-dasharray: 3 }
 path.mark { fill: none; stroke: var(--c); stroke-width: 1.2; stroke-linejoin: round }
 path.mark.top { stroke-width: 2.2 }
+path.mark.ranked { stroke-width: 1.2; stroke-dasharray: 5 4 }
 circle.mark, rect.mark { fill: var(--c) }
 .mark.rest { opacity: var(--faint) }
 .mark.rest.good { opacity: calc(2 * var(--faint)) }

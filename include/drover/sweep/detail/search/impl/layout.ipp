@@ -70,6 +70,17 @@ position layout::position_of(const point& at) const {
   return unit;
 }
 
+point layout::first_with(std::size_t d) const {
+  point at(size());
+  for (; dimensions_[d].only_if; d = dimensions_[d].only_if->parent) {
+    at[dimensions_[d].only_if->parent] = dimensions_[d].only_if->levels.front();
+  }
+  for (std::size_t each = 0; each != size(); ++each) {
+    if (!at[each] && active(each, at)) at[each] = (*this)[each].first();
+  }
+  return at;
+}
+
 point layout::draw(const generator& random, std::int64_t index) const {
   point drawn(size());
   for (std::size_t d = 0; d != size(); ++d) {

@@ -18,6 +18,7 @@
 #include <drover/os/this_process.hpp>
 #include <drover/pool/this_task.hpp>
 #include <drover/prefetch/detail/data_waits.hpp>
+#include <drover/sweep/detail/trial/extra_epoch.hpp>
 #include <drover/sweep/detail/trial/step_log.hpp>
 #include <drover/sweep/detail/trial/trial_archive.hpp>
 #include <drover/sweep/detail/trial/trial_state.hpp>
@@ -84,8 +85,10 @@ bool trial_state::begin_epochs(int planned) {
   require_sound();
   if (planned < 0) fail("a trial cannot run for ", planned, " epochs");
   if (in_epoch_) fail("a trial's loops over epochs cannot be nested");
+  own_total_ = planned;
+  if (++loops_ == order_.probed_loop) throw interruption{};
   // The checkpoint may be from a later loop, or from after a `break` out of this one.
-  if (++loops_ == at_.loop && kept_.loop_resumes) kept_.loop_resumes();
+  if (loops_ == at_.loop && kept_.loop_resumes) kept_.loop_resumes();
   if (loops_ < at_.loop || (loops_ == at_.loop && at_.left_early)) return false;
   at_.loop = loops_;
   const std::optional<extension>& longer = order_.longer;
@@ -127,6 +130,7 @@ void trial_state::cross_boundary(bool goes_on, bool stopping) {
 
 void trial_state::begin_epoch() {
   in_epoch_ = true;
+  in_extra_epoch() = at_.epochs >= own_total_;
   if (kept_.epoch_begins) kept_.epoch_begins();
 }
 
@@ -243,6 +247,7 @@ void trial_state::write_checkpoint(save_kind kind) {
 
 void trial_state::leave_epoch(bool done) noexcept {
   if (!std::exchange(in_epoch_, false)) return;
+  in_extra_epoch() = false;
   if (done) ++at_.epochs;
   save_due_ = at_.mid_epoch = false;
 }
@@ -250,7 +255,7 @@ void trial_state::leave_epoch(bool done) noexcept {
 void trial_state::pause() {
   if (!kept_.gather) {
     fail("this trial must pause until others have caught up, but has no checkpoint. A population ",
-         "needs one, and so does pruning with repeats or in a stack: call keep(), or make a ",
+         "needs one, and so does asha with repeats, or pruning in a stack: call keep(), or make a ",
          "drover::checkpoint");
   }
   if (saved_epochs_ != at_.epochs) write_checkpoint(save_kind::between_epochs);

@@ -43,6 +43,7 @@ void conclude(std::vector<trial_exit>& exits, const group_state& group, bool ret
     trial_exit& ending = exits[i];
     ending.saved_work = member.archive().saved_work();
     if (group.out_of_step()) ending.mark = member.archive().mark();
+    ending.probed_total = member.probed_total();
     ending.better_size = group.better_size();
     if (returned) ending.outcome = member.pruned() ? outcome::pruned : outcome::completed;
     if (member.paused()) ending.outcome = outcome::paused;

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include <drover/sweep/detail/report/value_names.hpp>
+#include <drover/sweep/detail/store/value_names.hpp>
 
 namespace drover::detail::trials {
 

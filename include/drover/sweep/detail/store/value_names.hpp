@@ -166,5 +166,5 @@ sweep_names names_of_sweep() {
 }  // namespace drover::detail::trials
 
 #ifndef DROVER_SEPARATE_COMPILATION
-#include <drover/sweep/detail/report/impl/value_names.ipp>
+#include <drover/sweep/detail/store/impl/value_names.ipp>
 #endif

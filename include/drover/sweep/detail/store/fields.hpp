@@ -4,13 +4,14 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include <drover/os/text.hpp>
-#include <drover/sweep/detail/report/value_names.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
+#include <drover/sweep/detail/store/value_names.hpp>
 
 // A recorded value as people see it: a list of fields, with names in place of the numbers of enums
 // and variants. Whatever does not match its names is shown as it was recorded.
@@ -84,6 +85,33 @@ inline json with_names(const json& value, const value_names& names) {
     }
   }
   return named;
+}
+
+inline void add_names(std::set<std::string>& found, const json& value, const value_names& names) {
+  if (names.of == value_names::form::plain) return;
+  if (const value_names* const held = alternative_in(value, names)) {
+    found.insert(concat(held->name, '=', value[0].dump()));
+    return add_names(found, value[1], *held);
+  }
+  if (!value.is_structured()) {
+    const json name = with_names(value, names);
+    if (name != value) found.insert(concat(name.get<std::string>(), '=', value.dump()));
+    return;
+  }
+  std::size_t index = 0;
+  for (auto part = value.begin(); part != value.end(); ++part) {
+    add_names(found, *part,
+              value.is_array() ? item_names(names, index++) : field_names(names, part.key()));
+  }
+}
+
+/// What the numbers of the enums and variants in `value` stand for, such as "adam=1 relu=0".
+inline std::string names_in(const json& value, const value_names& names) {
+  std::set<std::string> found;
+  add_names(found, value, names);
+  std::string text;
+  for (const std::string& each : found) text += (text.empty() ? "" : " ") + each;
+  return text;
 }
 
 inline void add_fields(flat_fields& fields, const std::string& name, const json& value,
