@@ -20,7 +20,7 @@ using forward = std::function<torch::Tensor(const torch::Tensor&)>;
 
 /// The arguments are a model's name and its file's folder.
 drover::exported_module open(bench::arguments words) {
-  return drover::exported_module(words[1] + '/' + words[0] + ".pt2");
+  return drover::exported_module(words[1] + '/' + words[0] + ".pt2", {.trust_eval = true});
 }
 
 torch::Tensor batch_for(const std::string& model) {

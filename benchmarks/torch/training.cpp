@@ -30,7 +30,7 @@ using namespace forecasting;
 /// The forecaster as exported.py wrote it, with new weights.
 struct exported_forecaster : drover::exported_module {
   explicit exported_forecaster(const std::string& folder)
-      : exported_module(folder + "/forecaster.pt2") {
+      : exported_module(folder + "/forecaster.pt2", {.trust_eval = true}) {
     reset_parameters();
   }
 

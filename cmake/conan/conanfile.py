@@ -49,7 +49,7 @@ class DroverRecipe(ConanFile):
         self.version = version[1]
 
     def export_sources(self) -> None:
-        for pattern in ("LICENSE", "include/*", "cmake/package/*"):
+        for pattern in ("LICENSE", "include/*", "cmake/package/*", "examples/python/*.py"):
             copy(
                 self, pattern, self._checkout, self.export_sources_folder, excludes=(".*", "build")
             )
@@ -72,6 +72,7 @@ class DroverRecipe(ConanFile):
     def package(self) -> None:
         source, package = Path(self.source_folder), Path(self.package_folder)
         copy(self, "LICENSE", source, package / "licenses")
+        copy(self, "drover_export.py", source / "examples/python", package / "share/drover")
         copy(self, "*.[hi]pp", source / "include", package / "include")
         copy(self, "*runtime.*", source / "cmake/package", package / "cmake")
         for component in ("torch", "cuda"):

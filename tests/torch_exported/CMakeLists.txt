@@ -1,5 +1,5 @@
 if(TARGET drover::torch)
-  drover_add_suite(torch_exported agreement.cpp refusals.cpp sizes.cpp trials.cpp TORCH)
+  drover_add_suite(torch_exported agreement.cpp refusals.cpp sizes.cpp trials.cpp zoo.cpp TORCH)
   target_compile_options(torch_exported_tests PRIVATE -Wno-psabi)
   target_compile_definitions(torch_exported_tests
     PRIVATE "SUITE_FOLDER=\"${CMAKE_CURRENT_SOURCE_DIR}\"")

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -13,34 +12,6 @@
 
 namespace exports {
 namespace {
-
-/// Makes the calls that export.py recorded. With the same seeds, dropout draws the same masks.
-void require_agreement(const std::string& model, const fs::path& path) {
-  drover::exported_module net(path);
-  for (int call = 0; call != 4; ++call) {
-    CAPTURE(model, call);
-    const auto recorded = [&](const char* kind) {
-      return facts(model, concat(call, '/', kind, '/'));
-    };
-    net.train(call < 2);
-    net.zero_grad();
-    torch::manual_seed(static_cast<std::uint64_t>(call));
-    drover::tensor_dict outputs;
-    torch::Tensor loss = torch::zeros({});
-    for (const torch::Tensor& output : net.forward_all(inputs_of(model, call))) {
-      outputs.emplace(std::to_string(outputs.size()), output);
-      loss = loss + (output.flatten() * torch::arange(output.numel()).cos()).sum();
-    }
-    loss.backward();
-    drover::tensor_dict gradients;
-    for (const auto& each : net.named_parameters()) {
-      if (each->grad().defined()) gradients[each.key()] = each->grad();
-    }
-    require_close(outputs, recorded("output"));
-    require_close(gradients, recorded("gradient"));
-    require_close(drover::state_dict(net), recorded("state"));
-  }
-}
 
 template <class Step>
 bool uses_kernel(const Step& step) {
@@ -54,12 +25,14 @@ bool uses_kernel(const Step& step) {
 TEST_CASE("outputs, gradients and buffers match Python's in both modes, at any batch size") {
   const std::string model = GENERATE("mlp", "cnn", "lstm", "lstm_state", "gru", "projected",
                                      "transformer", "two_inputs", "branching", "norms");
-  require_agreement(model, file(model));
+  drover::exported_module net(file(model), trusted);
+  require_agreement(net, model);
 }
 
 TEST_CASE("so do those of files from PyTorch 2.11") {
   const std::string model = GENERATE("cnn", "lstm", "transformer", "two_inputs", "branching");
-  require_agreement(model, concat(SUITE_FOLDER "/stored/", model, ".pt2"));
+  drover::exported_module net(concat(SUITE_FOLDER "/stored/", model, ".pt2"), trusted);
+  require_agreement(net, model);
 }
 
 TEST_CASE("LSTM and GRU nodes run on the kernel where it suits, also under autocast") {
@@ -94,7 +67,7 @@ TEST_CASE("a submodule that evaluates keeps its statistics, and the others still
   net.named_children()["4"]->train();
   CHECK_FALSE(torch::equal(net(x), net(x)));
 
-  drover::exported_module own_modes(file("branching"));
+  drover::exported_module own_modes(file("branching"), trusted);
   own_modes.eval();
   own_modes.named_children()["first"]->train();
   CHECK_THROWS_WITH(own_modes(torch::ones({2, 4})),
@@ -111,7 +84,7 @@ TEST_CASE("new weights are those that Python draws from the same seed") {
   require_close(drover::state_dict(net), facts(model, "new/"), 1e-6);
 }
 
-TEST_CASE("attention, embeddings and loose parameters get new weights of the usual kind") {
+TEST_CASE("attention and embeddings get new weights of the usual kind, and nothing is guessed") {
   torch::manual_seed(3);
   drover::exported_module encoder(file("transformer"));
   encoder.reset_parameters();
@@ -123,11 +96,13 @@ TEST_CASE("attention, embeddings and loose parameters get new weights of the usu
   }
   drover::exported_module net(file("two_inputs"));
   const drover::tensor_dict before = drover::state_dict(net);
-  net.reset_parameters();
+  CHECK_THROWS_WITH(net.reset_parameters(), ContainsSubstring("gain belongs to none of PyTorch's"));
+  require_close(drover::state_dict(net), before, 0);
+  net.reset_parameters("words");
   const drover::tensor_dict after = drover::state_dict(net);
   CHECK(after.at("words.weight")[0].eq(0).all().item<bool>());
   CHECK(after.at("words.weight").abs().max().item<double>() > 1);
-  CHECK(after.at("gain").ne(before.at("gain")).all().item<bool>());
+  CHECK_FALSE(after.at("words.weight").equal(before.at("words.weight")));
 }
 
 TEST_CASE("only the submodule that is named gets new weights, and nothing frozen does") {

@@ -56,22 +56,45 @@ TEST_CASE("--model sweeps files over rates and seeds, and saves weights that hav
              ContainsSubstring("argument") && ContainsSubstring("exit 1"));
 }
 
-TEST_CASE("--model starts from the file's weights only with --fine-tune") {
-  torch::manual_seed(1);
-  const command_folder at(torch::randn({52, 1, 6, 6}), torch::randint(3, {52}));
+TEST_CASE(
+    "--model starts each repeat from a draw of the file's, or with --fine-tune from the first") {
+  const command_folder at(torch::randn({52, 4}), torch::randn({52}));
   const bool keeps = GENERATE(false, true);
-  CHECK_THAT(at.run(model("cnn") + " --classify --lr 1e-9 --epochs 1 --save best.safetensors" +
-                    (keeps ? " --fine-tune" : "")),
+  const fs::path path = zoo() / "draws.pt2";
+  CHECK_THAT(at.run(concat("--model ", path, " --lr 1e-12 --epochs 1 --repeats 2 --dir run",
+                           keeps ? " --fine-tune" : "")),
              ContainsSubstring("exit 0"));
-  CHECK(torch::allclose(drover::read_state_dict(at.dir / "best.safetensors").at("5.weight"),
-                        facts("cnn", "0/state/").at("5.weight"), 0, 1e-6) == keeps);
+  for (const int repeat : {0, 1}) {
+    drover::exported_module first(path, {.draw = keeps ? 0 : repeat});
+    require_close(
+        drover::read_state_dict(at.dir / concat("run/trials/", repeat, "/best.safetensors")),
+        drover::state_dict(first), 1e-6);
+  }
+}
+
+TEST_CASE("--model trains sparse embeddings") {
+  const torch::Tensor x = torch::randint(10, {52, 3});
+  const command_folder at(x, torch::zeros({52, 4}));
+  CHECK_THAT(at.run(concat("--model ", zoo() / "sparse_bag.plain.pt2", " --lr 0.01 --epochs 1")),
+             ContainsSubstring("1 completed") && ContainsSubstring("exit 0"));
+}
+
+TEST_CASE(
+    "--model takes a file whose eval() is a guess only on trust, or in a folder that began so") {
+  const command_folder at(torch::randn({52, 4}), torch::randn({52}));
+  const std::string line = concat("--model ", zoo() / "siren.plain.pt2", " --lr 0.01 --dir run");
+  CHECK_THAT(at.run(line + " --epochs 1"),
+             ContainsSubstring("--trust-eval") && ContainsSubstring("exit 1"));
+  CHECK_THAT(at.run(line + " --epochs 1 --trust-eval"), ContainsSubstring("exit 0"));
+  CHECK_THAT(at.run(line + " --epochs 2"),
+             ContainsSubstring("after 2 epochs") && ContainsSubstring("exit 0"));
 }
 
 TEST_CASE("--model refuses a model that does not suit the data, before any trial") {
   const command_folder at(torch::zeros({20, 4}), torch::arange(20));
   const auto [arguments, message] = GENERATE(table<std::string, const char*>({
       {model("fixed"), "batch size is fixed"},
-      {model("lstm"), "must have 3 dimensions"},
+      {model("lstm") + " --trust-eval", "must have 3 dimensions"},
       {model("branching"), "gives 4 number(s) for each sample, but Y has 1"},
       {model("mlp") + " --classify", "20 classes"},
       {model("matrix") + " --classify", "gives [2, 10] for each sample"},

@@ -45,11 +45,12 @@ def export(name, folder):
         torch.export.save(program(True), path)
 
 
-def record(name, folder):
+def record(name, model, folder):
     """Two calls in training mode and two in evaluation mode, each with its backward pass."""
-    net, facts = new(name), {}
+    torch.manual_seed(1)
+    net, facts = model.make(), {}
     for call, sizes in enumerate([(5, 9), (2, 3), (17, 4), (1, 6)]):
-        inputs = MODELS[name].inputs(*sizes)
+        inputs = model.inputs(*sizes)
         net.train(call < 2).zero_grad()
         torch.manual_seed(call)
         outputs = tree_leaves(net(*inputs))
@@ -61,10 +62,11 @@ def record(name, folder):
             "state": net.state_dict(),
         }.items():
             facts |= {
-                f"{call}/{kind}/{k}": v.detach().clone().contiguous() for k, v in tensors.items()
+                f"{call}/{kind}/{k}": v.detach().to_dense().clone().contiguous()
+                for k, v in tensors.items()
             }
     torch.manual_seed(2)
-    facts |= {f"new/{k}": v.clone() for k, v in MODELS[name].make().state_dict().items()}
+    facts |= {f"new/{k}": v.clone().contiguous() for k, v in model.make().state_dict().items()}
     save_file(facts, folder / f"{name}.facts")
 
 
@@ -196,5 +198,5 @@ if __name__ == "__main__":
     else:
         for name in MODELS:
             export(name, folder)
-            record(name, folder)
+            record(name, MODELS[name], folder)
         special_files(folder)

@@ -3,8 +3,10 @@
 // The files that export.py writes, once for the whole suite.
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <torch/torch.h>
@@ -31,6 +33,18 @@ inline const fs::path& folder() {
   static const fs::path& written = (run_script("all", dir.path()), dir.path());
   return written;
 }
+
+/// Those of zoo.py. It is too slow to run again for each test if it fails.
+inline const fs::path& zoo() {
+  static const support::scratch dir;
+  static bool tried = false;
+  if (!std::exchange(tried, true)) support::run_python({"-B", SUITE_FOLDER "/zoo.py", dir.path()});
+  if (!fs::exists(dir / "draws.2")) SKIP("zoo.py has not written its files");
+  return dir.path();
+}
+
+/// The models of export.py that have a forward of their own pass their modes to their layers.
+inline constexpr drover::exported_options trusted{.trust_eval = true};
 
 inline fs::path file(const std::string& name) { return folder() / (name + ".pt2"); }
 
@@ -61,6 +75,35 @@ inline void require_close(const drover::tensor_dict& got, const drover::tensor_d
     REQUIRE(torch::allclose(got.at(name), tensor, tolerance, tolerance));
   }
   REQUIRE(got.size() == wanted.size());
+}
+
+/// Makes the calls that Python recorded in `dir`. With the same seeds, dropout draws the same
+/// masks.
+inline void require_agreement(drover::exported_module& net, const std::string& model,
+                              const fs::path& dir = folder()) {
+  for (int call = 0; call != 4; ++call) {
+    CAPTURE(model, call);
+    const auto recorded = [&](const char* kind) {
+      return facts(model, concat(call, '/', kind, '/'), dir);
+    };
+    net.train(call < 2);
+    net.zero_grad();
+    torch::manual_seed(static_cast<std::uint64_t>(call));
+    drover::tensor_dict outputs;
+    torch::Tensor loss = torch::zeros({});
+    for (const torch::Tensor& output : net.forward_all(inputs_of(model, call, dir))) {
+      outputs.emplace(std::to_string(outputs.size()), output);
+      loss = loss + (output.flatten() * torch::arange(output.numel()).cos()).sum();
+    }
+    loss.backward();
+    drover::tensor_dict gradients;
+    for (const auto& each : net.named_parameters()) {
+      if (each->grad().defined()) gradients[each.key()] = each->grad().to_dense();
+    }
+    require_close(outputs, recorded("output"));
+    require_close(gradients, recorded("gradient"));
+    require_close(drover::state_dict(net), recorded("state"));
+  }
 }
 
 }  // namespace exports

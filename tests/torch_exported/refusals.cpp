@@ -24,13 +24,14 @@ std::string refusal_of(const fs::path& path) {
 
 TEST_CASE("an export that cannot be trained as it is gets a cause and a remedy") {
   const auto [name, cause, remedy] = GENERATE(table<const char*, const char*, const char*>({
-      {"fixed", "input.size(0) must be 4", "dynamic_shapes=({0: batch},)"},
-      {"evaluating", "exported in evaluation mode", "model.train()"},
-      {"evaluating_but_one", "exported in evaluation mode", "model.train()"},
+      {"fixed", "input.size(0) must be 4", "drover_export"},
+      {"evaluating", "exported in evaluation mode", "drover_export"},
+      {"evaluating_but_one", "exported in evaluation mode", "drover_export"},
       {"decomposed", "dialect \"ATEN\"", "without run_decompositions()"},
-      {"one_mode", "the model draws random numbers with torch.ops.aten.randn_like", "package_pt2("},
-      {"noisy", "the module \"0\" draws random numbers", "package_pt2("},
-      {"through_view", "changes sums", "package_pt2("},
+      {"one_mode", "the model draws random numbers with torch.ops.aten.randn_like",
+       "drover_export"},
+      {"noisy", "the module \"0\" draws random numbers", "drover_export"},
+      {"through_view", "changes sums", "drover_export"},
       {"unsaved", "changes sums", "persistent buffer"},
       {"custom", "torch.ops.mine.twice.default", "PyTorch's own"},
       {"cond", "torch.ops.higher_order.cond", "torch.where"},

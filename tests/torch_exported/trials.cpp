@@ -50,8 +50,7 @@ void train(drover::trial& trial, const config& c, const std::string& dir, bool d
     for (const torch::Tensor& each : net.parameters()) parameters.push_back(each);
     return fit(trial, net, parameters, [&] { return net({inputs[0]}).toTensor(); }, dies);
   }
-  drover::exported_module net(concat(dir, '/', c.model, ".pt2"));
-  net.reset_parameters();
+  drover::exported_module net(concat(dir, '/', c.model, ".pt2"), trusted);
   fit(trial, net, net.parameters(), [&] { return net.forward_all(inputs)[0]; }, dies);
 }
 
@@ -103,7 +102,7 @@ TEST_CASE("Python loads the best weights into the model's class, and computes th
       outputs["output"] = net({inputs[0]}).toTensor();
       CHECK(best.at("seen").item<int>() >= 4);
     } else {
-      drover::exported_module net(file(model));
+      drover::exported_module net(file(model), trusted);
       drover::load_state_dict(net, best);
       net.eval();
       outputs["output"] = net.forward_all(inputs)[0];

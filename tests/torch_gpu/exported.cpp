@@ -27,7 +27,7 @@ std::vector<torch::Tensor> inputs_for(const std::string& model, torch::Device de
 
 torch::Tensor evaluate(const std::string& model, bool on_gpu) {
   const torch::Device device = on_gpu ? drover::torch_device() : torch::kCPU;
-  drover::exported_module net(file(model));
+  drover::exported_module net(file(model), {.trust_eval = true});
   net.to(device);
   net.eval();
   const torch::Tensor output = net.forward_all(inputs_for(model, device))[0];

@@ -37,8 +37,9 @@ inline sequence_data checked_as_it_is(sequence_data data, bool classify) {
 
 /// An exported model that takes the queue's float32 batches, and gives [samples, outputs].
 struct fitted_model {
-  fitted_model(const std::string& file, const sequence_data& of)
-      : net(file), name(file), data(&of) {}
+  fitted_model(const std::string& file, const sequence_data& of,
+               const drover::exported_options& options)
+      : net(file, options), name(file), data(&of) {}
 
   torch::Tensor operator()(const torch::Tensor& inputs) {
     return net(inputs.to(net.input_types().front()))

@@ -40,6 +40,7 @@ struct model_arguments {
     }
     if (files.empty()) return;
     fine_tune = line.flag("--fine-tune");
+    trust_eval = line.flag("--trust-eval");
     if (line.flag("--stack")) throw usage_error("--stack does not go with --model");
     for (const std::string name : {"--cell", "--hidden", "--layers", "--models", "--search"}) {
       if (line.text(name)) throw usage_error(name + " does not go with --model");
@@ -48,6 +49,7 @@ struct model_arguments {
 
   std::vector<std::string> files;
   bool fine_tune = false;
+  bool trust_eval = false;
 };
 
 struct model_config {
@@ -70,13 +72,15 @@ inline torch::Tensor bytes_of(const std::string& file) {
 
 inline void train_exported(drover::trial& trial, const model_config& settings,
                            const sequence_data& data, const model_plan& plan) {
-  fitted_model model(settings.model, data);
+  // Whether to trust the file was settled before the sweep.
+  fitted_model model(
+      settings.model, data,
+      {.draw = plan.fine_tune ? 0 : trial.repeat(), .trust_eval = true, .trust_gradients = true});
   if (!drover::as_torch(plan.files.at(settings.model)).equal(bytes_of(settings.model))) {
     detail::reject(settings.model, " has changed since this run began. Put it back to continue, ",
                    "and give a new model another name");
   }
   drover::exported_module& net = model.net;
-  if (!plan.fine_tune) net.reset_parameters();
   net.to(drover::torch_device());
   drover::optim::Adam adam(net.parameters(), settings.learning_rate);
   drover::training_step step{adam, [&](auto x, auto y) { return loss_of(data, model(x), y); },
@@ -132,6 +136,38 @@ inline void print_ranking(const sequence_data& data,
   std::printf("a constant guess %8.4g  %12.4g\n", *constant.loss, constant.metric);
 }
 
+/// Whether a folder has trained its models already.
+inline bool has_begun(const std::optional<std::string>& dir) try {
+  return dir && std::ranges::any_of(drover::read_sweep<model_config>(*dir),
+                                    [](const auto& each) { return each.planned_epochs > 0; });
+} catch (const drover::error&) {
+  return false;  // the folder is new, or the sweep will say what is wrong with it
+}
+
+/// Throws if a file cannot be trained and judged on this data. A folder knows its files by their
+/// bytes, so one that has begun with a doubtful file could not go on with a better one.
+inline void try_out(const std::string& file, const model_arguments& models,
+                    const training_arguments& args, const sequence_data& data,
+                    torch::IntArrayRef target) {
+  try {
+    drover::exported_module(file, {.trust_eval = models.trust_eval}).eval();
+  } catch (const drover::error& doubt) {
+    const std::string why = doubt.what();
+    if (!has_begun(args.dir)) {
+      detail::reject(why, why.ends_with("trust_eval") ? " with --trust-eval" : "");
+    }
+    std::printf("%s goes on with %s, as it began. A new run would refuse that file: %s\n",
+                args.dir->c_str(), file.c_str(), why.c_str());
+  }
+  fitted_model model(file, data, {.trust_eval = true, .trust_gradients = true});
+  model.try_out(target);
+  if (models.fine_tune || model.net.draws() >= args.repeats) return;
+  std::printf(
+      "%s has %ld draw(s) of first weights, so some repeats start alike. For more, give the "
+      "exporter a function that builds the model.\n",
+      file.c_str(), model.net.draws());
+}
+
 /// Returns the program's exit code.
 inline int sweep_exported(const model_arguments& models, const training_arguments& args,
                           const sequence_data& given) {
@@ -140,12 +176,11 @@ inline int sweep_exported(const model_arguments& models, const training_argument
   plan.step.clip_norm = 1;
   for (const std::string& file : models.files) {
     if (args.save) check_output("--save", *args.save, {file});
-    fitted_model(file, data).try_out(drover::as_torch(given.y)[0].squeeze().sizes());
+    try_out(file, models, args, data, drover::as_torch(given.y)[0].squeeze().sizes());
     plan.files.emplace(file, drover::to_shared(drover::arena(), bytes_of(file)));
   }
-  std::printf("%ld samples for training and %ld held out, not scaled. Each trial starts from %s.\n",
-              split(data).train.size(), split(data).validation.size(),
-              plan.fine_tune ? "its file's weights" : "new weights; --fine-tune keeps the file's");
+  std::printf("%ld samples for training and %ld held out, not scaled.\n", split(data).train.size(),
+              split(data).validation.size());
   std::fflush(stdout);
 
   drover::process_pool pool{
@@ -159,7 +194,7 @@ inline int sweep_exported(const model_arguments& models, const training_argument
   print_ranking(data, ranked);
   if (!ranked.finished() && !args.dir) std::printf("To continue, add --dir %s\n", dir.c_str());
   if (!ranked[0].score) return 1;
-  if (args.save) {
+  if (prepare_to_save(args.save, ranked)) {
     drover::save_state_dict(*args.save, drover::read_state_dict(ranked.best().best_model));
     std::printf("%s has the best weights, for the class of %s.\n", args.save->c_str(),
                 ranked.best().config.model.c_str());

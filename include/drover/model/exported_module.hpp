@@ -2,6 +2,8 @@
 
 #include <array>
 #include <concepts>
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -21,7 +23,19 @@ class program;
 
 namespace drover {
 
-/// A model that Python saved with `torch.export`, as a module that trains with autograd:
+/// How to open an exported model. Only `draw` matters for a file from drover's exporter.
+struct exported_options {
+  /// Which of the file's draws of first weights to start from, such as `trial::repeat()`. It
+  /// counts from 0, and starts again after the last.
+  int draw = 0;
+  /// Vouches that the model's own code is the same in both modes, except that it passes its mode to
+  /// each dropout and norm.
+  bool trust_eval = false;
+  /// Vouches that it learns as in Python, whatever the file seems to show.
+  bool trust_gradients = false;
+};
+
+/// A model that Python exported, as a module that trains with autograd:
 ///
 ///     drover::exported_module net("model.pt2");
 ///     drover::optim::Adam adam(net.parameters(), 1e-3);
@@ -31,8 +45,10 @@ namespace drover {
 class DROVER_VISIBLE exported_module : public torch::nn::Module {
  public:
   /// Throws `file_error`, with the cause and the remedy, if the file is damaged or holds anything
-  /// that cannot be run in both modes and on batches of any size.
-  DROVER_TORCH_RUNTIME explicit exported_module(const std::filesystem::path& path);
+  /// that cannot be run in both modes and on batches of any size, or shows that it would not learn
+  /// as in Python.
+  DROVER_TORCH_RUNTIME explicit exported_module(const std::filesystem::path& path,
+                                                const exported_options& options = {});
 
   /// The output for these inputs, which are the tensors of the export's example, in order. Throws
   /// `error` if it was not exported for their dtypes and shapes, or if it has several outputs.
@@ -59,9 +75,16 @@ class DROVER_VISIBLE exported_module : public torch::nn::Module {
   /// The dtype of each input.
   [[nodiscard]] DROVER_TORCH_RUNTIME const std::vector<torch::Dtype>& input_types() const noexcept;
 
+  /// How many draws of first weights the file has.
+  [[nodiscard]] std::int64_t draws() const noexcept { return draws_; }
+
+  /// Sets the mode, as `eval()` does too. Throws `error` if the file does not tell what the model's
+  /// own code does in evaluation mode. For a submodule, the next `forward` throws.
+  DROVER_TORCH_RUNTIME void train(bool on = true) override;
+
   /// Draws new weights from LibTorch's generator, as PyTorch's layers do by default, for the whole
   /// model or for one submodule, such as "head". What is frozen stays as it is. Throws `error` if
-  /// there is no such submodule.
+  /// there is no such submodule, or if it has a parameter that is in no layer of PyTorch's.
   DROVER_TORCH_RUNTIME void reset_parameters(const std::string& submodule = "");
 
   /// Moves the model, with its constants.
@@ -77,12 +100,18 @@ class DROVER_VISIBLE exported_module : public torch::nn::Module {
  private:
   using program = detail::exported::program;
 
-  DROVER_TORCH_RUNTIME void open(const std::filesystem::path& path);
+  DROVER_TORCH_RUNTIME void open(const std::filesystem::path& path,
+                                 const exported_options& options);
+  [[noreturn]] DROVER_TORCH_RUNTIME void refuse_to_guess(std::size_t module) const;
 
   std::shared_ptr<const program> training_;
   std::shared_ptr<const program> evaluation_;     // null unless the file has one
   std::vector<std::shared_ptr<Module>> modules_;  // in the graph's order, with null for this one
   std::vector<torch::Tensor> constants_;
+  // Of the modules with code of their own: those that ignore their mode, and those that may not.
+  std::vector<std::size_t> modeless_;
+  std::vector<std::size_t> unknown_;
+  std::int64_t draws_ = 1;
 };
 
 }  // namespace drover

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,15 +14,16 @@
 #include <drover/model/detail/exported/initial_weights.hpp>
 #include <drover/model/detail/exported/module_tree.hpp>
 #include <drover/model/detail/exported/program.hpp>
+#include <drover/model/detail/exported/traps.hpp>
 #include <drover/model/exported_module.hpp>
 #include <drover/os/error.hpp>
 
 namespace drover {
 
-exported_module::exported_module(const std::filesystem::path& path)
+exported_module::exported_module(const std::filesystem::path& path, const exported_options& options)
     : Module("drover::exported_module") {
   try {
-    detail::about_file("open", path, [&] { open(path); });
+    detail::about_file("open", path, [&] { open(path, options); });
   } catch (const c10::OutOfMemoryError&) {
     throw;
   } catch (const c10::Error& e) {
@@ -32,9 +35,30 @@ std::vector<torch::Tensor> exported_module::forward_all(torch::TensorList inputs
   std::vector<bool> evaluating;
   evaluating.reserve(modules_.size());
   for (const auto& each : modules_) evaluating.push_back(!(each ? *each : *this).is_training());
-  const bool all_evaluate = std::ranges::count(evaluating, false) == 0;
-  return evaluation_ && all_evaluate ? evaluation_->run(inputs, {})
-                                     : training_->run(inputs, evaluating);
+  if (evaluation_ && std::ranges::count(evaluating, false) == 0)
+    return evaluation_->run(inputs, {});
+  for (const std::size_t each : modeless_) evaluating[each] = false;
+  for (const std::size_t each : unknown_) {
+    if (evaluating[each]) refuse_to_guess(each);
+  }
+  return training_->run(inputs, evaluating);
+}
+
+void exported_module::train(bool on) {
+  if (!on && !evaluation_ && !unknown_.empty()) refuse_to_guess(unknown_.front());
+  Module::train(on);
+}
+
+void exported_module::refuse_to_guess(std::size_t module) const {
+  const std::string name = training_->source().name_of_module(module);
+  if (evaluation_) {
+    detail::fail(name, " may read its mode, so it cannot evaluate while another part trains. Keep ",
+                 "the whole model in one mode, or export it with that part in eval()");
+  }
+  detail::fail("eval() would be a guess: ", name,
+               " has or may have a forward of its own, and the file has only ",
+               "its training mode. ", detail::exported::use_the_exporter,
+               "\nOr, if only its dropouts and norms depend on the mode, set trust_eval");
 }
 
 const std::vector<torch::Dtype>& exported_module::input_types() const noexcept {
@@ -66,10 +90,14 @@ void exported_module::to(torch::Device device, torch::Dtype dtype, bool non_bloc
   to(device, non_blocking);
 }
 
-void exported_module::open(const std::filesystem::path& path) {
+void exported_module::open(const std::filesystem::path& path, const exported_options& options) {
+  if (options.draw < 0) detail::fail("draws count from 0, so there is no draw ", options.draw);
   detail::exported::archive file(path);
   detail::exported::graph first = file.graph_of("model");
   const auto state = file.state_of("model");
+  const std::optional<detail::exported::exporter_notes> checked = file.notes();
+  if (checked) draws_ = checked->draws;
+  if (options.draw % draws_ != 0) file.load_draw(options.draw % draws_, state);
   const auto load = [&](const std::string& name, detail::exported::graph stated) {
     const auto constants = file.constants_of(name);
     for (const auto& each : constants) constants_.push_back(each.second);
@@ -80,6 +108,14 @@ void exported_module::open(const std::filesystem::path& path) {
     evaluation_ = load("eval", file.graph_of("eval"));
   } else {
     training_->require_both_modes();
+  }
+  if (!checked && !options.trust_gradients) require_no_trap(*training_);
+  for (const std::size_t each : training_->source().own_code) {
+    if (checked && checked->ignore_mode.contains(training_->source().modules[each])) {
+      modeless_.push_back(each);
+    } else if (!options.trust_eval) {
+      unknown_.push_back(each);
+    }
   }
   detail::exported::module_tree tree(*this);
   for (const std::string& each : training_->source().modules)

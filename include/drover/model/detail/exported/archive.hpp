@@ -6,8 +6,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
+#include <utility>
 
 #include <torch/types.h>
 
@@ -23,6 +26,13 @@ using named_tensors = std::map<std::string, at::Tensor>;
 
 inline constexpr const char* save_it_again =
     ". Write it with torch.export.save, in PyTorch 2.11 or later";
+
+/// What drover's exporter adds to a file that it has checked.
+struct exporter_notes {
+  std::int64_t draws = 1;  ///< of the first weights, the file's own among them
+  /// The modules whose own code is the same in both modes.
+  std::set<std::string> ignore_mode{};
+};
 
 /// A file holds programs by name. Each call throws `error` for what it cannot read. LibTorch's own
 /// reader would check no CRC.
@@ -52,6 +62,29 @@ class archive {
 
   [[nodiscard]] graph graph_of(const std::string& program) {
     return read_graph(text(concat("models/", program, ".json")));
+  }
+
+  [[nodiscard]] std::optional<exporter_notes> notes() {
+    constexpr const char* record = "drover/notes.json";
+    if (!records_.contains(record)) return std::nullopt;
+    return read_json(text(record), [](const json& stated) {
+      exporter_notes read{.draws = whole_of(stated.at("draws"))};
+      if (read.draws < 1) fail_damaged("it has no first weights");
+      for (const json& each : items_of(stated.at("ignore_mode")))
+        read.ignore_mode.insert(name_of(each));
+      return read;
+    });
+  }
+
+  /// Gives a state dict the elements of one of the exporter's further draws, from 1.
+  void load_draw(std::int64_t draw, const named_tensors& state) {
+    for (const auto& [name, tensor] : state) {
+      const at::Tensor data = bytes(concat("drover/draws/", draw, '/', name));
+      if (std::cmp_not_equal(data.numel(), tensor.nbytes())) {
+        fail_damaged("a draw of ", name, " has the wrong size");
+      }
+      tensor.detach().copy_(at::from_blob(data.data_ptr(), tensor.sizes(), tensor.scalar_type()));
+    }
   }
 
   /// Its state dict. Tied names have one tensor, and no others share memory, so each can be moved

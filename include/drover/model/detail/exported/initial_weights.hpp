@@ -1,7 +1,7 @@
 #pragma once
 
-// New weights for an exported model. Its file records no initialisers, so each weight is drawn as
-// PyTorch's layer for the operator that takes it would draw it.
+// New weights for those of an exported model's layers that are PyTorch's own, as their classes
+// would draw them. The operator that takes a weight tells its layer.
 
 #include <cmath>
 #include <cstddef>
@@ -14,6 +14,7 @@
 #include <string_view>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include <ATen/core/grad_mode.h>
 #include <torch/nn/init.h>
@@ -27,15 +28,22 @@ class initial_weights {
  public:
   explicit initial_weights(const program& of) : program_(&of) {
     for (std::size_t i = 0; i != of.weights().size(); ++i) note_name(i);
-    for (const node& each : of.source().nodes) note_use(each);
+    for (const node& each : of.source().nodes) {
+      for_each_value(each.arguments, [&](std::size_t value) {
+        used_.insert(weight_at(value).unsafeGetTensorImpl());
+      });
+      if (each.in_layer) note_use(each);
+    }
   }
 
   /// Draws those that have a name within the module at `path`, and are not frozen. The statistics
-  /// of a norm stay with its frozen parameters, and also if it does not update them.
+  /// of a norm stay with its frozen parameters, and also if it does not update them. Throws
+  /// `error`, and changes nothing, if one belongs to no layer of PyTorch's.
   void draw(const std::string& path) const {
     const at::NoGradGuard no_grad;
     std::set<std::string> frozen;
     std::set<const void*> drawn;
+    std::vector<std::pair<at::Tensor, rule>> due;
     for (std::size_t i = 0; const weight& each : program_->source().weights) {
       const at::Tensor& tensor = program_->weights()[i++];
       const bool is_parameter = each.kind == weight::role::parameter;
@@ -48,11 +56,14 @@ class initial_weights {
       if (!wanted || (!path.empty() && !each.name.starts_with(path + '.'))) continue;
       if (tensor.numel() == 0 || !drawn.insert(tensor.unsafeGetTensorImpl()).second) continue;
       if (const auto found = rules_.find(tensor.unsafeGetTensorImpl()); found != rules_.end()) {
-        found->second(tensor);
-      } else if (is_parameter) {
-        draw_alike(tensor);
+        due.emplace_back(tensor, found->second);
+      } else if (is_parameter && used_.contains(tensor.unsafeGetTensorImpl())) {
+        fail(each.name, " belongs to none of PyTorch's layers, so only the model's code can draw ",
+             "it. Give drover's exporter a function that builds the model, and choose one of its ",
+             "draws with exported_options::draw");
       }
     }
+    for (const auto& [tensor, how] : due) how(tensor);
   }
 
  private:
@@ -72,12 +83,6 @@ class initial_weights {
   static rule uniform(std::int64_t fan_in) {
     const double bound = fan_in > 0 ? 1 / std::sqrt(static_cast<double>(fan_in)) : 0;
     return [bound](const at::Tensor& tensor) { tensor.uniform_(-bound, bound); };
-  }
-
-  /// With the mean and spread that it has, so one that is constant stays so.
-  static void draw_alike(const at::Tensor& tensor) {
-    const auto [spread, mean] = at::std_mean(tensor, /*unbiased=*/false);
-    tensor.copy_((at::randn_like(tensor) * spread) + mean);
   }
 
   /// For the weights whose use does not tell: attention's, and the counter of a batch norm.
@@ -161,6 +166,7 @@ class initial_weights {
 
   const program* program_;
   std::map<const void*, rule> rules_;
+  std::set<const void*> used_;
   std::set<const void*> fixed_;  // the means of norms that were exported as evaluating
   std::set<std::string> attention_biases_;
 };

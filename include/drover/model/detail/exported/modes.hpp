@@ -17,15 +17,6 @@
 
 namespace drover::detail::exported {
 
-/// The remedy for a model whose modes cannot both be told from one graph.
-inline constexpr const char* export_both_modes =
-    "Export both modes into one file:\n"
-    "  from torch.export.pt2_archive._package import package_pt2\n"
-    "  programs = {name: torch.export.export(model.train(name == \"model\"), example,\n"
-    "                                        dynamic_shapes=shapes) for name in (\"model\", "
-    "\"eval\")}\n"
-    "  package_pt2(\"model.pt2\", exported_programs=programs)";
-
 /// What becomes of an operator's call while its module evaluates.
 struct evaluation_rule {
   enum class action : std::uint8_t { same, switch_off, skip, unknown };

@@ -55,13 +55,12 @@ class program {
   void require_both_modes() const {
     if (was_evaluating_) {
       fail("it was exported in evaluation mode, so it would train with no dropout and with fixed ",
-           "statistics. Export model.train(); you can call eval() on any part after opening it. ",
-           "If its layers are meant to evaluate while it trains: ", export_both_modes);
+           "statistics. ", use_the_exporter);
     }
     for (const instruction& each : instructions_) {
       if (each.rule().what != evaluation_rule::action::unknown) continue;
       fail(caller_of(each), ' ', each.rule().effect, ", and the file does not show whether it ",
-           "does that in evaluation mode too. ", export_both_modes);
+           "does that in evaluation mode too. ", use_the_exporter);
     }
   }
 
@@ -136,8 +135,7 @@ class program {
   }
 
   [[nodiscard]] std::string caller_of(const instruction& call) const {
-    const std::size_t index = call.source().module;
-    return index == 0 ? "the model" : concat("the module \"", graph_.modules[index], '"');
+    return graph_.name_of_module(call.source().module);
   }
 
   graph graph_;

@@ -107,6 +107,9 @@ number bitwise(number a, number b) {
   return bits;
 }
 
+inline number shift_left(number a, number b) { return multiply(a, power(std::int64_t{2}, b)); }
+inline number shift_right(number a, number b) { return floor_divide(a, power(std::int64_t{2}, b)); }
+
 inline number larger(number a, number b) { return promoted<decltype(std::ranges::max)>(a, b); }
 inline number smaller(number a, number b) { return promoted<decltype(std::ranges::min)>(a, b); }
 inline number same(number a, number /*unused*/) { return a; }
@@ -135,6 +138,9 @@ inline const arithmetic* find_arithmetic(std::string_view name) {
       {"ge", {2, promoted<std::greater_equal<>>}},
       {"and_", {2, bitwise<std::bit_and<>>}},
       {"or_", {2, bitwise<std::bit_or<>>}},
+      {"xor", {2, bitwise<std::bit_xor<>>}},
+      {"lshift", {2, shift_left}},
+      {"rshift", {2, shift_right}},
       {"not", {1, [](number a, number) -> number { return !is_true(a); }}},
       {"max", {2, larger}},
       {"min", {2, smaller}},

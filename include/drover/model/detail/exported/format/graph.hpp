@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -69,7 +70,9 @@ struct node {
   std::vector<operand> arguments{};
   std::vector<operand> results{};
   std::size_t module = 0;  ///< the innermost that called it
-  bool in_layer = false;   ///< whether that module is one of PyTorch's own layers
+  bool in_layer = false;   ///< whether it is the code of one of PyTorch's own layers
+  /// Whether it is within the `forward` of something that is no module: an `autograd.Function`.
+  bool in_function = false;
   block_settings settings{};
 
   [[nodiscard]] const operand* argument(std::string_view name) const {
@@ -91,12 +94,18 @@ struct weight {
 /// Values are numbered: first the weights, then the inputs, then the nodes' results in order.
 struct graph {
   std::vector<std::string> modules{""};  ///< by their paths; the first is the model itself
+  std::set<std::size_t> own_code{};      ///< the modules that ran any code but PyTorch's
   std::vector<weight> weights;
   std::vector<enumerator> input_types;
   input_shapes shapes;
   std::vector<node> nodes;
   operand outputs{.is_list = true};  ///< each is a tensor or None
   std::size_t values = 0;
+
+  /// For messages.
+  [[nodiscard]] std::string name_of_module(std::size_t index) const {
+    return index == 0 ? "the model" : "the module \"" + modules[index] + '"';
+  }
 };
 
 /// "a.b" for "a.b.weight", and "" for "weight".

@@ -178,12 +178,8 @@ class input_shapes {
 
   [[noreturn]] void refuse_fixed_sizes() const {
     if (sizes_.empty()) fail("it takes no batch. Give forward a tensor with a row for each sample");
-    std::string each;
-    for (std::size_t i = 0; i != count(); ++i) each += i == 0 ? "{0: batch}," : " {0: batch},";
-    fail("its batch size is fixed: ", size_name(0), " must be ", as_whole(sizes_[0]({})),
-         ". Export it with an example of at least 2 samples, and with\n",
-         "  batch = torch.export.Dim.DYNAMIC\n",
-         "  torch.export.export(model.train(), example, dynamic_shapes=(", each, "))");
+    fail("its batch size is fixed: ", size_name(0), " must be ", as_whole(sizes_[0]({})), ". ",
+         use_the_exporter);
   }
 
   [[noreturn]] void refuse(std::span<const std::span<const std::int64_t>> shapes,
@@ -193,7 +189,7 @@ class input_shapes {
       given += concat(i == 0 ? "" : ", ", name(i), ' ', shape_text(shapes[i]));
     }
     fail("the model was not exported for ", given, ": ", why, ". Change the input, or export the ",
-         "model with other dynamic_shapes, such as {0: torch.export.Dim.DYNAMIC, 1: ...}");
+         "model again with an example of that kind");
   }
 
   std::vector<input> inputs_;

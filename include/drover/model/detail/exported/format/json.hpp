@@ -19,6 +19,11 @@ using json = nlohmann::json;
 inline constexpr std::size_t max_json_bytes = std::size_t{128} << 20U;
 inline constexpr std::size_t max_name_bytes = 1024;
 
+/// The remedy for whatever only Python can check.
+inline constexpr const char* use_the_exporter =
+    "Write the file with drover's exporter, which checks it against the model:\n"
+    "  from drover_export import export; export(model, example_inputs, \"model.pt2\")";
+
 /// Returns `read(document)`. Throws `error` if the text is not JSON, or not as `read` expects.
 template <class Read>
 auto read_json(std::string_view text, Read read) {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <limits>
 #include <map>
-#include <ranges>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,6 +15,7 @@
 
 #include <drover/model/detail/exported/format/graph.hpp>
 #include <drover/model/detail/exported/format/json.hpp>
+#include <drover/model/detail/exported/format/origin.hpp>
 #include <drover/os/error.hpp>
 
 namespace drover::detail::exported {
@@ -81,7 +82,9 @@ class node_reader {
   /// Returns the outputs.
   std::vector<item> read(const json& stated, scope names) {
     for (const json& each : items_of(stated.at("nodes"))) protect_if_assigned(each, names);
-    return read_block(stated, std::move(names), {}, 0);
+    std::vector<item> outputs = read_block(stated, std::move(names), {}, 0);
+    note_silent_modules();
+    return outputs;
   }
 
  private:
@@ -105,10 +108,12 @@ class node_reader {
   }
 
   void read_node(const json& stated, scope& names, block_settings settings) {
-    node read{.target = text_of(stated.at("target")),
-              .module = caller_of(stated),
-              .in_layer = is_in_layer(stated),
-              .settings = settings};
+    node read{.target = text_of(stated.at("target")), .settings = settings};
+    if (read.target.find("._functorch.") != std::string::npos) {
+      fail("it uses torch.vmap or another transform of torch.func, which drover cannot run. Write ",
+           "that part with a batch dimension, by torch.einsum say");
+    }
+    note_origin(origin(stated.at("metadata")), read);
     for (const json& each : items_of(stated.at("inputs"))) {
       read.arguments.push_back(read_operand(each.at("arg"), lookup_in(names)));
       read.arguments.back().name = name_of(each.at("name"));
@@ -202,23 +207,25 @@ class node_reader {
     };
   }
 
-  /// A node's stack of modules is "key,path,class;key,path,class", from the outside in.
-  [[nodiscard]] std::size_t caller_of(const json& stated) const {
-    const json& notes = stated.at("metadata");
-    if (!notes.contains("nn_module_stack")) return 0;
-    const auto calls = split(text_of(notes.at("nn_module_stack")), ";");
-    for (const std::string_view call : std::views::reverse(calls)) {
-      const auto fields = split(call, ",");
-      if (const std::size_t found = fields.size() == 3 ? module_at(fields[1]) : 0) return found;
+  /// One that has no nodes, weights or children may be code that acts only in evaluation mode.
+  void note_silent_modules() {
+    std::set<std::size_t> seen;
+    for (const node& each : to_->nodes) seen.insert(each.module);
+    for (const weight& each : to_->weights) seen.insert(module_at(parent_of(each.name)));
+    for (const std::string& each : to_->modules) seen.insert(module_at(parent_of(each)));
+    for (std::size_t i = 0; i != to_->modules.size(); ++i) {
+      if (!seen.contains(i)) to_->own_code.insert(i);
     }
-    return 0;
   }
 
-  static bool is_in_layer(const json& stated) {
-    const json& notes = stated.at("metadata");
-    if (!notes.contains("nn_module_stack")) return false;
-    const std::string_view stack = text_of(notes.at("nn_module_stack"));
-    return stack.substr(stack.rfind(',') + 1).starts_with("torch.nn.modules.");
+  void note_origin(const origin& from, node& to) {
+    for (const origin::caller& each : from.callers) {
+      if (const std::size_t found = module_at(each.path)) to.module = found;
+      if (!each.is_pytorchs) to_->own_code.insert(to.module);
+    }
+    to.in_layer = !from.callers.empty() && from.callers.back().is_pytorchs && !from.in_hook();
+    to.in_function = from.in_function();
+    if (from.in_hook()) to_->own_code.insert(to.module);
   }
 
   [[nodiscard]] std::size_t module_at(std::string_view path) const {
