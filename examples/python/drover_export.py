@@ -145,8 +145,8 @@ class _Exporter:
         reason = str(failures[0]).strip().splitlines()[0]
         raise ExportError(
             f"PyTorch cannot export the model for batches of any size: {reason}\n"
-            f"{_place_of(failures[0])}Write that with tensor operations, and with no branch or loop "
-            "on the data or the batch size"
+            f"{_place_of(failures[0])}Write that with tensor operations, and with no branch or "
+            "loop on the data or the batch size"
         ) from failures[0]
 
     def set_mode(self, mode: str) -> None:

@@ -242,22 +242,25 @@ double train(drover::trial& trial, const program& p, drover::shared_tensor x, in
                                  {.batch_size = 8, .shuffle = true, .seed = trial.seed()}};
   drover::checkpoint state{trial, *t.optimiser, t.loose, t.net, schedule, batches, t.sum};
   const torch::Tensor shift = p.does(draws_between) ? torch::rand({}) : torch::zeros({});
+  const auto run_batches = [&](int epoch, const torch::Tensor& scale) {
+    double local_sum = 0;
+    for (const auto& [batch] : drover::as_torch(batches.epoch(epoch))) {
+      t.step(((batch * scale) + shift) / 2);
+      if (p.does(replaces_reports) && !p.does(returns_score)) trial.report("loss", evaluate(t.net));
+      local_sum += t.sum;
+      trouble.step();
+      if (p.does(stops_mid_epoch)) trial.interruption_point();
+    }
+    return local_sum;
+  };
   const auto run_until = [&](int last) {
     for (const int epoch : trial.epochs(last)) {
       if (p.does(saves_first)) state.save();
       t.sum = 0;
-      double local_sum = 0;
       const torch::Tensor scale = p.does(draws_between) ? torch::rand({}) : torch::ones({});
       if (p.does(schedules_first)) schedule.step();
       if (epoch == p.when && !p.does(two_phases)) t.change();
-      for (const auto& [batch] : drover::as_torch(batches.epoch(epoch))) {
-        t.step(((batch * scale) + shift) / 2);
-        if (p.does(replaces_reports) && !p.does(returns_score))
-          trial.report("loss", evaluate(t.net));
-        local_sum += t.sum;
-        trouble.step();
-        if (p.does(stops_mid_epoch)) trial.interruption_point();
-      }
+      const double local_sum = run_batches(epoch, scale);
       warm_up.step();
       if (!p.does(stops_mid_epoch)) trial.report("local", local_sum);
       if (!p.does(schedules_first)) schedule.step();

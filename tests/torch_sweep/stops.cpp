@@ -44,7 +44,7 @@ auto require_unchanged(std::vector<int> steps) {
   const auto all = drover::sweep<Function>(pool, steps, {.dir = dir.path(), .quiet = true});
   INFO(all.summary());
   REQUIRE(all.finished());
-  const auto whole = *std::ranges::find(all, 0, [](const auto& each) { return each.config; });
+  auto whole = *std::ranges::find(all, 0, [](const auto& each) { return each.config; });
   for (const auto& each : all) {
     CAPTURE(each.config);
     CHECK(each.attempts == (each.config == 0 ? 1 : 2));
@@ -212,7 +212,7 @@ TEST_CASE("a function with no loop over epochs can save when it learns of a stop
 }
 
 TEST_CASE("schedules that the checkpoint was not given go on where they were") {
-  const auto whole = require_unchanged<forgets_its_schedules>({1, 3, 6});
+  auto whole = require_unchanged<forgets_its_schedules>({1, 3, 6});
   CHECK(whole.metrics.at("rate").at(1) == 0.1 / 4);
 }
 

@@ -3,6 +3,7 @@
 // The marks that export leaves where it has changed how a model learns.
 
 #include <cstddef>
+#include <ranges>
 #include <span>
 #include <string>
 #include <vector>
@@ -19,12 +20,12 @@ inline std::vector<bool> values_in_use(const graph& of, bool by_gradients) {
   std::vector<bool> used(of.values);
   const auto use = [&](std::size_t value) { used[value] = true; };
   for_each_value(std::span(&of.outputs, 1), use);
-  for (auto call = of.nodes.rbegin(); call != of.nodes.rend(); ++call) {
-    bool matters = operator_name(*call).ends_with('_');  // it may write into a view of an output
-    for_each_value(call->results, [&](std::size_t value) { matters = matters || used[value]; });
-    const bool blocked = by_gradients && call->settings.gradients == false;
-    if (matters && !blocked && operator_name(*call) != "sym_size")
-      for_each_value(call->arguments, use);
+  for (const node& call : of.nodes | std::views::reverse) {
+    bool matters = operator_name(call).ends_with('_');  // it may write into a view of an output
+    for_each_value(call.results, [&](std::size_t value) { matters = matters || used[value]; });
+    const bool blocked = by_gradients && call.settings.gradients == false;
+    if (matters && !blocked && operator_name(call) != "sym_size")
+      for_each_value(call.arguments, use);
   }
   return used;
 }

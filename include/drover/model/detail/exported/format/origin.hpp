@@ -34,7 +34,9 @@ class origin {
     }
     // It has a line for each call of a function named forward, which that call's own line follows.
     for (const std::string_view line : split(note("stack_trace"), "\n")) {
-      const auto has = [&](std::string_view text) { return line.find(text) != line.npos; };
+      const auto has = [&](std::string_view text) {
+        return line.find(text) != std::string_view::npos;
+      };
       if (has(".forward(") && !has(".apply(")) --own_frames_;  // as in super().forward(x)
       if (!line.ends_with(", in forward")) continue;
       ++frames_;
