@@ -10,7 +10,7 @@ list(FIND layers torch first_with_libtorch)
 set(pool_parts wire scheduling task worker gang parent)
 set(sweep_parts search store trial run report)
 set(model_parts recurrent exported)
-set(train_parts optim step checkpoint)
+set(train_parts optim record lower step checkpoint)
 
 # Sets `layer` and `rank`. A path under drover/ belongs to the layer that its folder or its umbrella
 # header names; the headers below name none.

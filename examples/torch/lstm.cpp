@@ -52,6 +52,7 @@ void train_model(drover::trial& trial, const config& settings, const sequence_da
   options.clip_norm = 1;
   drover::training_step step{adam, [&](auto x, auto y) { return loss_of(data, net(x), y); },
                              options};
+  drover::prediction_step predict{std::ref(net)};
 
   auto batches = training_batches(data, trial.seed());
   drover::checkpoint state{trial, net, step, batches};  // restores them, if this trial ran before
@@ -60,7 +61,7 @@ void train_model(drover::trial& trial, const config& settings, const sequence_da
       step(inputs, targets);
       trial.interruption_point();  // so a stop need not wait for a long epoch
     }
-    const score now = evaluate(data, std::ref(net), device);
+    const score now = evaluate(data, std::ref(predict), device);
     trial.report("val_loss", *now.loss);
     trial.report(metric_name(data), now.metric);
     state.save();

@@ -287,8 +287,7 @@ TEST_CASE("the floating-point mode and flags come back as they were") {
   volatile float tiny = 1e-30F;
   {
     const float_mode mode;
-    CHECK(std::fegetround() == FE_TONEAREST);
-    std::feraiseexcept(FE_OVERFLOW);
+    CHECK(1 + tiny == 1);  // which is inexact
   }
   const int flags = std::fetestexcept(FE_ALL_EXCEPT);
   const int rounding = std::fegetround();

@@ -4,6 +4,7 @@
 #include <string>
 
 #include <drover/os/descriptor.hpp>
+#include <drover/sweep.hpp>
 
 #include "files.hpp"
 
@@ -27,6 +28,11 @@ struct command_folder {
   }
 
   support::scratch dir;
+};
+
+struct model_config {
+  std::string model;
+  double learning_rate;
 };
 
 std::string model(const std::string& name) { return " --model " + file(name).string(); }
@@ -70,6 +76,16 @@ TEST_CASE(
         drover::read_state_dict(at.dir / concat("run/trials/", repeat, "/best.safetensors")),
         drover::state_dict(first), 1e-6);
   }
+}
+
+TEST_CASE("--model trains a tabular network on the compiled step") {
+  torch::manual_seed(1);
+  const torch::Tensor codes = torch::randint(3, {400, 1});
+  const command_folder at(torch::cat({torch::randn({400, 3}), codes}, 1), codes.squeeze(1));
+  CHECK_THAT(at.run(concat("--model ", zoo() / "tabular.pt2",
+                           " --classify --lr 0.02 --epochs 4 --dir run")),
+             ContainsSubstring("step of 1 trial: It is compiled") && ContainsSubstring("exit 0"));
+  CHECK(drover::read_sweep<model_config>(at.dir / "run")[0].score < 0.2);
 }
 
 TEST_CASE("--model trains sparse embeddings") {

@@ -35,7 +35,7 @@ fs::path plain(const std::string& model) { return zoo() / (model + ".plain.pt2")
 }  // namespace
 
 TEST_CASE("the exporter's files match Python, and it writes none for a trap") {
-  CHECK(models_with(".facts").size() == 52);
+  CHECK(models_with(".facts").size() == 53);
   CHECK(models_with(".refused").size() == 15);
   for (const std::string& model : models_with(".facts")) {
     CAPTURE(model);

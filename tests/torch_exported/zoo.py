@@ -183,7 +183,22 @@ def words(batch, _steps):
     return (torch.randint(10, (batch, 3)),)
 
 
+class Tabular(nn.Module):
+    """The last of four columns is a category."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.table = nn.BatchNorm1d(3), nn.Embedding(5, 2)
+        self.block = nn.Sequential(nn.LayerNorm(5), nn.Linear(5, 5), nn.GELU(), nn.Dropout(0.1))
+        self.last = nn.Linear(5, 3)
+
+    def forward(self, x):
+        h = torch.cat([self.norm(x[:, :3]), self.table(x[:, 3].long().clamp(0, 4))], 1)
+        return self.last(h + self.block(h))
+
+
 RIGHT = models.MODELS | {
+    "tabular": Model(Tabular, rows(4), (models.BATCH,)),
     "batch_norm": stock(linear, lambda: nn.BatchNorm1d(4), nn.Dropout, linear),
     "conv1d": stock(lambda: nn.Conv1d(3, 2, 2), nn.SiLU, inputs=rows(3, 7)),
     "orthogonal": stock(lambda: parametrizations.orthogonal(nn.Linear(4, 8))),

@@ -1,6 +1,7 @@
 // Exported models on a GPU. Their files were exported on a CPU.
 
 #include <filesystem>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,8 @@ drover::tensor_dict train(const std::string& model, bool graph) {
       adam, [&](auto x) { return net(x).square().mean(); }, {.graph = graph}};
   const torch::Tensor x = inputs_for(model, drover::torch_device())[0];
   for (int i = 0; i != 6; ++i) step(x);
+  if (graph && step.describe() != "It is replayed as a CUDA graph.")
+    throw std::runtime_error(step.describe());
   return drover::state_dict(net);
 }
 

@@ -66,8 +66,10 @@ TEST_CASE("a stacked sweep on the GPU is the same with graphs or a stop, and nea
   const support::scratch dir;
   drover::process_pool pool{on_first_card(2)};
   const results eager = run(pool, {.dir = dir / "eager", .stack_size = 4}, {.graph = false});
-  require_same(run(pool, {.dir = dir / "graphed", .stack_size = 4}, {.stops = dir / "once"}),
-               eager);
+  const results graphed =
+      run(pool, {.dir = dir / "graphed", .stack_size = 4}, {.stops = dir / "once"});
+  CHECK_THAT(graphed.summary(), Catch::Matchers::ContainsSubstring("replayed as a CUDA graph"));
+  require_same(graphed, eager);
   drover::process_pool cpus{{.workers = 1, .devices = "cpu"}};
   require_same(run(cpus, {.dir = dir / "cpu"}), eager, /*exactly=*/false);
 }

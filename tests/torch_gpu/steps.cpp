@@ -38,7 +38,7 @@ struct outcome {
   drover::tensor_dict weights;
   Tensor losses;
   double scale = 0;
-  int calls = 0;  ///< of the loss function, which a replay does not make
+  int replays = 0;
 };
 
 struct model : torch::nn::Module {
@@ -65,7 +65,6 @@ auto make_queue() {
 }
 
 constexpr int epochs = 8;
-constexpr int steps_in_all = epochs * 5;
 
 /// Each epoch has four batches and a short one, and each step another rate.
 class training {
@@ -93,13 +92,15 @@ class training {
           0.01 + (0.001 * static_cast<double>(losses.size() % 7)));
       const bool overflows = plan_.twist == "overflow" && losses.size() % 9 == 0;
       losses.push_back(step(x, overflows ? y * 1e6 : y));
+      replays_ += step.describe() == "It is replayed as a CUDA graph." ? 1 : 0;
       if (after_step) after_step();
     }
     if (plan_.twist == "flush") step.flush();
   }
 
   [[nodiscard]] outcome finish() const {
-    outcome result{drover::state_dict(net), torch::stack(losses).cpu(), step.loss_scale(), calls_};
+    outcome result{drover::state_dict(net), torch::stack(losses).cpu(), step.loss_scale(),
+                   replays_};
     for (auto& [name, weight] : result.weights) weight = weight.detach().cpu();
     return result;
   }
@@ -113,7 +114,6 @@ class training {
   }
 
   Tensor loss(const Tensor& x, const Tensor& y) {
-    ++calls_;
     return factor_ * torch::mse_loss(net.head->forward(net.lstm->last_step(x * mask_)), y);
   }
 
@@ -133,17 +133,15 @@ class training {
       drover::training_step brief{sgd, [&] { return weight.mm(weight).sum(); }, {.graph = true}};
       for (int number = 0; number != 5; ++number) brief();
     }
-    if (plan_.twist == "recapture") {
-      factor_ = 0.01;
-      net.head->eval();  // cuDNN's LSTM would refuse to go backward
-      step.recapture();
-    }
+    if (plan_.twist == "number") factor_ = 0.01;
+    if (plan_.twist == "mode") net.head->eval();  // cuDNN's LSTM would refuse to go backward
+    if (plan_.twist == "recapture") step.recapture();
   }
 
   Tensor masks_ = torch::rand({2, 2}).to(torch::kCUDA);
   Tensor mask_ = masks_[0];
   double factor_ = 1;
-  int calls_ = 0;
+  int replays_ = 0;
 };
 
 outcome train(const plan& wanted) {
@@ -195,6 +193,8 @@ TEST_CASE("a graphed step ends with the eager step's weights") {
       {.twist = "new seed"},
       {.twist = "changed tensor"},
       {.twist = "decay"},
+      {.twist = "number"},
+      {.twist = "mode"},
       {.twist = "recapture"},
       {.twist = "other step"},
       {.accumulate = 3},
@@ -209,8 +209,8 @@ TEST_CASE("a graphed step ends with the eager step's weights") {
     each.graph = false;
     const outcome eager = pool.submit<train>(each).get();
     const outcome graphed = pending.get();
-    CHECK(eager.calls == steps_in_all);
-    CHECK(graphed.calls <= steps_in_all - 10);
+    CHECK(eager.replays == 0);
+    CHECK(graphed.replays >= 10);
     check_same(graphed, eager);
   }
 }
@@ -302,8 +302,8 @@ TEST_CASE("on the GPU an LSTM takes up float16 but not bfloat16, which cuDNN wou
   CHECK(pool.submit<width_under>(torch::kBFloat16).get() == 4);
 }
 
-/// The loss of one weight, with a mistake that only a graph minds.
-void make_mistake(const std::string& mistake) {
+/// Trains one weight, with a habit that only a graph minds. Returns it, and how the last step ran.
+std::pair<Tensor, std::string> make_mistake(const std::string& mistake, bool graph) {
   const auto on_gpu = torch::device(torch::kCUDA);
   const Tensor weight = torch::ones({2, 2}, on_gpu.requires_grad(true));
   const Tensor stranger = torch::ones({1}, on_gpu.requires_grad(true));
@@ -331,44 +331,61 @@ void make_mistake(const std::string& mistake) {
          const std::array both{x.sin(), x.cos()};
          return both[number < 20 ? 0 : 1];
        }},
+      {"late hook",
+       [&](const Tensor& x) {
+         if (number >= 20) x.register_hook([](const Tensor& gradient) { return gradient * 2; });
+         return x;
+       }},
       {"stranger", [&](const Tensor& x) { return x * stranger; }},
       {"counter", [&](const Tensor& x) { return x * number; }},
       {"late change", [&](const Tensor& x) { return x * (number < 20 ? 1 : 2); }}};
-  drover::optim::SGD sgd({weight}, 1e-6);
+  drover::optim::SGD sgd({weight}, 1e-3);
   drover::training_step step{
       sgd,
       [&](const Tensor& x) {
         const Tensor product = weight * x.to(torch::kCUDA);
         return (twists.contains(mistake) ? twists.at(mistake)(product) : product).sum();
       },
-      {.graph = true}};
+      {.graph = graph}};
   const Tensor batch = torch::ones({2}, mistake == "host batch" ? torch::kCPU : torch::kCUDA);
-  for (; number != 300; ++number) {
-    fresh = batch + 1;
+  for (; number != 40; ++number) {
+    fresh = batch + number;
     step(batch);
+  }
+  return {(kept.defined() ? weight + kept : weight).detach().cpu(), step.describe()};
+}
+
+TEST_CASE("a loss that changes, or does what a replay cannot, gives the eager step's weights") {
+  const std::map<std::string, std::string> ways{{"item", "it calls aten::item"},
+                                                {"synchronise", "replayed"},
+                                                {"kept", "keeps a result of aten::cos"},
+                                                {"counter", "on LibTorch"},
+                                                {"new tensor", "on LibTorch"},
+                                                {"late hook", "on LibTorch"},
+                                                {"late change", "replayed"},
+                                                {"late choice", "replayed"}};
+  drover::process_pool pool{on_first_card()};
+  for (const auto& [habit, way] : ways) {
+    CAPTURE(habit);
+    const auto [weight, description] = pool.submit<make_mistake>(habit, true).get();
+    CHECK(weight.equal(pool.submit<make_mistake>(habit, false).get().first));
+    CHECK_THAT(description, ContainsSubstring(way));
   }
 }
 
-TEST_CASE("what a graph would get wrong is refused, with its cause") {
+TEST_CASE("what CUDA cannot capture is refused, with its cause") {
   const std::map<std::string, std::string> causes{
-      {"item", "aten::item waits for the GPU"},
       {"mask", "aten::index waits for the GPU"},
-      {"synchronise", "CUDA refused it"},
       {"host tensor", "aten::rand uses a tensor on the CPU"},
       {"host batch", "a tensor of the batch is on cpu"},
-      {"kept", "keeps a result of aten::cos"},
       {"stranger", "aten::mul uses a tensor that needs a gradient and is not in the optimiser"},
-      {"counter", "changes from step to step, at aten::mul"},
-      {"late change", "has changed since it was captured, at aten::mul"},
-      {"new tensor", "changes from step to step, at aten::mul"},
-      {"late choice", "has changed since it was captured, at aten::sum"},
       {"earlier graph", "an earlier forward pass is still alive"}};
   drover::process_pool pool{on_first_card()};
   for (const auto& [mistake, cause] : causes) {
     CAPTURE(mistake);
-    auto refused = pool.submit<make_mistake>(mistake);
+    auto refused = pool.submit<make_mistake>(mistake, true);
     CHECK_THAT(error_of(refused).what(), ContainsSubstring(cause));
-    auto next = pool.submit<make_mistake>(std::string("none"));
+    auto next = pool.submit<make_mistake>(std::string("none"), true);
     CHECK_NOTHROW(next.get());
     CHECK(next.attempts().size() == 1);
   }

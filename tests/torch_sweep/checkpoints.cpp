@@ -36,8 +36,8 @@ struct config {
   std::string optimiser;
 };
 
-const std::vector<config> configs{{"sgd"},       {"adam"},       {"adamw"},      {"rmsprop"},
-                                  {"fused sgd"}, {"fused adam"}, {"fused adamw"}};
+const std::vector<config> configs{{"sgd"},       {"adam"},       {"adamw"},       {"rmsprop"},
+                                  {"fused sgd"}, {"fused adam"}, {"fused adamw"}, {"compiled"}};
 constexpr int epochs = 12;
 
 torch::nn::Sequential make_net(std::int64_t width = 8) {
@@ -70,7 +70,8 @@ std::unique_ptr<torch::optim::Optimizer> make_optimiser(const std::string& name,
   if (name == "fused adam") {
     return std::make_unique<drover::optim::Adam>(weights, AdamOptions(0.01).amsgrad(true));
   }
-  if (name == "fused adamw") return std::make_unique<drover::optim::AdamW>(weights, 0.01);
+  if (name == "fused adamw" || name == "compiled")
+    return std::make_unique<drover::optim::AdamW>(weights, 0.01);
   return std::make_unique<RMSprop>(weights, RMSpropOptions(0.01).momentum(0.5).centered(true));
 }
 
@@ -99,15 +100,23 @@ outcome train(drover::trial& trial, const config& c, drover::shared_tensor x,
   at::Generator noise = at::detail::createCPUGenerator(7);
   torch::Tensor loss_sum = torch::zeros({});
   std::vector<std::int64_t> samples;
-  drover::checkpoint state{trial, net, *optimiser, schedule, batches, noise, loss_sum, samples};
+  // Now and then it cannot be compiled, and LibTorch draws other masks.
+  const auto loss_of = [&](const torch::Tensor& inputs) {
+    const torch::Tensor outputs =
+        net->forward(inputs + (0.1 * torch::randn(inputs.sizes(), noise)));
+    return torch::mse_loss(samples.size() % 184 < 16 ? outputs.cumsum(1) : outputs,
+                           inputs.sum(1, true));
+  };
+  drover::training_step step{*optimiser, loss_of, {.accumulate = 2}};
+  drover::checkpoint state{trial, net, step, schedule, batches, noise, loss_sum, samples};
   for (const int epoch : trial.epochs(epochs)) {
     for (const auto& [inputs, numbers] : drover::as_torch(batches.epoch(epoch))) {
-      const torch::Tensor noisy = inputs + (0.1 * torch::randn(inputs.sizes(), noise));
-      const torch::Tensor loss = torch::mse_loss(net->forward(noisy), inputs.sum(1, true));
-      loss.backward();
+      const bool by_hand = c.optimiser != "compiled";
+      const torch::Tensor loss = by_hand ? loss_of(inputs) : step(inputs);
+      if (by_hand) loss.backward();
       loss_sum += loss.detach();
       for (int i = 0; i != 8; ++i) samples.push_back(numbers[i].item<std::int64_t>());
-      if (samples.size() % 16 == 0) {  // gradients accumulate over two batches
+      if (by_hand && samples.size() % 16 == 0) {  // gradients accumulate over two batches
         optimiser->step();
         optimiser->zero_grad();
       }
@@ -153,6 +162,7 @@ void require_as_unbroken(const results& got) {
   INFO(got.summary());
   REQUIRE(got.finished());
   REQUIRE(got.size() == configs.size());
+  REQUIRE(support::occurrences(got.summary(), "The training step of 1 trial: It is compiled") == 1);
   for (std::size_t rank = 0; rank != got.size(); ++rank) {
     const auto& wanted = unbroken()[rank];
     REQUIRE(got[rank].config.optimiser == wanted.config.optimiser);

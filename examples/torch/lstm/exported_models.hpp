@@ -85,6 +85,7 @@ inline void train_exported(drover::trial& trial, const model_config& settings,
   drover::optim::Adam adam(net.parameters(), settings.learning_rate);
   drover::training_step step{adam, [&](auto x, auto y) { return loss_of(data, model(x), y); },
                              plan.step};
+  drover::prediction_step predict{std::ref(model)};
 
   const samples training = split(data).train;
   const std::int64_t batch_size = std::clamp<std::int64_t>(training.size() / 50, 8, 256);
@@ -102,7 +103,7 @@ inline void train_exported(drover::trial& trial, const model_config& settings,
       trial.interruption_point();
     }
     net.eval();
-    const score now = evaluate(data, std::ref(model), drover::torch_device());
+    const score now = evaluate(data, std::ref(predict), drover::torch_device());
     trial.report(metric_name(data), now.metric);
     trial.report("val_loss", *now.loss);
     state.save();

@@ -85,6 +85,9 @@ struct dense_form {
   void (*forward)(const dense_job&, std::int64_t first, std::int64_t last);
   void (*backward)(const dense_job&, std::int64_t first, std::int64_t last);
   void (*update)(const update_job&, std::int64_t first, std::int64_t last);
+  /// For clipping: the sum of the squares of `count` floats, and their product with a factor.
+  double (*squares)(const float*, std::int64_t count);
+  void (*scale)(float*, std::int64_t count, float factor);
 };
 
 }  // namespace drover::detail::kernels

@@ -4,6 +4,7 @@
 
 #include <drover/kernels/dense_job.hpp>
 #include <drover/kernels/noise.hpp>
+#include <drover/kernels/program_job.hpp>
 #include <drover/kernels/recurrent_job.hpp>
 #include <drover/os/linkage.hpp>
 
@@ -20,6 +21,16 @@ DROVER_RUNTIME const recurrent_form* fastest_form();
 /// The same two for the kernels of a stack.
 DROVER_RUNTIME std::vector<const dense_form*> supported_dense_forms();
 DROVER_RUNTIME const dense_form* fastest_dense_form();
+
+/// And for the words of a compiled step.
+DROVER_RUNTIME std::vector<const program_form*> supported_program_forms();
+DROVER_RUNTIME const program_form* fastest_program_form();
+
+/// The one that steps are compiled for. Tests and benchmarks change it, to try each.
+inline const program_form*& chosen_program_form() {
+  static const program_form* form = fastest_program_form();
+  return form;
+}
 
 /// The forms of the noise, the widest first.
 DROVER_RUNTIME std::vector<const noise_form*> supported_noise_forms();

@@ -14,6 +14,7 @@
 #include <drover/os/error.hpp>
 #include <drover/stack/detail/stacked_optimiser.hpp>
 #include <drover/train/detail/optim/member_wise.hpp>
+#include <drover/train/detail/optim/update_rule.hpp>
 
 namespace drover::detail::stacks {
 
@@ -42,27 +43,10 @@ class optimiser : public stacked_optimiser {
   [[nodiscard]] update_rule rule_for(const torch::optim::OptimizerOptions& given,
                                      std::int64_t step) const final {
     const auto& own = static_cast<const Options&>(given);
-    if constexpr (is_sgd) {
-      const bool continues = own.momentum() != 0 && step > 1;
-      return {.decay = own.weight_decay(),
-              .first_keep = continues ? own.momentum() : 0,
-              .first_add = continues ? 1 - own.dampening() : 1,
-              .rate = own.lr() * (own.nesterov() ? own.momentum() : 1),
-              .gradient_rate = own.nesterov() ? own.lr() : 0};
-    } else {
+    if constexpr (!is_sgd) {
       if (own.amsgrad()) fail("the optimisers of a stack have no amsgrad: leave it off");
-      constexpr bool decoupled = std::same_as<Stock, torch::optim::AdamW>;
-      const auto [beta1, beta2] = own.betas();
-      return {.decay = decoupled ? 0 : own.weight_decay(),
-              .first_keep = beta1,
-              .first_add = 1 - beta1,
-              .rate = own.lr() / (1 - std::pow(beta1, step)),
-              .second_keep = beta2,
-              .second_add = 1 - beta2,
-              .shrink = decoupled ? 1 - (own.lr() * own.weight_decay()) : 1,
-              .root_scale = 1 / std::sqrt(1 - std::pow(beta2, step)),
-              .eps = own.eps()};
     }
+    return rule_of(own, step);
   }
 };
 

@@ -12,7 +12,7 @@
 #include <torch/optim/schedulers/lr_scheduler.h>
 
 #include <drover/os/error.hpp>
-#include <drover/sweep/detail/trial/extra_epoch.hpp>
+#include <drover/sweep/detail/trial/training_notes.hpp>
 #include <drover/train/detail/optim/member_wise.hpp>
 #include <drover/train/detail/optim/saved_state.hpp>
 #include <drover/train/detail/optim/tracked_schedule.hpp>

@@ -2,8 +2,8 @@
 
 #include <array>
 #include <concepts>
-#include <cstddef>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include <torch/optim/optimizer.h>
@@ -17,13 +17,15 @@ namespace drover::detail::steps {
 
 DROVER_TORCH_RUNTIME std::unique_ptr<stepper> make_stepper(torch::optim::Optimizer& optimiser,
                                                            const step_options& options);
+DROVER_TORCH_RUNTIME std::unique_ptr<predictor> make_predictor();
 
 }  // namespace drover::detail::steps
 
 namespace drover {
 
 /// One step of training, on the CPU or a GPU: it clears the gradients, computes the loss, goes
-/// backward, clips, and steps the optimiser.
+/// backward, clips, and steps the optimiser. On the CPU it does all that as one compiled program if
+/// it can.
 ///
 ///     auto loss = [&](auto x, auto y) { return torch::mse_loss(net(x), y); };
 ///     drover::training_step step{adam, loss};
@@ -45,18 +47,20 @@ class training_step {
   /// `graph`, throws `error` for what cannot be captured.
   template <std::convertible_to<torch::Tensor>... Tensors>
   torch::Tensor operator()(const Tensors&... batch) {
-    const auto loss_of = [this](at::TensorList given) -> torch::Tensor {
-      return [&]<std::size_t... I>(std::index_sequence<I...>) {
-        return loss_(given[I]...);
-      }(std::index_sequence_for<Tensors...>{});
-    };
-    return stepper_->step(loss_of, std::array<torch::Tensor, sizeof...(Tensors)>{batch...});
+    return stepper_->step(detail::steps::unpacking<sizeof...(Tensors)>(loss_),
+                          std::array<torch::Tensor, sizeof...(Tensors)>{batch...});
   }
 
   /// With `accumulate`, steps now by the mean of the batches since the last step, if there are any.
   void flush() { stepper_->flush(); }
 
-  /// With `graph`, call this after changing what the loss does, such as a number that it reads.
+  /// Says in a sentence how the latest step ran, and what kept it from being compiled or replayed.
+  [[nodiscard]] std::string describe() const { return stepper_->describe(); }
+
+  /// From now on, compiles nothing. A step then has the same random numbers as a loop by hand.
+  void use_libtorch() { stepper_->use_libtorch(); }
+
+  /// With `graph`, frees the graphs that it has captured.
   void recapture() { stepper_->drop_graphs(); }
 
   /// What float16's loss is multiplied by, and otherwise 1. It waits for the device.
@@ -73,6 +77,34 @@ class training_step {
   Optimiser* optimiser_;
   Loss loss_;
   std::unique_ptr<detail::steps::stepper> stepper_;
+};
+
+/// A function of tensors that is run without gradients, to validate or predict. On the CPU it is
+/// compiled as a `training_step` is. It leaves the model's mode as it is.
+///
+///     drover::prediction_step predict{[&](auto x) { return net(x); }};
+///     net->eval();
+///     torch::Tensor predictions = predict(x);
+template <class Function>
+class prediction_step {
+ public:
+  /// `function` returns one tensor.
+  explicit prediction_step(Function function)
+      : function_(std::move(function)), predictor_(detail::steps::make_predictor()) {}
+
+  /// What the function gives for these tensors.
+  template <std::convertible_to<torch::Tensor>... Tensors>
+  torch::Tensor operator()(const Tensors&... batch) {
+    return predictor_->predict(detail::steps::unpacking<sizeof...(Tensors)>(function_),
+                               std::array<torch::Tensor, sizeof...(Tensors)>{batch...});
+  }
+
+  /// As `training_step::describe`.
+  [[nodiscard]] std::string describe() const { return predictor_->describe(); }
+
+ private:
+  Function function_;
+  std::unique_ptr<detail::steps::predictor> predictor_;
 };
 
 }  // namespace drover

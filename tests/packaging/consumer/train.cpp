@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <filesystem>
+#include <string>
 
 #include <torch/torch.h>
 
@@ -21,14 +22,14 @@ void fit(drover::trial& trial, config c, drover::shared_tensor x, drover::shared
   drover::nn::GRU model(torch::nn::GRUOptions(3, 1).batch_first(true));
   drover::optim::Adam adam(model->parameters(), c.lr);
   drover::prefetch_queue batches{drover::rows(x, y), {.batch_size = 32, .shuffle = true}};
-  drover::checkpoint state{trial, model, adam, batches};
+  drover::training_step step{adam, [&](auto inputs, auto targets) {
+                               return torch::mse_loss(model->last_step(inputs), targets);
+                             }};
+  drover::checkpoint state{trial, model, step, batches};
   for (const int epoch : trial.epochs(20)) {
     torch::Tensor loss;
     for (auto [inputs, targets] : drover::as_torch(batches.epoch(epoch), torch::kCPU)) {
-      adam.zero_grad();
-      loss = torch::mse_loss(model->last_step(inputs), targets);
-      loss.backward();
-      adam.step();
+      loss = step(inputs, targets);
     }
     trial.report("loss", loss.item<double>());
     state.save();
@@ -53,5 +54,6 @@ int main(int argc, char** argv) {
   const auto& best = results.best();
   std::printf("the best rate is %g, with a loss of %g\n", best.config.lr, *best.score);
   const bool learnt = results.finished() && best.config.lr == 0.1 && *best.score < 0.02;
-  return learnt && std::filesystem::exists("sweep/report.html") ? 0 : 1;
+  const bool compiled = results.summary().find("It is compiled") != std::string::npos;
+  return learnt && compiled && std::filesystem::exists("sweep/report.html") ? 0 : 1;
 }

@@ -6,10 +6,12 @@
 // inlined into a function for each target, makes Clang refuse wide vectors as arguments and GCC 15
 // compare them lane by lane.
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <new>
 #include <numbers>
+#include <type_traits>
 #include <vector>
 
 #ifdef __x86_64__
@@ -186,6 +188,10 @@ std::vector<const dense_form*> supported_dense_forms() {
   return supported(avx512::dense::form, avx2::dense::form, portable::dense::form);
 }
 
+std::vector<const program_form*> supported_program_forms() {
+  return supported(avx512::program::form, avx2::program::form, portable::program::form);
+}
+
 std::vector<const noise_form*> supported_noise_forms() {
   return supported(avx512::noise::form, avx2::noise::form, portable::noise::form);
 }
@@ -193,9 +199,11 @@ std::vector<const noise_form*> supported_noise_forms() {
 #if defined(__clang__) && !defined(__OPTIMIZE__)
 const recurrent_form* fastest_form() { return nullptr; }
 const dense_form* fastest_dense_form() { return nullptr; }
+const program_form* fastest_program_form() { return nullptr; }
 #else
 const recurrent_form* fastest_form() { return supported_forms().front(); }
 const dense_form* fastest_dense_form() { return supported_dense_forms().front(); }
+const program_form* fastest_program_form() { return supported_program_forms().front(); }
 #endif
 
 }  // namespace drover::detail::kernels

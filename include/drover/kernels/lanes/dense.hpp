@@ -8,7 +8,11 @@ namespace dense {
 #include <drover/kernels/lanes/update.hpp>
 // clang-format on
 
-inline constexpr dense_form form{
-    .name = form_name, .forward = forward, .backward = backward, .update = update};
+inline constexpr dense_form form{.name = form_name,
+                                 .forward = forward,
+                                 .backward = backward,
+                                 .update = update,
+                                 .squares = squares,
+                                 .scale = scale};
 
 }  // namespace dense

@@ -60,3 +60,17 @@ inline void update(const update_job& job, std::int64_t first, std::int64_t last)
     }
   }
 }
+
+inline double squares(const float* values, std::int64_t count) {
+  constexpr std::int64_t piece = 1024;
+  double total = 0;
+  for (std::int64_t i = 0; i < count; i += piece)
+    total += dot(values + i, values + i, smaller(piece, count - i));
+  return total;
+}
+
+inline void scale(float* values, std::int64_t count, float factor) {
+  std::int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) store(load(values + i) * factor, values + i);
+  for (; i != count; ++i) values[i] *= factor;
+}

@@ -4,18 +4,24 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include <c10/core/GradMode.h>
 
+#include <drover/sweep/detail/trial/training_notes.hpp>
+#include <drover/train/detail/step/compiler.hpp>
 #include <drover/train/detail/step/graphed_step.hpp>
+#include <drover/train/detail/step/host_update.hpp>
 #include <drover/train/detail/step/step_stages.hpp>
 #include <drover/train/detail/step/stepper.hpp>
 #include <drover/train/training_step.hpp>
 
 namespace drover::detail::steps {
 
-/// Runs each step's stages as they come, or replays a graph of them.
+/// Runs each step as a program, as a graph, or else stage by stage.
 class staged_stepper final : public stepper {
  public:
   staged_stepper(torch::optim::Optimizer& optimiser, const step_options& options)
@@ -27,15 +33,23 @@ class staged_stepper final : public stepper {
   Tensor step(loss_function loss_of, at::TensorList batch) override {
     const c10::AutoGradMode with_gradients(true);
     const autocast only_in_the_loss(at::kFloat);
-    const std::vector<Tensor> parameters = stages_.parameters();
-    if (pending_ == 0) {
-      for (const Tensor& each : parameters) each.mutable_grad().reset();
+    const Tensor* first = nullptr;
+    for (const auto& group : stages_.optimiser().param_groups()) {
+      for (const Tensor& each : group.params()) {
+        if (first == nullptr) first = &each;
+        if (pending_ == 0) each.mutable_grad().reset();
+      }
     }
     const bool updates = pending_ + 1 >= stages_.options().accumulate;
-    const bool graphed =
-        stages_.options().graph && !parameters.empty() && parameters.front().is_cuda();
-    Tensor loss = graphed ? run_graphed(loss_of, batch, parameters.front().device(), updates)
-                          : run_eagerly(loss_of, batch, updates);
+    obstacle_ = first == nullptr ? "it has no weights" : obstacle_for(*first);
+    on_gpu_ = obstacle_ == nullptr && first->is_cuda();
+    Tensor loss;
+    if (obstacle_ != nullptr) {
+      loss = finish(stages_.forward(loss_of, batch), updates);
+    } else {
+      loss = on_gpu_ ? run_graphed(loss_of, batch, first->device(), updates)
+                     : run_on_cpu(loss_of, batch, updates);
+    }
     pending_ = updates ? 0 : pending_ + 1;
     return loss;
   }
@@ -56,6 +70,7 @@ class staged_stepper final : public stepper {
   [[nodiscard]] progress save() const override {
     progress reached = stages_.scaler.state();
     reached.pending = pending_;
+    reached.compiling = compiler_.policy.state;
     return reached;
   }
 
@@ -63,6 +78,14 @@ class staged_stepper final : public stepper {
     drop_graphs();
     stages_.scaler = loss_scaler(reached);
     pending_ = reached.pending;
+    compiler_.policy.state = reached.compiling;
+  }
+
+  void use_libtorch() override { compiles_ = false; }
+
+  [[nodiscard]] std::string describe() const override {
+    if (obstacle_ != nullptr) return on_libtorch(obstacle_);
+    return on_gpu_ ? graph_note_ : compiler_.describe();
   }
 
 #ifdef DROVER_TORCH_CUDA
@@ -72,11 +95,28 @@ class staged_stepper final : public stepper {
 #endif
 
  private:
-  Tensor run_eagerly(loss_function loss_of, at::TensorList batch, bool updates) {
-    const Tensor loss = stages_.forward(loss_of, batch);
+  /// Null if there is none.
+  [[nodiscard]] const char* obstacle_for(const Tensor& weight) const {
+    if (weight.is_cuda())
+      return stages_.options().graph ? nullptr : "it is on a GPU, with no graph";
+    if (!compiles_) return "use_libtorch() was called";
+    if (stages_.is_stack()) return "it trains a stack";
+    return stages_.options().precision != at::kFloat ? "its precision is lowered" : nullptr;
+  }
+
+  Tensor finish(const Tensor& loss, bool updates) {
     stages_.backward(loss);
     if (updates) stages_.update();
     return loss.detach();
+  }
+
+  Tensor run_on_cpu(loss_function loss_of, at::TensorList batch, bool updates) {
+    auto [loss, compiled] = compiler_.run([&] { return stages_.forward(loss_of, batch); }, batch,
+                                          1.0 / stages_.options().accumulate);
+    trials::note_step(compiled, [&] { return describe(); });
+    if (!compiled) return finish(loss, updates);
+    if (updates && !update_(stages_.optimiser(), stages_.options().clip_norm)) stages_.update();
+    return std::move(loss);
   }
 
 #ifdef DROVER_TORCH_CUDA
@@ -105,12 +145,27 @@ class staged_stepper final : public stepper {
 
   Tensor run_graphed(loss_function loss_of, at::TensorList batch, at::Device device, bool updates) {
     const kind key = kind_of(batch, device, updates);
-    if (graphs_.size() == most_graphs && !graphs_.contains(key))
-      return run_eagerly(loss_of, batch, updates);
-    graphed_step& chosen = graphs_.try_emplace(key, stages_, device, batch, updates).first->second;
-    if (chosen.refresh()) return chosen.run(loss_of, batch);
-    drop_graphs();
-    return run_graphed(loss_of, batch, device, updates);
+    if (graphs_.size() == most_graphs && !graphs_.contains(key)) {
+      graph_note_ = on_libtorch(concat("its batches have over ", most_graphs, " shapes"));
+    } else if (compiler_.policy.is_due(batch)) {
+      graphed_step& chosen =
+          graphs_.try_emplace(key, stages_, device, batch, updates).first->second;
+      if (!chosen.refresh()) {
+        drop_graphs();
+        return run_graphed(loss_of, batch, device, updates);
+      }
+      Tensor loss = chosen.run(loss_of, batch);
+      graph_note_ = chosen.describe();
+      if (chosen.has_failed() || chosen.has_graph()) {
+        compiler_.policy.note(batch, !chosen.has_failed());
+        trials::note_step(!chosen.has_failed(), [&] { return graph_note_; });
+      }
+      if (chosen.has_failed())
+        chosen.has_graph() ? drop_graphs() : static_cast<void>(graphs_.erase(key));
+      return loss;
+    }
+    trials::note_step(false, [&] { return graph_note_; });
+    return finish(stages_.forward(loss_of, batch), updates);
   }
 
   std::map<kind, graphed_step> graphs_;
@@ -124,8 +179,30 @@ class staged_stepper final : public stepper {
 #endif
 
   step_stages stages_;
+  compiler compiler_;
+  host_update update_;
+  std::string graph_note_;
+  const char* obstacle_ = "it has yet to take a step";
   int pending_ = 0;
+  bool on_gpu_ = false;
+  bool compiles_ = true;
 };
+
+class compiled_predictor final : public predictor {
+ public:
+  Tensor predict(loss_function function, at::TensorList batch) override {
+    const c10::InferenceMode normal(false);
+    const at::NoGradGuard no_grad;
+    return compiler_.run([&] { return function(batch); }, batch, std::nullopt).result;
+  }
+
+  [[nodiscard]] std::string describe() const override { return compiler_.describe(); }
+
+ private:
+  compiler compiler_;
+};
+
+std::unique_ptr<predictor> make_predictor() { return std::make_unique<compiled_predictor>(); }
 
 std::unique_ptr<stepper> make_stepper(torch::optim::Optimizer& optimiser,
                                       const step_options& options) {

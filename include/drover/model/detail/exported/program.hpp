@@ -70,7 +70,7 @@ class program {
     check(inputs);
     frame values{.device = (weights_.empty() ? inputs.front() : weights_.front()).device()};
     values.values.reserve(graph_.values);
-    values.values.assign(weights_.begin(), weights_.end());
+    for (const at::Tensor& each : weights_) values.values.emplace_back(each);
     values.values.insert(values.values.end(), inputs.begin(), inputs.end());
     values.values.resize(graph_.values);
     torch::jit::Stack stack;

@@ -11,7 +11,6 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/stack.h>
-#include <torch/nn/options/rnn.h>
 #include <torch/types.h>
 
 #include <drover/model/detail/exported/format/graph.hpp>
@@ -50,22 +49,11 @@ class recurrent_call {
       off.emplace(at::kFloat);
       convert_inputs(stack, weights.front().scalar_type());
     }
-    if (!run_on_kernel(weights, stack)) stock.callBoxed(stack);
+    if (!recurrent::run_on_kernel(kind_, stack, every_step_, final_state_)) stock.callBoxed(stack);
   }
 
  private:
-  /// The operators' arguments.
-  enum position : std::uint8_t {
-    input,
-    hx,
-    params,
-    has_biases,
-    num_layers,
-    dropout,
-    train,
-    bidirectional,
-    batch_first
-  };
+  using enum recurrent::argument::position;
 
   /// Whether its first result is only indexed as in `output[:, -1]`, or not used at all.
   static bool only_last_step_is_used(const node& maker, std::int64_t steps_dim,
@@ -96,34 +84,6 @@ class recurrent_call {
     std::vector<at::Tensor> states = stack[hx].toTensorVector();
     for (at::Tensor& each : states) each = each.to(type);
     stack[hx] = states;
-  }
-
-  bool run_on_kernel(const std::vector<at::Tensor>& weights, torch::jit::Stack& stack) const {
-    const bool is_lstm = kind_ == recurrent::cell::lstm;
-    const std::vector<at::Tensor> states =
-        is_lstm ? stack[hx].toTensorVector() : std::vector{stack[hx].toTensor(), at::Tensor()};
-    if (states.size() != 2 || stack[input].toTensor().dim() != 3) return false;
-    const auto steps_first = [swap = stack[batch_first].toBool()](const at::Tensor& rows) {
-      return swap ? rows.transpose(0, 1) : rows;
-    };
-    const auto options =
-        torch::nn::detail::RNNOptionsBase(torch::kLSTM, weights[0].size(-1), weights[1].size(-1))
-            .num_layers(stack[num_layers].toInt())
-            .bias(stack[has_biases].toBool())
-            .dropout(stack[dropout].toDouble())
-            .bidirectional(stack[bidirectional].toBool());
-    const recurrent::layer_stack layers{kind_, options, weights, stack[train].toBool()};
-    const at::Tensor rows = steps_first(stack[input].toTensor());
-    const recurrent::module_state initial{states[0], states[1]};
-    if (!layers.suits(rows, {}, initial)) return false;
-
-    const bool every_step = every_step_ || options.bidirectional();
-    const auto all = layers.run(rows, {}, initial, every_step);
-    const auto final = final_state_ ? recurrent::final_state(all) : recurrent::module_state{};
-    // The last step alone, as a sequence of one, gives the same to all that index it.
-    stack = {steps_first(every_step ? all.back().output : all.back().h.unsqueeze(0)), final.h};
-    if (is_lstm) stack.emplace_back(final.c);
-    return true;
   }
 
   recurrent::cell kind_ = recurrent::cell::lstm;

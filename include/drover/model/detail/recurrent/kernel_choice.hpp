@@ -20,6 +20,18 @@ inline kernel_choice& chosen_kernel() {
   return choice;
 }
 
+/// While a step is being recorded on this thread, the layers call ATen's operators, which it sees.
+struct deferral {
+  bool is_on = false;
+  /// Whether the next such call would have gone to the kernel, as it must if it runs after all.
+  bool owes_kernel = false;
+};
+
+DROVER_VISIBLE inline deferral& deferred_calls() noexcept {
+  thread_local deferral state;
+  return state;
+}
+
 /// A wider block is faster, but leaves fewer to share among threads, runs for as long as its
 /// longest sample, and pays for more empty lanes.
 inline const kernels::recurrent_form* form_for(const kernels::recurrent_form* chosen,

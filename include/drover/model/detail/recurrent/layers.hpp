@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <ATen/core/stack.h>
 #include <torch/nn/options/rnn.h>
 #include <torch/types.h>
 
@@ -54,6 +55,27 @@ struct layer_stack {
 };
 
 DROVER_TORCH_RUNTIME module_state final_state(const std::vector<results>& all);
+
+/// Those of ATen's `lstm.input` and `gru.input`.
+struct argument {
+  enum position : std::uint8_t {
+    input,
+    hx,
+    params,
+    has_biases,
+    num_layers,
+    dropout,
+    train,
+    bidirectional,
+    batch_first,
+    count
+  };
+};
+
+/// Does the work of those operators, unless it returns false. Without `every_step`, the output is
+/// the last step alone, as a sequence of one.
+DROVER_TORCH_RUNTIME bool run_on_kernel(cell kind, torch::jit::Stack& stack, bool every_step = true,
+                                        bool with_state = true);
 
 }  // namespace drover::detail::recurrent
 

@@ -198,6 +198,23 @@ inline std::string describe_builds(const history& known) {
                 " builds of the program; results.csv says which.\n");
 }
 
+/// How the training steps ran, once for each of the commonest ways.
+inline std::string describe_steps(const history& known) {
+  std::map<std::string, std::size_t> ways;
+  for (const auto& [number, trial] : known.trials()) {
+    if (!trial.step.empty()) ++ways[trial.step];
+  }
+  std::string text;
+  for (int line = 0; line != 3 && !ways.empty(); ++line) {
+    const auto most =
+        std::ranges::max_element(ways, {}, [](const auto& way) { return way.second; });
+    text += concat("The training step of ", counted(most->second, "trial"), ": ",
+                   one_line(most->first), '\n');
+    ways.erase(most);
+  }
+  return text;
+}
+
 /// The first failure and the first warning.
 inline std::string describe_trouble(const history& known, const std::filesystem::path& dir) {
   std::string failure;
@@ -233,7 +250,7 @@ inline std::string summarise(const history& known, const std::filesystem::path& 
                              const value_names& config_names = {},
                              sweep_activity activity = sweep_activity::ended) {
   return describe_counts(known) + describe_best(known, config_names) + describe_builds(known) +
-         describe_stacks(known) + describe_trouble(known, dir) +
+         describe_stacks(known) + describe_steps(known) + describe_trouble(known, dir) +
          (activity == sweep_activity::ended ? describe_work_left(known) : "") +
          describe_obstacles(known);
 }

@@ -189,6 +189,7 @@ class history {
       }
     }
     if (!news.warning.empty()) trial.warning = news.warning;
+    if (!news.step.empty()) trial.step = news.step;
     if (news.attempt < trial.furthest || (news.planned == 0 && news.points.empty())) return;
     if (std::exchange(trial.furthest, news.attempt) != news.attempt && !news.continues) {
       trial.points.clear();

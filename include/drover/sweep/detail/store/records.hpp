@@ -159,6 +159,7 @@ struct progress_record {
   int at_rung = 0;  ///< zero means the rung of `epochs`
   std::string warning{};
   bool continues = false;  ///< the points of the attempt before, in this same journal, stand
+  std::string step{};      ///< in an attempt's last news: how most of its training steps ran
 
   [[nodiscard]] int rung_epochs() const noexcept { return at_rung > 0 ? at_rung : epochs; }
 };

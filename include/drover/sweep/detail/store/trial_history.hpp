@@ -51,6 +51,7 @@ struct trial_history {
   int loop = 0;
   std::optional<end_record> end{};
   std::string warning{};  ///< its last
+  std::string step{};     ///< how most of its training steps ran
   point_adder adder{};
   std::optional<trials::extension> extension{};
   std::optional<stop_order> stop{};  ///< only the first of a config's repeats has it

@@ -12,8 +12,8 @@
 
 #include <ATen/Context.h>
 
-#include <drover/sweep/detail/trial/extra_epoch.hpp>
 #include <drover/sweep/detail/trial/group_state.hpp>
+#include <drover/sweep/detail/trial/training_notes.hpp>
 #include <drover/sweep/trial.hpp>
 #include <drover/torch/device.hpp>
 #include <drover/train/detail/checkpoint/model_part.hpp>

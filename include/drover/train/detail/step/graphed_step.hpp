@@ -2,8 +2,10 @@
 
 #ifdef DROVER_TORCH_CUDA
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <memory>
 #include <set>
 #include <string>
@@ -14,13 +16,20 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include <drover/torch/detail/classify.hpp>
+#include <drover/train/detail/record/recorder.hpp>
+#include <drover/train/detail/step/compiler.hpp>
 #include <drover/train/detail/step/cuda_graph.hpp>
-#include <drover/train/detail/step/loss_trace.hpp>
 #include <drover/train/detail/step/step_stages.hpp>
 
 namespace drover::detail::steps {
 
-/// The step for one kind of batch. It runs eagerly a few times, is captured, and is then replayed.
+template <class... Parts>
+[[noreturn]] void fail_capture(const Parts&... why) {
+  fail("this training step cannot be a CUDA graph: ", why..., ". Or set .graph = false");
+}
+
+/// The step for one kind of batch. It runs eagerly until it has made the same calls a few times.
+/// From then on its calls are only compared with those, and a graph of them is replayed.
 class graphed_step {
  public:
   graphed_step(step_stages& stages, at::Device device, at::TensorList batch, bool updates)
@@ -32,10 +41,8 @@ class graphed_step {
   /// Returns false if that made the graph useless, and then this may only be destroyed.
   [[nodiscard]] bool refresh() {
     frozen_values now = present_values();
-    if (graph_) return now == frozen_ && trace_.is_current();
-    stale_traces_ = trace_.is_current() ? 0 : stale_traces_ + 1;
-    // A loss that takes a new tensor at every step goes on to its capture, and is refused there.
-    if (now != frozen_ || stale_traces_ == 1) warm_ups_ = 0;
+    if (graph_) return now == frozen_;
+    if (now != frozen_) warm_ups_ = 0;
     frozen_ = std::move(now);
     return true;
   }
@@ -45,15 +52,31 @@ class graphed_step {
     for (std::size_t i = 0; i != batch.size(); ++i) {
       if (batch[i].defined()) batch_[i].copy_(batch[i]);
     }
-    if (!graph_ && warm_ups_ == warm_ups_needed) capture(loss_of);
-    Tensor loss = graph_ && ++replays_ % checked_every != 0 ? replay() : run_eagerly(loss_of);
+    const auto version = [&](const Tensor& each) { return each.defined() ? each._version() : 0; };
+    std::vector<std::int64_t> before;
+    std::ranges::transform(batch_, std::back_inserter(before), version);
+    const auto loss_now = [&] { return stages_->forward(loss_of, batch_); };
+    Tensor loss = warm_ups_ < warm_ups_needed ? warm_up(loss_now) : compare(loss_now);
+    for (std::size_t i = 0; i != batch.size(); ++i) {
+      if (version(batch_[i]) != before[i]) written_.insert(i);
+    }
     for (const std::size_t i : written_) batch[i].copy_(batch_[i]);
     return loss;
   }
 
+  [[nodiscard]] bool has_graph() const noexcept { return graph_ != nullptr; }
+  /// Whether the loss has done what no replay could. Then this may only be destroyed.
+  [[nodiscard]] bool has_failed() const noexcept { return !failure_.empty(); }
+
+  [[nodiscard]] std::string describe() const {
+    if (has_failed()) return on_libtorch(failure_);
+    return graph_ ? "It is replayed as a CUDA graph."
+                  : on_libtorch("it is warming up for a CUDA graph");
+  }
+
  private:
   static constexpr int warm_ups_needed = 2;  // after the one that makes the optimiser's state
-  static constexpr std::uint64_t checked_every = 256;
+  static constexpr int most_changes = 4;
 
   [[nodiscard]] frozen_values present_values() const {
     frozen_values values;
@@ -66,45 +89,62 @@ class graphed_step {
     return values;
   }
 
-  Tensor traced_loss(loss_function loss_of, loss_trace& trace) {
-    const auto version = [&](std::size_t i) {
-      return batch_[i].defined() ? batch_[i]._version() : 0;
-    };
-    std::vector<std::int64_t> before(batch_.size());
-    for (std::size_t i = 0; i != batch_.size(); ++i) before[i] = version(i);
-    Tensor loss = trace.record([&] { return stages_->forward(loss_of, batch_); });
-    for (std::size_t i = 0; i != batch_.size(); ++i) {
-      if (version(i) != before[i]) written_.insert(i);
-    }
-    trace.require_confined(stages_->parameters());
-    return loss;
+  Tensor finish(const Tensor& loss) {
+    stages_->backward(loss);
+    if (updates_) stages_->update();
+    return loss.detach();
   }
 
-  Tensor run_eagerly(loss_function loss_of) {
-    loss_trace trace;
+  Tensor warm_up(c10::function_ref<Tensor()> loss_now) {
     Tensor loss;
     side_stream::of(device_).run([&] {
-      loss = traced_loss(loss_of, trace);
-      if (const std::string changed = graph_ ? trace.difference(trace_) : ""; !changed.empty()) {
-        fail("a training step's loss has changed since it was captured, at ", changed,
-             ", and up to ", checked_every,
-             " steps have replayed the old one. Call recapture() after such a ",
-             "change, or keep a number that changes in a tensor on the GPU");
-      }
-      stages_->backward(loss);
-      if (updates_) stages_->update();
+      const auto forget = c10::make_scope_exit([&] { recorder_.done(); });
+      const auto [result, end] = recorder_.follow(loss_now);
+      require_confined();
+      warm_ups_ = std::exchange(end_, end) == end ? warm_ups_ + 1 : 1;
+      if (warm_ups_ == 1 && ++changes_ > most_changes)
+        failure_ = "its calls change from step to step";
+      if (end == nullptr) failure_ = recorder_.reason();
+      loss = finish(result);
     });
-    loss = loss.detach();
-    if (!graph_) {
-      trace.forget_results();
-      trace_ = std::move(trace);
-      stepped_ = with_gradients(stages_->optimiser());
-      ++warm_ups_;
-    }
+    stepped_ = with_gradients(stages_->optimiser());
     return loss;
   }
 
-  void capture(loss_function loss_of) {
+  Tensor compare(c10::function_ref<Tensor()> loss_now) {
+    const auto [result, end] = recorder_.defer(loss_now);
+    if (end != end_) {
+      recorder_.give_up("its calls have changed");
+      failure_ = recorder_.reason();
+      return finish(result);
+    }
+    const auto forget = c10::make_scope_exit([&] { recorder_.done(); });
+    if (!graph_) capture(result);
+    return replay();
+  }
+
+  /// Throws `error` unless the loss has kept to the GPU, and trains only the optimiser's weights.
+  void require_confined() const {
+    if (const c10::FunctionSchema* const on_host = recorder_.on_host()) {
+      fail_capture(on_host->name(),
+                   " uses a tensor on the CPU, which a replay would not see change. Make ",
+                   "it on the GPU, before the loop");
+    }
+    const std::vector<Tensor> parameters = stages_->parameters();
+    for (const record::external& used : recorder_.pending().externals) {
+      const Tensor& tensor = used.tensor;
+      const auto is_it = [&](const Tensor& each) { return each.is_same(tensor); };
+      if (!tensor.requires_grad() || !tensor.is_leaf() || used.first_user == nullptr ||
+          std::ranges::any_of(parameters, is_it))
+        continue;
+      fail_capture(used.first_user->name(),
+                   " uses a tensor that needs a gradient and is not in the optimiser. Add it ",
+                   "there, or freeze it");
+    }
+  }
+
+  /// Of the pending calls, whose result this stands for.
+  void capture(const Tensor& result) {
     const std::vector<Tensor> parameters = stages_->parameters();
     std::vector<Tensor> so_far;
     for (const Tensor& each : parameters) {
@@ -122,31 +162,22 @@ class graphed_step {
     set_gradients(parameters, gradients_in_);
 
     auto graph = std::make_unique<cuda_graph>(device_);
-    loss_trace trace;
+    const c10::FunctionSchema* place = nullptr;
     try {
-      graph->capture([&] { launch_stages(loss_of, trace); });
+      graph->capture([&] { launch_stages(recorder_.pending().compute(result, place)); });
     } catch (const c10::Error& refusal) {
-      explain(refusal, trace.place());
+      explain(refusal, place != nullptr ? place->name() : "its backward pass");
     }
-    trace.require_nothing_kept();
-    if (const std::string changed = trace.difference(trace_); !changed.empty()) {
-      fail_capture("its loss changes from step to step, at ", changed, ". Pass what changes as a ",
-                   "tensor of the batch, or call recapture() after each change");
-    }
-    trace.forget_results();
-    trace_ = std::move(trace);
     for (const Tensor& each : parameters) gradients_out_.push_back(each.grad());
     graph_ = std::move(graph);
   }
 
-  void launch_stages(loss_function loss_of, loss_trace& trace) {
-    const Tensor loss = traced_loss(loss_of, trace);
+  void launch_stages(const Tensor& loss) {
     loss_ = loss.detach().clone();
     stages_->backward(loss);
     if (!updates_) return;
     if (!stages_->fused().is_steady()) {
-      fail_capture(
-          "a weight is sparse, complex or listed twice, or has a sparse gradient. Use dense ones");
+      fail_capture("a weight is sparse or listed twice, or has a sparse gradient. Use dense ones");
     }
     stages_->launch_update();
   }
@@ -156,8 +187,7 @@ class graphed_step {
     if (classify_torch_error(refusal) == fault::device_memory) throw;
     std::string_view text = refusal.what_without_backtrace();
     if (text.find("synchronizing") != std::string_view::npos) {
-      fail_capture(place,
-                   " waits for the GPU, as item() and indexing with a mask do. Move that out ",
+      fail_capture(place, " waits for the GPU, as indexing with a mask does. Move that out ",
                    "of the loss");
     }
     constexpr std::string_view lead = "CUDA error: ";
@@ -188,12 +218,13 @@ class graphed_step {
   at::Device device_;
   bool updates_;
   int warm_ups_ = 0;
-  int stale_traces_ = 0;  // in a row
-  std::uint64_t replays_ = 0;
+  int changes_ = 0;  // during the warm-up
+  std::string failure_;
   std::set<std::size_t> written_;  // the tensors of the batch that the loss changes in place
   parameter_flags stepped_;
   frozen_values frozen_;
-  loss_trace trace_;  // of the graph, or else of the last warm-up
+  record::recorder recorder_;
+  const record::call_node* end_ = nullptr;  // of the last warm-up's calls
   std::unique_ptr<cuda_graph> graph_;
 
   // Where the graph reads and writes. The gradients are by parameter, and may be undefined.

@@ -23,7 +23,8 @@ namespace drover::detail::steps {
 /// state is on the loss's device, so that only `state` waits.
 class loss_scaler {
  public:
-  explicit loss_scaler(const progress& from = {}) : start_(from) {}
+  explicit loss_scaler(const progress& from = {})
+      : start_{.scale = from.scale, .good_steps = from.good_steps} {}
 
   [[nodiscard]] progress state() const {
     if (!scale_.defined()) return start_;
@@ -90,7 +91,8 @@ class step_stages {
 
   [[nodiscard]] const step_options& options() const noexcept { return options_; }
   [[nodiscard]] bool scales() const noexcept { return options_.precision == at::kHalf; }
-  [[nodiscard]] const torch::optim::Optimizer& optimiser() const noexcept { return *optimiser_; }
+  [[nodiscard]] bool is_stack() const noexcept { return stack_ != nullptr; }
+  [[nodiscard]] torch::optim::Optimizer& optimiser() const noexcept { return *optimiser_; }
   /// Only with `graph`.
   [[nodiscard]] device_optimiser& fused() const noexcept { return *fused_; }
 

@@ -94,7 +94,9 @@ bool layer_stack::suits(const Tensor& rows, const step_layout& layout,
     const kernels::recurrent_shape shape{kind, layout.steps(rows), batch, inputs, hidden};
     if (!fits || !(choice.even_if_slower || kernel_pays(shape, choice.form->lanes))) return false;
   }
-  return true;
+  deferral& deferred = deferred_calls();
+  deferred.owes_kernel = deferred.is_on && !layout.lengths.defined();
+  return !deferred.owes_kernel;
 }
 
 std::vector<results> layer_stack::run(Tensor rows, const step_layout& layout,
@@ -137,6 +139,38 @@ inline Tensor stacked(const std::vector<results>& all, Tensor results::* part) {
 
 module_state final_state(const std::vector<results>& all) {
   return {.h = stacked(all, &results::h), .c = stacked(all, &results::c)};
+}
+
+bool run_on_kernel(cell kind, torch::jit::Stack& stack, bool every_step, bool with_state) {
+  const auto given = torch::jit::last(stack, argument::count);
+  const std::vector<Tensor> weights = given[argument::params].toTensorVector();
+  const std::vector<Tensor> states = kind == cell::lstm
+                                         ? given[argument::hx].toTensorVector()
+                                         : std::vector{given[argument::hx].toTensor(), Tensor()};
+  if (weights.size() < 2 || states.size() != 2 || given[argument::input].toTensor().dim() != 3)
+    return false;
+  const auto steps_first = [swap = given[argument::batch_first].toBool()](const Tensor& rows) {
+    return swap ? rows.transpose(0, 1) : rows;
+  };
+  const auto options =
+      torch::nn::detail::RNNOptionsBase(torch::kLSTM, weights[0].size(-1), weights[1].size(-1))
+          .num_layers(given[argument::num_layers].toInt())
+          .bias(given[argument::has_biases].toBool())
+          .dropout(given[argument::dropout].toDouble())
+          .bidirectional(given[argument::bidirectional].toBool());
+  const layer_stack layers{kind, options, weights, given[argument::train].toBool()};
+  const Tensor rows = steps_first(given[argument::input].toTensor());
+  const module_state initial{states[0], states[1]};
+  if (!layers.suits(rows, {}, initial)) return false;
+
+  every_step = every_step || options.bidirectional();
+  const auto all = layers.run(rows, {}, initial, every_step);
+  const auto final = with_state ? final_state(all) : module_state{};
+  torch::jit::drop(stack, argument::count);
+  torch::jit::push(stack, steps_first(every_step ? all.back().output : all.back().h.unsqueeze(0)),
+                   final.h);
+  if (kind == cell::lstm) stack.emplace_back(final.c);
+  return true;
 }
 
 }  // namespace drover::detail::recurrent

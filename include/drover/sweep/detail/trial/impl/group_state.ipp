@@ -17,6 +17,7 @@
 #include <drover/os/error.hpp>
 #include <drover/pool/this_task.hpp>
 #include <drover/sweep/detail/trial/group_state.hpp>
+#include <drover/sweep/detail/trial/training_notes.hpp>
 #include <drover/sweep/detail/trial/trial_archive.hpp>
 
 namespace drover::detail::trials {
@@ -26,6 +27,7 @@ group_state::group_state(group_order order, std::size_t attempt, news_line send)
       seed_(order.seed),
       stops_seen_before_(current_task().stops_seen),
       resizable_(order.resizable) {
+  steps_so_far() = {};
   // A sync for each file would take longer than a small model's epoch.
   const syncing when = order.members.size() > 1 ? syncing::later : syncing::now;
   for (trial_order& each : order.members) {
@@ -200,6 +202,7 @@ void group_state::sign_off() {
   send_news();
   bulletin message{.last = true};
   for (const auto& each : members_) message.news.push_back(each->news());
+  message.news.front().step = steps_so_far().of_most();
   send_(message);
 }
 

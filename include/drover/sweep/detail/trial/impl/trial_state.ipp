@@ -18,8 +18,8 @@
 #include <drover/os/this_process.hpp>
 #include <drover/pool/this_task.hpp>
 #include <drover/prefetch/detail/data_waits.hpp>
-#include <drover/sweep/detail/trial/extra_epoch.hpp>
 #include <drover/sweep/detail/trial/step_log.hpp>
+#include <drover/sweep/detail/trial/training_notes.hpp>
 #include <drover/sweep/detail/trial/trial_archive.hpp>
 #include <drover/sweep/detail/trial/trial_state.hpp>
 
