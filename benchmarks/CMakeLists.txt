@@ -16,7 +16,7 @@ if(TARGET drover::torch)
   drover_add_benchmark(bench_gpu drover::torch torch/gpu.cpp torch/gpu_steps.cpp torch/gpu_sweep.cpp)
   drover_add_benchmark(bench_torch drover::torch
     torch/loaders.cpp torch/recurrent.cpp torch/stacks.cpp torch/training.cpp torch/workers.cpp)
-  target_sources(bench_torch PRIVATE torch/exported.cpp)
+  target_sources(bench_torch PRIVATE torch/steps.cpp)
   find_package(ZLIB)
   if(ZLIB_FOUND)
     target_sources(bench_torch PRIVATE torch/searches.cpp)

@@ -30,6 +30,7 @@ class Metric:
     other_leads: dict[str, float] = field(default_factory=dict)  # targets, by peer
     least: float | None = None  # a target for the figure itself
     drover: Settings | None = None  # a further side of drover's, which shares the peers' rounds
+    alone: bool = False  # the peers have no such figure
 
 
 @dataclass(frozen=True)
@@ -235,19 +236,41 @@ def stack_cases(torch: str, output: Path) -> list[Case]:
     ]
 
 
-def exported_cases(torch: str, output: Path) -> list[Case]:
-    folder = output / "exported"
-    export = script("torch/exported.py", folder)
-    steps = [
-        Case(
-            [Metric(f"exported_{model}", "µs", lead=0.91)],
-            [[torch, "exported_step", model, str(folder)]],
-            {"C++": [[torch, "written_step", model, str(folder)]]},
-            groups=("exported",),
-            prepare=export,
+def step_cases(torch: str, output: Path) -> list[Case]:
+    folder = output.absolute() / "exported"
+
+    def cases(model: str, over_libtorch: float, over_jax: float) -> list[Case]:
+        ours = [torch, "step", model]
+        written = Case(
+            [
+                Metric(f"step_{model}", "µs", lead=over_libtorch, other_leads={"JAX": over_jax}),
+                Metric(f"step_{model}_avx2", "µs", drover=[[*ours, "AVX2"]]),
+                Metric(f"step_{model}_peak", "%", True, read=figure(1), alone=True),
+            ],
+            [ours],
+            {
+                "LibTorch": [[*ours, "LibTorch"]],
+                "JAX": each(script("torch/steps_jax.py", "step", model), (1, 8)),
+            },
+            groups=("steps",),
         )
-        for model in ("mlp", "cnn", "forecaster")
-    ]
+        exported = Case(
+            [Metric(f"step_{model}_exported", "µs", lead=0.87)],
+            [[*ours, str(folder)]],
+            {"C++": [ours]},
+            groups=("steps", "exported"),
+            prepare=script("torch/exported.py", folder, model),
+        )
+        return [written, exported]
+
+    shapes = Case(
+        [Metric("step_shapes", "least lead", True, least=0.95)],
+        [[torch, "step_shapes", str(output / "step_shapes.md")]],
+        groups=("steps",),
+        rounds=1,
+        whole_process=True,
+        warm_up=False,
+    )
     sweep = Case(
         [Metric("exported_sweep", "s", lead=5, read=lambda sample: sample.wall)],
         [[torch, "exported_sweep", str(folder)]],
@@ -255,9 +278,18 @@ def exported_cases(torch: str, output: Path) -> list[Case]:
         groups=("exported",),
         rounds=5,
         whole_process=True,
-        prepare=export,
+        prepare=script("torch/exported.py", folder, "forecaster"),
     )
-    return [*steps, sweep]
+    return [
+        *cases("mlp", 9, 1),
+        *cases("tabular_32", 11, 2),
+        *cases("tabular_64", 6, 1.5),
+        *cases("tabular_128", 4.5, 1),
+        *cases("tcn", 5, 1.2),
+        *cases("forecaster", 7, 2),
+        shapes,
+        sweep,
+    ]
 
 
 def cooperation_cases(plain: str) -> list[Case]:
@@ -507,7 +539,7 @@ def all_cases(
         *layer_cases(torch, output),
         *training_cases(torch, output),
         *stack_cases(torch, output),
-        *exported_cases(torch, output),
+        *step_cases(torch, output),
         *cooperation_cases(plain),
         *mapped_cases(plain, output),
         *scaling_cases(plain),

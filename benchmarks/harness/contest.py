@@ -86,8 +86,9 @@ def run(case: Case, rounds: int | None) -> list[Row]:
 
     rows = []
     for metric in case.metrics:
-        scores = {n: Score(settings[n], [metric.read(s) for s in samples[n]]) for n in entrants}
-        peers = {name: scores[name] for name in case.peers}
+        names = ["drover"] if metric.alone else entrants
+        scores = {n: Score(settings[n], [metric.read(s) for s in samples[n]]) for n in names}
+        peers = {name: scores[name] for name in case.peers if name in scores}
         ours = scores[metric.name if metric.drover else "drover"]
         rows.append(Row(metric, ours, peers, scores.get("floor")))
     return rows

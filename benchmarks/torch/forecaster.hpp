@@ -27,35 +27,22 @@ inline torch::Tensor waves(std::int64_t count = windows) {
   return torch::sin(torch::outer(torch::arange(count + window), torch::tensor({0.05, 0.11, 0.23})));
 }
 
-inline torch::Tensor last_step(torch::nn::LSTM& lstm, const torch::Tensor& inputs) {
-  return std::get<0>(lstm(inputs)).select(1, -1);
-}
-inline torch::Tensor last_step(drover::nn::LSTM& lstm, const torch::Tensor& inputs) {
-  return lstm->last_step(inputs);
-}
-
-template <class LSTM>
 struct forecaster : torch::nn::Module {
-  LSTM lstm = register_module("lstm", LSTM(torch::nn::LSTMOptions(3, 9).batch_first(true)));
+  torch::nn::LSTM lstm =
+      register_module("lstm", torch::nn::LSTM(torch::nn::LSTMOptions(3, 9).batch_first(true)));
   torch::nn::Sequential head =
       register_module("head", torch::nn::Sequential(torch::nn::Linear(9, 8), torch::nn::ReLU(),
                                                     torch::nn::Linear(8, 8), torch::nn::ReLU(),
                                                     torch::nn::Linear(8, 1)));
 
-  torch::Tensor loss(const torch::Tensor& inputs, const torch::Tensor& targets) {
-    return torch::mse_loss(head->forward(last_step(lstm, inputs)).squeeze(1), targets);
+  torch::Tensor forward(const torch::Tensor& inputs) {
+    return head->forward(std::get<0>(lstm(inputs)).select(1, -1));
   }
 };
 
-/// Returns the batch's loss.
 template <class Net>
-double learn(Net& net, torch::optim::Adam& adam, const torch::Tensor& inputs,
-             const torch::Tensor& targets) {
-  adam.zero_grad();
-  const torch::Tensor found = net.loss(inputs, targets);
-  found.backward();
-  adam.step();
-  return found.item<double>();
+torch::Tensor loss_of(Net& net, const torch::Tensor& inputs, const torch::Tensor& targets) {
+  return torch::mse_loss(net.forward(inputs).squeeze(1), targets);
 }
 
 struct config {

@@ -22,11 +22,11 @@ namespace gpu_sweep {
 using namespace forecasting;
 
 void train(drover::trial& trial, config c, const drover::shared_tensor& series) {
-  forecaster<drover::nn::LSTM> net;
+  forecaster net;
   net.to(drover::torch_device());
   drover::optim::Adam adam(net.parameters(), c.lr);
   drover::training_step step{
-      adam, [&](const auto& x, const auto& y) { return net.loss(x, y); }, {.graph = true}};
+      adam, [&](const auto& x, const auto& y) { return loss_of(net, x, y); }, {.graph = true}};
   drover::prefetch_queue batches{drover::windows(series, series.select(1, 0), {.length = window}),
                                  {.batch_size = batch_size, .shuffle = true, .seed = trial.seed()}};
   drover::checkpoint state{trial, net, step, batches};

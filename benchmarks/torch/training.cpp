@@ -30,29 +30,27 @@ using namespace forecasting;
 /// The forecaster as exported.py wrote it, with new weights.
 struct exported_forecaster : drover::exported_module {
   explicit exported_forecaster(const std::string& folder)
-      : exported_module(folder + "/forecaster.pt2", {.trust_eval = true}) {
+      : exported_module(folder + "/forecaster.pt2") {
     reset_parameters();
-  }
-
-  torch::Tensor loss(const torch::Tensor& inputs, const torch::Tensor& targets) {
-    return torch::mse_loss(forward(inputs).squeeze(1), targets);
   }
 };
 
-template <class Net, class Adam, class... Folder>
+template <class Net, bool Compiles, class... Folder>
 void train(drover::trial& trial, config c, const drover::shared_tensor& series,
            const Folder&... folder) {
   Net net(folder...);
-  Adam adam(net.parameters(), c.lr);
+  torch::optim::Adam adam(net.parameters(), c.lr);
+  drover::training_step step{adam,
+                             [&](const auto& x, const auto& y) { return loss_of(net, x, y); }};
+  if (!Compiles) step.use_libtorch();
   drover::prefetch_queue batches{drover::windows(series, series.select(1, 0), {.length = window}),
                                  {.batch_size = batch_size, .shuffle = true, .seed = trial.seed()}};
-  drover::checkpoint state{trial, net, adam, batches};
+  drover::checkpoint state{trial, net, step, batches};
   for (const int epoch : trial.epochs(1)) {
-    double loss = 0;
-    for (auto [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
-      loss = learn(net, adam, inputs, targets);
-    }
-    trial.report("loss", loss);
+    torch::Tensor loss;
+    for (auto [inputs, targets] : drover::as_torch(batches.epoch(epoch)))
+      loss = step(inputs, targets);
+    trial.report("loss", loss.item<double>());
     state.save();
   }
 }
@@ -76,14 +74,17 @@ void sweep(const Folder&... models) {
 void bare_loop(config c, const torch::Tensor& series) {
   const torch::Tensor inputs = series.as_strided({windows, window * 3}, {3, 1});
   const torch::Tensor targets = series.select(1, 0).slice(0, window);
-  forecaster<torch::nn::LSTM> net;
+  forecaster net;
   torch::optim::Adam adam(net.parameters(), c.lr);
-  double loss = 0;
+  torch::Tensor loss;
   for (const torch::Tensor& rows : torch::randperm(windows).split(batch_size)) {
-    loss = learn(net, adam, inputs.index_select(0, rows).view({-1, window, 3}),
-                 targets.index_select(0, rows));
+    adam.zero_grad();
+    loss = loss_of(net, inputs.index_select(0, rows).view({-1, window, 3}),
+                   targets.index_select(0, rows));
+    loss.backward();
+    adam.step();
   }
-  check_learnt(loss);
+  check_learnt(loss.item<double>());
 }
 
 void bare_loops(bench::arguments /*none*/) {
@@ -144,17 +145,12 @@ void memory(bench::arguments /*none*/) {
 }
 
 const std::array sides{
-    bench::side(
-        "sweep",
-        [](bench::arguments) { sweep<train<forecaster<torch::nn::LSTM>, torch::optim::Adam>>(); }),
-    bench::side("fast_sweep",
-                [](bench::arguments) {
-                  sweep<train<forecaster<drover::nn::LSTM>, drover::optim::Adam>>();
-                }),
+    bench::side("sweep", [](bench::arguments) { sweep<train<forecaster, false>>(); }),
+    bench::side("fast_sweep", [](bench::arguments) { sweep<train<forecaster, true>>(); }),
     bench::side("fast_sweep_stacked", [](bench::arguments) { sweep<train_stack>(); }),
     bench::side("exported_sweep",
                 [](bench::arguments folder) {
-                  sweep<train<exported_forecaster, drover::optim::Adam, std::string>>(folder[0]);
+                  sweep<train<exported_forecaster, true, std::string>>(folder[0]);
                 }),
     bench::side("bare_loops", bare_loops),
     bench::side("memory", memory)};
