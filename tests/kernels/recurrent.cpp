@@ -287,7 +287,8 @@ TEST_CASE("the floating-point mode and flags come back as they were") {
   volatile float tiny = 1e-30F;
   {
     const float_mode mode;
-    CHECK(1 + tiny == 1);  // which is inexact
+    const volatile float inexact = 1 + tiny;
+    CHECK(inexact == 1);
   }
   const int flags = std::fetestexcept(FE_ALL_EXCEPT);
   const int rounding = std::fegetround();
