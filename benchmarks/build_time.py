@@ -33,9 +33,11 @@ int main() {
 
 
 def program(name: str) -> str:
-    """A floor, or the first program on a page of the manual."""
+    """A floor, an example, or the first program on a page of the manual."""
     if name in (floors := {"standard": STANDARD_HEADERS, "libtorch": LOOP_ALONE}):
         return floors[name]
+    if name.endswith(".cpp"):
+        return (ROOT / name).read_text()
     with tempfile.TemporaryDirectory() as folder:
         script = ROOT / "tests/manual/programs.cmake"
         subprocess.run(

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <iostream>
 #include <iterator>
 #include <optional>
@@ -11,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include <drover/sweep.hpp>
 #include <drover/sweep/search.hpp>
 #include <drover/sweep/search_space.hpp>
 #include <drover/sweep/tpe.hpp>
@@ -137,18 +139,29 @@ space space_of(bench::arguments parameters) {
   return whole;
 }
 
-/// Prints a config, and reads its loss.
-double evaluate(const config& slots) {
+/// Prints a config, and reads a line of its losses.
+std::vector<double> evaluate(const config& slots) {
   for (const slot& each : slots) {
     std::cout << each.real + each.integer + static_cast<int>(each.choice) << ' ';
   }
   std::cout << '\n' << std::flush;
-  double loss = 0;
-  bench::check(static_cast<bool>(std::cin >> loss), "a loss");
-  return loss;
+  std::string line;
+  bench::check(static_cast<bool>(std::getline(std::cin, line)), "a loss");
+  std::istringstream words(line);
+  return {std::istream_iterator<double>(words), {}};
 }
 
-/// Takes "tpe" or "random", the trials, the seed and the parameters.
+/// The losses are those of its epochs. It prints how many it has run.
+void follow_curve(drover::trial& trial, const config& slots) {
+  const std::vector<double> curve = evaluate(slots);
+  std::size_t done = 0;
+  for ([[maybe_unused]] const int epoch : trial.epochs(static_cast<int>(curve.size())))
+    trial.report("loss", curve[done++]);
+  std::cout << done << '\n' << std::flush;
+}
+
+/// Takes "random", "asha" or how many trials of tpe are in flight; the trials; the seed; and the
+/// parameters.
 const bench::side searcher("searcher", [](bench::arguments words) {
   const std::size_t trials = std::stoul(words[1]);
   const std::uint64_t seed = std::stoul(words[2]);
@@ -159,7 +172,23 @@ const bench::side searcher("searcher", [](bench::arguments words) {
     return;
   }
   drover::tpe search{whole, {.trials = trials, .seed = seed}};
-  while (const std::optional<config> next = search.ask()) search.tell(*next, evaluate(*next));
+  if (words[0] == "asha") {  // under DROVER_INLINE, so that the trials have this input
+    drover::process_pool pool{{.workers = 1, .devices = "cpu"}};
+    drover::sweep<follow_curve>(
+        pool, search,
+        {.dir = bench::new_folder(), .minimize = "loss", .asha = drover::asha{}, .quiet = true});
+    return;
+  }
+  for (std::deque<config> running;; running.pop_front()) {
+    while (running.size() < std::stoul(words[0])) {
+      const std::optional<config> next = search.ask();
+      if (!next) break;
+      running.push_back(*next);
+    }
+    if (running.empty()) break;
+    const std::vector<double> losses = evaluate(running.front());
+    search.tell(running.front(), losses.front(), {losses.begin() + 1, losses.end()});
+  }
 });
 
 }  // namespace

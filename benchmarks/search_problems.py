@@ -30,8 +30,15 @@ class Problem:
     reseed: Callable[[int], None] = lambda _seed: None
 
 
-def table(source: Any, name: str) -> Problem:
+def parameters_of(source: Any) -> list[Parameter]:
     """Numbers are searched by their index, so that each searcher knows their order."""
+    return [
+        Parameter("choice" if source.param_types[key] is str else "integer", 0, len(values) - 1)
+        for key, values in source.search_space.items()
+    ]
+
+
+def table(source: Any, name: str) -> Problem:
     bench = source(name)
     ((metric, direction),) = bench.directions.items()
     space = source.search_space
@@ -40,11 +47,7 @@ def table(source: Any, name: str) -> Problem:
         result = bench({key: space[key][int(i)] for key, i in zip(space, x, strict=True)})
         return float(result[metric]) * (1 if direction == "minimize" else -1)
 
-    parameters = [
-        Parameter("choice" if source.param_types[key] is str else "integer", 0, len(values) - 1)
-        for key, values in space.items()
-    ]
-    return Problem(source.__name__, name, parameters, loss, bench.reseed)
+    return Problem(source.__name__, name, parameters_of(source), loss, bench.reseed)
 
 
 def branin(x: Values) -> float:

@@ -1,4 +1,4 @@
-"""Ranks the searchers by the best loss that each finds. docs/search.md gives the method."""
+"""Ranks the searchers by the best loss that each finds. docs/performance.md gives the method."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import optuna
 import rustuna
 import search_problems
-from search_problems import Problem
+from search_problems import Parameter, Problem
 
 from harness import serve
 
@@ -26,11 +26,16 @@ Searcher: TypeAlias = Callable[[Problem, int], list[float]]
 Results: TypeAlias = dict[str, list[float]]
 
 
-def with_drover(program: str, method: str, problem: Problem, seed: int) -> list[float]:
+def command_for(program: str, method: str, parameters: list[Parameter], seed: int) -> list[str]:
     command = [program, "searcher", method, str(TRIALS), str(seed)]
-    for p in problem.parameters:
+    for p in parameters:
         condition = () if p.parent is None else (p.parent, *p.among)
         command.append(" ".join(map(str, (p.kind, p.low, p.high, *condition))))
+    return command
+
+
+def with_drover(program: str, method: str, problem: Problem, seed: int) -> list[float]:
+    command = command_for(program, method, problem.parameters, seed)
     losses = []
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
         assert run.stdout
@@ -41,22 +46,25 @@ def with_drover(program: str, method: str, problem: Problem, seed: int) -> list[
     return losses
 
 
-def with_peer(library: Any, problem: Problem, seed: int) -> list[float]:
-    def objective(trial: Any) -> float:
-        chosen: dict[int, float] = {}
-        for i, p in enumerate(problem.parameters):
-            if p.parent is not None and chosen.get(p.parent) not in p.among:
-                continue
-            if p.kind == "real":
-                chosen[i] = trial.suggest_float(f"x{i}", p.low, p.high)
-            elif p.kind == "integer":
-                chosen[i] = trial.suggest_int(f"x{i}", p.low, p.high)
-            else:
-                chosen[i] = trial.suggest_categorical(f"x{i}", list(range(int(p.high) + 1)))
-        return problem.loss([chosen.get(i, 0) for i in range(len(problem.parameters))])
+def suggested(trial: Any, parameters: list[Parameter]) -> list[float]:
+    chosen: dict[int, float] = {}
+    for i, p in enumerate(parameters):
+        if p.parent is not None and chosen.get(p.parent) not in p.among:
+            continue
+        if p.kind == "real":
+            chosen[i] = trial.suggest_float(f"x{i}", p.low, p.high)
+        elif p.kind == "integer":
+            chosen[i] = trial.suggest_int(f"x{i}", p.low, p.high)
+        else:
+            chosen[i] = trial.suggest_categorical(f"x{i}", list(range(int(p.high) + 1)))
+    return [chosen.get(i, 0) for i in range(len(parameters))]
 
+
+def with_peer(library: Any, problem: Problem, seed: int) -> list[float]:
     study = library.create_study(sampler=library.samplers.TPESampler(seed=seed))
-    study.optimize(objective, n_trials=TRIALS)
+    study.optimize(
+        lambda trial: problem.loss(suggested(trial, problem.parameters)), n_trials=TRIALS
+    )
     return [trial.value for trial in study.trials]
 
 
@@ -126,7 +134,7 @@ def quality(program: str, output: str, name: str) -> None:
     """A rank needs everyone's results, so the first side makes them and the rest reuse them."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     searchers: dict[str, tuple[str, Searcher]] = {
-        "drover": (program, partial(with_drover, program, "tpe")),
+        "drover": (program, partial(with_drover, program, "1")),
         "Optuna": (optuna.version.__file__, partial(with_peer, optuna)),
         "Rustuna": (rustuna._rustuna.__file__, partial(with_peer, rustuna)),
         "random": (program, partial(with_drover, program, "random")),

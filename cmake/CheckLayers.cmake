@@ -5,12 +5,12 @@
 
 cmake_minimum_required(VERSION 3.25)
 
-set(layers os kernels io device arena pool prefetch sweep torch model train stack)
+set(layers os kernels io device arena pool prefetch sweep torch model train)
 list(FIND layers torch first_with_libtorch)
 set(pool_parts wire scheduling task worker gang parent)
 set(sweep_parts search store trial run report)
 set(model_parts recurrent exported)
-set(train_parts optim record lower step checkpoint)
+set(train_parts optim record lower step stack checkpoint fit)
 
 # Sets `layer` and `rank`. A path under drover/ belongs to the layer that its folder or its umbrella
 # header names; the headers below name none.
@@ -22,7 +22,7 @@ function(find_layer path)
     set(layer sweep)
   elseif(layer STREQUAL "exported")
     set(layer model)
-  elseif(path MATCHES "^(nn|precompiled|torch|torch_runtime)\\.hpp$")
+  elseif(path MATCHES "^(fit|nn|precompiled|torch|torch_runtime)\\.hpp$")
     set(layer train)
   endif()
   list(FIND layers "${layer}" rank)

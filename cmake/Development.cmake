@@ -87,11 +87,11 @@ endfunction()
 
 if(CMAKE_VERIFY_INTERFACE_HEADER_SETS)
   file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" include/drover/*.hpp)
-  # Every build compiles the two runtimes alone, and stack.hpp begins with nn.hpp.
-  list(FILTER headers EXCLUDE REGEX "/(exported|nn|precompiled|runtime|stack|torch|torch_runtime)\\.hpp$")
+  # Every build compiles the two runtimes alone.
+  list(FILTER headers EXCLUDE REGEX "/(exported|fit|nn|precompiled|runtime|torch|torch_runtime)\\.hpp$")
   drover_verify_headers(headers ${drover_without_torch} ${headers} include/drover/pool/async.hpp)
   drover_verify_headers(headers_with_torch drover::torch
-    include/drover/exported.hpp include/drover/stack.hpp
+    include/drover/exported.hpp include/drover/fit.hpp include/drover/nn.hpp
     include/drover/torch.hpp include/drover/torch/data_parallel.hpp)
 endif()
 

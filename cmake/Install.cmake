@@ -14,4 +14,4 @@ write_basic_package_version_file(droverConfigVersion.cmake
   COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
 install(DIRECTORY cmake/package/ DESTINATION "${package_folder}")
 install(FILES "${PROJECT_BINARY_DIR}/droverConfigVersion.cmake" LICENSE
-  examples/python/drover_export.py DESTINATION "${package_folder}")
+  examples/python/drover_export.py examples/python/drover_load.py DESTINATION "${package_folder}")

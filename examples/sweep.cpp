@@ -72,7 +72,7 @@ int main(int argc, char** argv) try {
   const auto results = drover::sweep<train>(
       pool, configs, {.dir = folder, .minimize = "loss", .asha = drover::asha{}}, steps);
 
-  if (!results.finished()) return 0;  // it was stopped, or other shards are still at work
+  if (!results.finished()) return 0;  // it was stopped
   std::printf("sin 3x is about");
   for (std::size_t i = 0; i <= results.best().config.degree; ++i) {
     std::printf(" %+.3f x^%zu", results.best().value->at(i), i);

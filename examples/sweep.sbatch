@@ -1,18 +1,19 @@
 #!/bin/bash
-# Runs a sweep as four shards. Submit it from a shared file system:
+# Runs a sweep as four copies, each of which starts when it has a place. Submit it from a shared file
+# system:
 #
 #   sbatch examples/sweep.sbatch build/release/examples/example_sweep runs/curve 400
 #
-# Submit it again, with any number of tasks, to continue.
+# Submit it again, at any time and with any --array, to add copies or to continue.
 
 #SBATCH --job-name=sweep
-#SBATCH --ntasks=4
+#SBATCH --array=1-4
 #SBATCH --cpus-per-task=8
 #SBATCH --mem-per-cpu=2G
-##SBATCH --gpus-per-task=1
+##SBATCH --gpus=1
 #SBATCH --time=4:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-# Some versions of srun do not inherit --cpus-per-task from the job.
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "$@"
+# With no srun in between, Slurm's SIGTERM reaches the program, and its trials save.
+exec "$@"

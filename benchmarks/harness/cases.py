@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeAlias
 
@@ -168,7 +170,7 @@ def layer_cases(torch: str, output: Path) -> list[Case]:
     ]
 
 
-def training_cases(torch: str, output: Path) -> list[Case]:
+def training_cases(torch: str) -> list[Case]:
     return [
         Case(
             [Metric("sweep", "s", lead=1.4, floor_share=0.95, read=lambda sample: sample.wall)],
@@ -182,25 +184,6 @@ def training_cases(torch: str, output: Path) -> list[Case]:
             whole_process=True,
         ),
         Case(
-            [
-                Metric("fast_sweep", "s", lead=7, other_leads={"JAX": 3}, read=lambda s: s.wall),
-                Metric(
-                    "fast_sweep_stacked",
-                    "s",
-                    lead=10,
-                    read=lambda sample: sample.wall,
-                    drover=[[torch, "fast_sweep_stacked"]],
-                ),
-            ],
-            [[torch, "fast_sweep"]],
-            {
-                "Pool": [script("torch/training.py", "pool_sweep")],
-                "JAX": [script("torch/training_jax.py", "jax_sweep", output / "jax_cache")],
-            },
-            rounds=5,
-            whole_process=True,
-        ),
-        Case(
             [Metric("memory", "MB", lead=3, read=lambda s: (s.pss - s.figures[0]) / 1e6)],
             [[torch, "memory"]],
             {"Pool": [script("torch/training.py", "pool_memory")]},
@@ -211,28 +194,63 @@ def training_cases(torch: str, output: Path) -> list[Case]:
     ]
 
 
-def stack_cases(torch: str, output: Path) -> list[Case]:
-    def sweep(metric: Metric, width: int, models: int, rounds: int) -> Case:
-        size = str(width), str(models)
+def fit_cases(torch: str, output: Path) -> list[Case]:
+    def sweep(name: str, model: str, over_pool: float, over_jax: float) -> Case:
         return Case(
-            [replace(metric, read=lambda sample: sample.wall)],
-            [[torch, "stack_sweep", *size]],
+            [
+                Metric(
+                    name, "s", lead=over_pool, other_leads={"JAX": over_jax}, read=lambda s: s.wall
+                )
+            ],
+            [[torch, "fit", model]],
             {
-                "Pool": [script("torch/stacks.py", "pool_sweep", *size)],
-                "torch.func": [script("torch/stacks.py", "func_sweep", *size)],
-                "JAX": [script("torch/stacks_jax.py", "jax_sweep", *size, output / "jax_cache")],
-                "unstacked": [[torch, "unstacked_sweep", *size]],
+                "Pool": [script("torch/fits.py", "pool_sweep", model)],
+                "JAX": [script("torch/fits_jax.py", "jax_sweep", model, output / "jax_cache")],
             },
-            groups=("stacks",),
-            rounds=rounds,
+            groups=("fit",),
+            rounds=3,
             whole_process=True,
         )
 
-    stacked_peers: dict[str, float] = {"torch.func": 1, "JAX": 1}
+    def minute(name: str, error: str) -> Case:
+        file = output.absolute() / "real" / f"{name}.npz"
+        return Case(
+            [
+                Metric(f"{name}_error", error),
+                Metric(f"{name}_configs", "configs", True, read=figure(1)),
+            ],
+            [[torch, "one_minute", str(file)]],
+            {
+                "Optuna with PyTorch": [script("torch/one_minute.py", "tune", "network", file)],
+                "boosted trees": [script("torch/one_minute.py", "tune", "trees", file)],
+            },
+            groups=("one_minute",),
+            rounds=1,
+            whole_process=True,
+            warm_up=False,
+            prepare=script("torch/one_minute.py", "write", file.parent),
+        )
+
+    def scaled(name: str, *counts: int) -> Case:
+        return Case(
+            [Metric(f"fit_{name}", "s")],
+            [[torch, "scale_fit", *map(str, counts)]],
+            groups=("scaling", "fit_scaling"),
+            rounds=3,
+            whole_process=True,
+            warm_up=False,
+        )
+
     return [
-        sweep(Metric("stack_sweep", "s", lead=10, other_leads=stacked_peers), 32, 128, rounds=5),
-        sweep(Metric("stack_sweep_64", "s"), 64, 128, rounds=3),
-        sweep(Metric("stack_sweep_256", "s"), 256, 32, rounds=3),
+        sweep("fast_sweep", "lstm", 12, 2.5),
+        sweep("mlp_sweep", "mlp", 14, 1.6),
+        sweep("tabular_sweep", "tabular", 6, 1.3),
+        minute("digits", "log loss"),
+        *(minute(name, "RMSE") for name in ("diabetes", "randhie", "co2")),
+        scaled("base", 10_000, 10, 4),
+        scaled("rows", 100_000, 10, 4),
+        scaled("folds", 10_000, 100, 4),
+        scaled("trials", 10_000, 10, 40),
     ]
 
 
@@ -273,8 +291,8 @@ def step_cases(torch: str, output: Path) -> list[Case]:
     )
     sweep = Case(
         [Metric("exported_sweep", "s", lead=5, read=lambda sample: sample.wall)],
-        [[torch, "exported_sweep", str(folder)]],
-        {"Pool": [script("torch/training.py", "pool_sweep")]},
+        [[torch, "fit", str(folder / "forecaster.pt2")]],
+        {"Pool": [script("torch/fits.py", "pool_sweep", "lstm")]},
         groups=("exported",),
         rounds=5,
         whole_process=True,
@@ -339,7 +357,22 @@ def mapped_cases(plain: str, output: Path) -> list[Case]:
 
 
 def scaling_cases(plain: str) -> list[Case]:
-    return [
+    copies = [
+        Case(
+            [
+                Metric(f"{count}_copies_{search}_busy", "%", True),
+                Metric(f"{count}_copies_{search}_opens", "a trial", read=figure(1)),
+                Metric(f"{count}_copies_{search}_load", "opens/s", read=figure(2)),
+            ],
+            [[plain, "scale_copies", str(count), search]],
+            groups=("scaling", "copies"),
+            rounds=1,
+            whole_process=True,
+            warm_up=False,
+        )
+        for count, search in ((4, "list"), (16, "list"), (64, "list"), (64, "tpe"))
+    ]
+    return copies + [
         Case(
             [
                 Metric(f"{count}_{what}_time", "s"),
@@ -380,6 +413,7 @@ def build_cases(earlier: Path | None) -> list[Case]:
         building("separate", "docs/installing.md", "separate", "standard"),
         building("sweep", "docs/sweeps.md", "separate", "libtorch"),
         building("precompiled", "docs/sweeps.md", "precompiled", "libtorch"),
+        building("fit", "examples/torch/fit.cpp", "precompiled", "libtorch"),
     ]
 
 
@@ -433,15 +467,35 @@ def search_cases(program: str, output: Path) -> list[Case]:
     def quality(name: str) -> Settings:
         return side("search_quality.py", "quality", program, output, name)
 
+    def fronts(name: str) -> Settings:
+        return side("search_fronts.py", "fronts", program, output, name)
+
+    once = partial(
+        Case,
+        groups=("search_quality",),
+        rounds=1,
+        whole_process=True,
+        warm_up=False,
+        skipped=skipped,
+    )
     return [
-        Case(
+        once(
             [Metric("search_quality", "mean rank", lead=1)],
             quality("drover"),
             {name: quality(name) for name in ("Optuna", "Rustuna", "random")},
-            rounds=1,
-            whole_process=True,
-            warm_up=False,
-            skipped=skipped,
+        ),
+        once(
+            [Metric("search_fronts", "hypervolume", True, lead=1)],
+            fronts("drover"),
+            {name: fronts(name) for name in ("TPE", "multivariate TPE", "NSGA-II", "random")},
+        ),
+        once(
+            [Metric("search_in_flight", "% won")],
+            side("search_sweeps.py", "compare", program, "in_flight"),
+        ),
+        once(
+            [Metric("search_pruned", "% won"), Metric("search_pruned_epochs", "%", read=figure(1))],
+            side("search_sweeps.py", "compare", program, "pruned"),
         ),
         Case(
             [Metric("search_speed", "ms", lead=20)],
@@ -452,40 +506,37 @@ def search_cases(program: str, output: Path) -> list[Case]:
     ]
 
 
-def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
+def gpu_cases(program: str, output: Path, device: str | None, rehearsal: bool) -> list[Case]:
     skipped = "" if device else "there is no GPU; with one, pass --cuda"
     on = device or ""
-    crowds = (3, 5, 8)  # 15 models take 5, 3 or 2 turns
-    sweep = Case(
+    cache = str(output / "jax_cache")
+
+    def sweep(metric: Metric, job: str, workers: list[int], crowds: list[int]) -> Case:
+        """`job` is a model, its width, the rates and the epochs. No crowds means torch.func."""
+        peer = script("torch/gpu_sweep.py", "sweep", *job.split())
+        peers = {"graphed Pool": each(peer, crowds)} if crowds else {"torch.func": each(peer, [0])}
+        if crowds and find_spec("jax"):
+            peers["JAX"] = [script("torch/fits_jax.py", "jax_gpu_sweep", *job.split(), cache)]
+        drover = each([program, "gpu_sweep", *job.split()], workers)
+        return Case([metric], drover, peers, groups=("gpu",), rounds=3, skipped=skipped)
+
+    def models_an_hour(name: str, lead: int, **other_leads: float) -> Metric:
+        return Metric(name, "models/h", True, lead=lead, other_leads=other_leads)
+
+    sweeps = [
+        sweep(models_an_hour("gpu_sweep", 10, JAX=3), "lstm 9 15 10", [1], [5, 8]),
+        sweep(models_an_hour("gpu_sweep_1000", 10, JAX=3), "lstm 9 1000 1", [8], [8]),
+        sweep(models_an_hour("gpu_stack_sweep", 1), "mlp 32 128 40", [1], []),
+        sweep(models_an_hour("gpu_tabular_sweep", 1), "tabular 256 8 40", [1], []),
+    ]
+    long_sequences = Case(
         [
-            Metric("gpu_sweep", "models/h", True, lead=3),
-            Metric(
-                "gpu_sweep_stacked", "models/h", True, drover=[[program, "gpu_sweep_stacked", "1"]]
-            ),
+            Metric("gpu_long_sequences", "ms", lead=3, read=figure(0)),
+            Metric("gpu_long_sequences_memory", "MB", lead=5, read=figure(1)),
         ],
-        each([program, "gpu_sweep"], crowds),
-        {
-            "Pool": each(script("torch/gpu_sweep.py", "pool_sweep", "eager"), crowds),
-            "graphed Pool": each(script("torch/gpu_sweep.py", "pool_sweep", "graphed"), crowds),
-        },
+        [[program, "gpu_long_sequences"]],
+        {"cuDNN": [[program, "gpu_long_sequences_stock"]]},
         groups=("gpu",),
-        rounds=3,
-        skipped=skipped,
-    )
-    stack = Case(
-        [Metric("gpu_stack_sweep", "models/h", True)],
-        [[program, "gpu_stack_sweep"]],
-        {"torch.func": [script("torch/stacks.py", "gpu_func_sweep", on)]},
-        groups=("gpu",),
-        rounds=3,
-        skipped=skipped,
-    )
-    shapes = ("mlp_32", "mlp_256", "mlp_1024", "lstm_9", "lstm_64")
-    steps = Case(
-        [Metric(f"gpu_step_{name}", "µs", read=figure(n)) for n, name in enumerate(shapes)],
-        [[program, "gpu_steps", "stacked"]],
-        {way: [[program, "gpu_steps", way]] for way in ("graphed", "eager")},
-        groups=("gpu", "gpu_steps"),
         rounds=3,
         skipped=skipped,
     )
@@ -521,7 +572,7 @@ def gpu_cases(program: str, device: str | None, rehearsal: bool) -> list[Case]:
         )
         for workers in (1, 2, 4, 8)
     ]
-    return [sweep, stack, steps, *batches, *models]
+    return [*sweeps, long_sequences, *batches, *models]
 
 
 def all_cases(
@@ -537,8 +588,8 @@ def all_cases(
         *task_cases(plain, torch),
         *loader_cases(torch),
         *layer_cases(torch, output),
-        *training_cases(torch, output),
-        *stack_cases(torch, output),
+        *training_cases(torch),
+        *fit_cases(torch, output),
         *step_cases(torch, output),
         *cooperation_cases(plain),
         *mapped_cases(plain, output),
@@ -546,5 +597,5 @@ def all_cases(
         *search_cases(str(programs / "bench_search"), output),
         *build_cases(earlier),
         *fashion_mnist_cases(torch, fashion_mnist),
-        *gpu_cases(gpu, device, rehearsal),
+        *gpu_cases(gpu, output, device, rehearsal),
     ]

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
-# Plays a round and returns its figure. A warm-up, for which the argument is False, looks at all of
+# Plays a round and returns its figures. A warm-up, for which the argument is False, looks at all of
 # its output; a timed round looks at enough to show that it was made.
-Play: TypeAlias = Callable[[bool], float]
+Play: TypeAlias = Callable[[bool], float | tuple[float, ...]]
 
 _replies = sys.stdout
 
@@ -29,7 +29,8 @@ def main(*sides: Callable[..., None]) -> None:
 def serve(setting: str, play: Play) -> None:
     print(setting, file=_replies, flush=True)
     for line in sys.stdin:
-        print(play(line.strip() == "timed"), file=_replies, flush=True)
+        figures = play(line.strip() == "timed")
+        print(*(figures if isinstance(figures, tuple) else [figures]), file=_replies, flush=True)
 
 
 def check(holds: object, expectation: str) -> None:

@@ -9,11 +9,6 @@
 
 #include <torch/torch.h>
 
-#include <drover/nn.hpp>
-#include <drover/stack.hpp>
-#include <drover/sweep.hpp>
-#include <drover/torch.hpp>
-
 #include "../harness/side.hpp"
 
 namespace forecasting {
@@ -47,7 +42,6 @@ torch::Tensor loss_of(Net& net, const torch::Tensor& inputs, const torch::Tensor
 
 struct config {
   double lr = 0;
-  [[nodiscard]] static int shape() { return 0; }
 };
 
 inline std::vector<config> configs(bench::round kind) {
@@ -55,37 +49,6 @@ inline std::vector<config> configs(bench::round kind) {
   for (std::size_t n = 0; n != all.size(); ++n)
     all[n].lr = 0.003 + (0.0005 * static_cast<double>(n));
   return all;
-}
-
-inline void train_stack(drover::trial_group& group, const std::vector<config>& all,
-                        const drover::shared_tensor& series) {
-  namespace stack = drover::stack;
-  torch::nn::Module net;
-  stack::LSTM lstm = net.register_module(
-      "lstm", stack::LSTM(group, torch::nn::LSTMOptions(3, 9).batch_first(true)));
-  stack::Sequential head =
-      net.register_module("head", stack::Sequential(stack::Linear(group, 9, 8), torch::nn::ReLU(),
-                                                    stack::Linear(group, 8, 8), torch::nn::ReLU(),
-                                                    stack::Linear(group, 8, 1)));
-  net.to(drover::torch_device());
-  stack::Adam adam(net.parameters(), drover::each(all, &config::lr));
-  drover::training_step step{adam,
-                             [&](const auto& x, const auto& y) {
-                               const torch::Tensor last = lstm->last_step(stack::for_all(x));
-                               return stack::mse_loss(head->forward(last).squeeze(2), y);
-                             },
-                             {.graph = true}};
-  drover::prefetch_queue batches{drover::windows(series, series.select(1, 0), {.length = window}),
-                                 {.batch_size = batch_size, .shuffle = true, .seed = group.seed()}};
-  drover::checkpoint state{group, net, step, batches};
-  for (const int epoch : group.epochs(1)) {
-    torch::Tensor losses;
-    for (auto [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
-      losses = step(inputs, targets);
-    }
-    group.report("loss", losses);
-    state.save();
-  }
 }
 
 inline void check_learnt(double loss) {

@@ -1,78 +1,75 @@
-// The sweeps of training.cpp and stacks.cpp on a GPU, with graphed steps. The peers are in
-// gpu_sweep.py and stacks.py.
+// drover::fit on a GPU, and one step on long sequences. The sweeps' peers are in gpu_sweep.py and
+// fits_jax.py.
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
-#include <torch/torch.h>
+#include <ATen/DeviceAccelerator.h>
 
-#include <drover/drover.hpp>
 #include <drover/nn.hpp>
-#include <drover/sweep.hpp>
-#include <drover/torch.hpp>
 
 #include "../harness/side.hpp"
-#include "forecaster.hpp"
-#include "small_mlps.hpp"
+#include "fit_jobs.hpp"
 
 namespace {
 namespace gpu_sweep {
 
-using namespace forecasting;
+using namespace fit_jobs;
 
-void train(drover::trial& trial, config c, const drover::shared_tensor& series) {
-  forecaster net;
-  net.to(drover::torch_device());
-  drover::optim::Adam adam(net.parameters(), c.lr);
-  drover::training_step step{
-      adam, [&](const auto& x, const auto& y) { return loss_of(net, x, y); }, {.graph = true}};
-  drover::prefetch_queue batches{drover::windows(series, series.select(1, 0), {.length = window}),
-                                 {.batch_size = batch_size, .shuffle = true, .seed = trial.seed()}};
-  drover::checkpoint state{trial, net, step, batches};
-  for (const int epoch : trial.epochs(1)) {
-    torch::Tensor loss;
-    for (auto [inputs, targets] : drover::as_torch(batches.epoch(epoch)))
-      loss = step(inputs, targets);
-    trial.report("loss", loss.item<double>());
-    state.save();
-  }
-}
-
-/// Models an hour, with the pool's start, the checkpoints and the report. The argument is the
-/// workers. A warm-up has five batches and a short one.
-template <auto Train>
+/// Models an hour, with the pool's start, the checkpoints and the report. The arguments are the
+/// model, its width, the rates, the epochs and the workers. A warm-up has two rates and a few
+/// batches.
 void sweep(bench::arguments given) {
-  const int workers = std::stoi(given[0]);
+  const int workers = std::stoi(given[4]);
   bench::serve(bench::counted(workers, "worker"), [&](bench::round kind) {
     const bool timed = kind == bench::round::timed;
     const bench::stopwatch watch;
-    drover::process_pool pool{
-        {.workers = static_cast<std::size_t>(workers), .threads_per_worker = 1, .devices = "0"}};
-    const auto results = drover::sweep<Train>(
-        pool, configs(kind), {.dir = bench::new_folder(), .minimize = "loss", .quiet = true},
-        drover::to_shared(drover::arena{}, waves(timed ? forecasting::windows : 700)));
-    for (const auto& trial : results) {
-      bench::check(trial.score.has_value(), "every trial to finish");
-      if (timed) check_learnt(trial.score.value_or(1));
-    }
-    return 3600 * static_cast<double>(results.size()) / watch.seconds();
+    drover::process_pool pool{{.workers = static_cast<std::size_t>(timed ? workers : 1),
+                               .threads_per_worker = 1,
+                               .devices = "0"}};
+    const job work = job_for(given[0], timed ? 1 : 32);
+    const auto results = drover::fit<make>(
+        pool, grid(timed ? std::stoi(given[2]) : 2, {std::stoi(given[1])}), work.data,
+        {.dir = bench::new_folder(), .quiet = true}, given[0], timed ? std::stoi(given[3]) : 1);
+    bench::check(results.summary().find("stacked, and is replayed") != std::string::npos,
+                 "stacks, as graphs");
+    for (const auto& trial : results)
+      bench::check(trial.score && (!timed || *trial.score < 2 * work.good_loss),
+                   "a model that has learnt");
+    return 3600.0 * work.data.folds() * static_cast<double>(results.size()) / watch.seconds();
   });
 }
 
-/// The same for the MLPs of stacks.cpp, in one stack.
-void stack_sweep(bench::arguments /*none*/) {
-  bench::serve("1 worker", [&](bench::round kind) {
-    const bench::stopwatch watch;
-    const double models = small_mlps::sweep<small_mlps::train_stack>(
-        {.workers = 1, .threads_per_worker = 1, .devices = "0"}, kind, 32, 128);
-    return 3600 * models / watch.seconds();
+/// The figures are a step's milliseconds, and the peak of its megabytes.
+template <class Layer>
+void long_sequences(bench::arguments /*none*/) {
+  bench::serve("1 stream", [](bench::round kind) {
+    const bool timed = kind == bench::round::timed;
+    at::globalContext().setAllowTF32CuDNN(true);  // cuDNN's fastest float32
+    Layer layer(torch::nn::LSTMOptions(2, 16).num_layers(3).batch_first(true));
+    layer->to(torch::kCUDA);
+    const torch::Tensor x = torch::randn({timed ? 1024 : 2, timed ? 4032 : 3, 2}, torch::kCUDA);
+    const auto step = [&] {
+      layer->zero_grad();
+      std::get<0>(layer(x)).select(1, -1).square().mean().backward();
+      bench::check(layer->parameters().back().grad().norm().template item<double>() > 0,
+                   "a gradient");
+      return 1;
+    };
+    step();
+    at::accelerator::resetPeakStats(0);
+    const double milliseconds = 1e3 / bench::rate(step);
+    return bench::figures{
+        milliseconds,
+        static_cast<double>(at::accelerator::getDeviceStats(0).allocated_bytes[0].peak) / 1e6};
   });
 }
 
-const std::array sides{bench::side("gpu_sweep", sweep<train>),
-                       bench::side("gpu_sweep_stacked", sweep<train_stack>),
-                       bench::side("gpu_stack_sweep", stack_sweep)};
+const std::array sides{bench::side("gpu_sweep", sweep),
+                       bench::side("gpu_long_sequences", long_sequences<drover::nn::LSTM>),
+                       bench::side("gpu_long_sequences_stock", long_sequences<torch::nn::LSTM>)};
 
 }  // namespace gpu_sweep
 }  // namespace

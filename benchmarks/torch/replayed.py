@@ -13,15 +13,15 @@ WARM_UPS = 3
 class Replayed:
     """The first steps run as usual, and so does a short batch."""
 
-    def __init__(self, step: Step, batch: int) -> None:
+    def __init__(self, step: Step, *shape: int) -> None:
         self._step = step
         self._calls = 0
         self._side = torch.cuda.Stream()
         self._graph = torch.cuda.CUDAGraph()
-        self._rows = torch.zeros(batch, dtype=torch.int64, device="cuda")
+        self._rows = torch.zeros(shape, dtype=torch.int64, device="cuda")
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        if len(rows) != len(self._rows):
+        if rows.shape != self._rows.shape:
             return self._step(rows)
         self._calls += 1
         self._rows.copy_(rows)

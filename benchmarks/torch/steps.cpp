@@ -23,6 +23,7 @@
 #include "../harness/peak.hpp"
 #include "../harness/side.hpp"
 #include "forecaster.hpp"
+#include "tables.hpp"
 
 namespace {
 namespace steps {
@@ -54,36 +55,12 @@ model of_sequence(nn::Sequential net, const std::vector<std::int64_t>& sizes,
 }
 
 model mlp(std::int64_t width, std::int64_t samples) {
-  return of_sequence(nn::Sequential(nn::Linear(16, width), nn::ReLU(), nn::Linear(width, width),
-                                    nn::ReLU(), nn::Linear(width, 1)),
-                     {samples, 16}, (2 * 16 * width) + (3 * (width + 1) * width));
+  return of_sequence(tables::mlp(width), {samples, 16},
+                     (2 * 16 * width) + (3 * (width + 1) * width));
 }
 
-struct tabular_net : nn::Module {
-  explicit tabular_net(std::int64_t units) : width(units) {}
-
-  Tensor forward(const Tensor& x, const Tensor& codes) {
-    Tensor h = first(torch::cat({x, a(codes.select(1, 0)), b(codes.select(1, 1))}, 1));
-    h = h + lower->forward(h);
-    return last(h + upper->forward(h));
-  }
-
-  [[nodiscard]] nn::Sequential block() const {
-    return nn::Sequential(nn::LayerNorm(nn::LayerNormOptions({width})), nn::Linear(width, width),
-                          nn::GELU(), nn::Dropout(0.1), nn::Linear(width, width));
-  }
-
-  std::int64_t width;
-  nn::Embedding a = register_module("a", nn::Embedding(12, 4));
-  nn::Embedding b = register_module("b", nn::Embedding(40, 4));
-  nn::Linear first = register_module("first", nn::Linear(24, width));
-  nn::Sequential lower = register_module("lower", block());
-  nn::Sequential upper = register_module("upper", block());
-  nn::Linear last = register_module("last", nn::Linear(width, 3));
-};
-
 model tabular(std::int64_t width) {
-  const auto net = std::make_shared<tabular_net>(width);
+  const auto net = std::make_shared<tables::tabular_net>(width);
   return {net, [net](const Tensor& x, const Tensor& codes) { return net->forward(x, codes); },
           [] {
             return batch{torch::randn({rows, 16}),

@@ -7,6 +7,7 @@ jax.random, and a look-up is a product with a one-hot matrix.
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
@@ -73,7 +74,9 @@ def tabular(width: int) -> Model:
             centred = h - h.mean(0)
             u = centred * jax.lax.rsqrt((centred**2).mean(0) + 1e-5)
             u = affine(weights, f"up{n}", u * (1 + weights[f"norm{n}"]) + weights[f"norm{n}_bias"])
-            u = dropout(jax.nn.gelu(u, approximate=False), 2 * count + n)
+            u = jax.nn.gelu(u, approximate=False)
+            if count is not None:  # it trains
+                u = dropout(u, 2 * count + n)
             h += affine(weights, f"down{n}", u)
         logs = jax.nn.log_softmax(affine(weights, "last", h), 0)
         return -(logs * jax.nn.one_hot(labels, 3, axis=0)).sum(0).mean()
@@ -120,23 +123,26 @@ def forecaster() -> Model:
     return loss, weights, (normal(STEPS, 100, 3, BATCH), normal(STEPS, BATCH))
 
 
+def adam(
+    loss: Loss, lr: Array, state: tuple[Any, ...], batch: tuple[Array, ...]
+) -> tuple[tuple[Any, ...], Array]:
+    now, mean, square, count = state
+    found, slope = jax.value_and_grad(loss)(now, batch, count)
+    mean = {k: 0.9 * mean[k] + 0.1 * slope[k] for k in now}
+    square = {k: 0.999 * square[k] + 0.001 * slope[k] ** 2 for k in now}
+    size, scale = lr / (1 - 0.9**count), 1 / (1 - 0.999**count)
+    now = {k: now[k] - size * mean[k] / (jnp.sqrt(square[k] * scale) + 1e-8) for k in now}
+    return (now, mean, square, count + 1), found
+
+
 def step(name: str, models: str) -> None:
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before XLA's first use makes threads
     kind, _, width = name.partition("_")
     others = {"mlp": mlp, "tcn": tcn, "forecaster": forecaster}
     loss, weights, batches = tabular(int(width)) if width else others[kind]()
 
-    def adam(state: tuple[Any, ...], batch: tuple[Array, ...]) -> tuple[tuple[Any, ...], Array]:
-        now, mean, square, count = state
-        found, slope = jax.value_and_grad(loss)(now, batch, count)
-        mean = {k: 0.9 * mean[k] + 0.1 * slope[k] for k in now}
-        square = {k: 0.999 * square[k] + 0.001 * slope[k] ** 2 for k in now}
-        size, scale = 1e-4 / (1 - 0.9**count), 1 / (1 - 0.999**count)
-        now = {k: now[k] - size * mean[k] / (jnp.sqrt(square[k] * scale) + 1e-8) for k in now}
-        return (now, mean, square, count + 1), found
-
     def epoch(state: tuple[Any, ...], data: tuple[Array, ...]) -> Any:
-        return jax.lax.scan(adam, state, data)
+        return jax.lax.scan(partial(adam, loss, 1e-4), state, data)
 
     zeros = jax.tree.map(np.zeros_like, weights)
     state = (weights, zeros, zeros, np.uint32(1))

@@ -1,5 +1,5 @@
 // Whole programs that train many models: their time, and their memory. The peers are in
-// training.py and training_jax.py, with the same models and data.
+// training.py, with the same models and data.
 
 #include <algorithm>
 #include <array>
@@ -13,7 +13,6 @@
 #include <torch/torch.h>
 
 #include <drover/drover.hpp>
-#include <drover/exported.hpp>
 #include <drover/nn.hpp>
 #include <drover/sweep.hpp>
 #include <drover/torch.hpp>
@@ -27,22 +26,12 @@ namespace training {
 
 using namespace forecasting;
 
-/// The forecaster as exported.py wrote it, with new weights.
-struct exported_forecaster : drover::exported_module {
-  explicit exported_forecaster(const std::string& folder)
-      : exported_module(folder + "/forecaster.pt2") {
-    reset_parameters();
-  }
-};
-
-template <class Net, bool Compiles, class... Folder>
-void train(drover::trial& trial, config c, const drover::shared_tensor& series,
-           const Folder&... folder) {
-  Net net(folder...);
+void train(drover::trial& trial, config c, const drover::shared_tensor& series) {
+  forecaster net;
   torch::optim::Adam adam(net.parameters(), c.lr);
   drover::training_step step{adam,
                              [&](const auto& x, const auto& y) { return loss_of(net, x, y); }};
-  if (!Compiles) step.use_libtorch();
+  step.use_libtorch();
   drover::prefetch_queue batches{drover::windows(series, series.select(1, 0), {.length = window}),
                                  {.batch_size = batch_size, .shuffle = true, .seed = trial.seed()}};
   drover::checkpoint state{trial, net, step, batches};
@@ -56,15 +45,14 @@ void train(drover::trial& trial, config c, const drover::shared_tensor& series,
 }
 
 /// A whole sweep, with its checkpoints, journal and report.
-template <auto Train, class... Folder>
-void sweep(const Folder&... models) {
+void sweep(bench::arguments /*none*/) {
   bench::serve(bench::counted(bench::cpus(), "worker"), [&](bench::round kind) {
     drover::process_pool pool{{.workers = static_cast<std::size_t>(bench::cpus()),
                                .threads_per_worker = 1,
                                .devices = "cpu"}};
-    const auto results = drover::sweep<Train>(
+    const auto results = drover::sweep<train>(
         pool, configs(kind), {.dir = bench::new_folder(), .minimize = "loss", .quiet = true},
-        drover::to_shared(drover::arena{}, waves()), models...);
+        drover::to_shared(drover::arena{}, waves()));
     bench::check(results.finished(), "every trial to finish");
     for (const auto& trial : results) check_learnt(trial.score.value_or(1));
     return static_cast<double>(results.size());
@@ -144,16 +132,8 @@ void memory(bench::arguments /*none*/) {
   });
 }
 
-const std::array sides{
-    bench::side("sweep", [](bench::arguments) { sweep<train<forecaster, false>>(); }),
-    bench::side("fast_sweep", [](bench::arguments) { sweep<train<forecaster, true>>(); }),
-    bench::side("fast_sweep_stacked", [](bench::arguments) { sweep<train_stack>(); }),
-    bench::side("exported_sweep",
-                [](bench::arguments folder) {
-                  sweep<train<exported_forecaster, true, std::string>>(folder[0]);
-                }),
-    bench::side("bare_loops", bare_loops),
-    bench::side("memory", memory)};
+const std::array sides{bench::side("sweep", sweep), bench::side("bare_loops", bare_loops),
+                       bench::side("memory", memory)};
 
 }  // namespace training
 }  // namespace

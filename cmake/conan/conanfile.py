@@ -72,7 +72,7 @@ class DroverRecipe(ConanFile):
     def package(self) -> None:
         source, package = Path(self.source_folder), Path(self.package_folder)
         copy(self, "LICENSE", source, package / "licenses")
-        copy(self, "drover_export.py", source / "examples/python", package / "share/drover")
+        copy(self, "drover_*.py", source / "examples/python", package / "share/drover")
         copy(self, "*.[hi]pp", source / "include", package / "include")
         copy(self, "*runtime.*", source / "cmake/package", package / "cmake")
         for component in ("torch", "cuda"):

@@ -8,8 +8,8 @@ command_gpu_bundle() {
   install_environments build
   # Catch2 was built against this C++ runtime, which also serves any older compiler. Some
   # installations of the toolkit leave out nvml.h.
-  (cd "$deps/build" && tar --create --gzip --file "$file" include/{boost,catch2,nlohmann} \
-    lib/cmake/Catch2 share/cmake/nlohmann_json lib/{libCatch2*.so*,libstdc++.so*,libgcc_s.so.1} \
+  (cd "$deps/build" && tar --create --gzip --file "$file" include/{boost,catch2,CLI,nlohmann} \
+    lib/cmake/Catch2 share/cmake/{CLI11,nlohmann_json} lib/{libCatch2*.so*,libstdc++.so*,libgcc_s.so.1} \
     targets/x86_64-linux/include/nvml.h)
   size=$(stat --format=%s "$file")
   ((size < 50000000)) || die "$file has $size bytes, which is over 50 MB"
@@ -34,7 +34,8 @@ configure_from_bundle() {
 }
 
 # The most telling come first.
-gpu_steps=(tests example gpu_sweep graphed stacked gpu_stack_sweep gpu_steps gpu_queues gpu_models)
+gpu_steps=(tests example gpu_sweep gpu_long_sequences gpu_stack_sweep graphed folds gpu_tabular_sweep
+  gpu_sweep_1000 gpu_queues gpu_models)
 
 # Sets $program to the target that a step needs, and $step_command.
 describe_gpu_step() {
@@ -48,7 +49,7 @@ describe_gpu_step() {
       ;;
     example) step_command=("${example[@]}") ;;
     graphed) step_command=("${example[@]}" --graph --precision float16) ;;
-    stacked) step_command=("${example[@]}" --graph --stack --repeats 2 --workers 1) ;;
+    folds) step_command=("${example[@]}" --folds 2 --ensemble --workers 1) ;;
     gpu_*)
       program=bench_gpu step_command=(python3 "$root/benchmarks/run.py" "$1" --device cuda:0
         --programs "$folder/benchmarks" --output "$folder/runs" --json "$output/$1.json" "${timing[@]}")

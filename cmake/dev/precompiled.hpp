@@ -4,7 +4,7 @@
 
 #if __has_include(<torch/torch.h>)
 #include <drover/exported.hpp>
-#include <drover/stack.hpp>
+#include <drover/nn.hpp>
 #else
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

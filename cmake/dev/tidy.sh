@@ -10,7 +10,9 @@
 precompiled_for() {
   case ${1#"$root"/} in
     cmake/package/* | */torch_gpu_tests.dir/*) echo none ;;
-    */sequence_data.cpp | */library.cpp | */device_without_cuda_tests.dir/*) echo none ;; # other options
+    */lstm/arguments.cpp | */library.cpp | */stale_attributes.cpp | */device_without_cuda_tests.dir/*)
+      echo none # these are compiled with other options
+      ;;
     tests/simulator/* | tests/rehearsal/* | */rehearsal_operators.dir/*) echo none ;;
     */lstm_example*_tests.dir/*) echo plain ;;
     examples/torch/* | */torch_examples.cpp | */tests/torch*/* | */bench_torch.dir/* | */bench_gpu.dir/*)

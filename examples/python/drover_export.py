@@ -8,8 +8,10 @@ It needs only PyTorch, 2.11 or later.
 
 import contextlib
 import copy
+import functools
 import inspect
 import io
+import itertools
 import json
 import logging
 import os
@@ -18,7 +20,7 @@ import sys
 import traceback
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
@@ -57,11 +59,12 @@ class ExportError(Exception):
 
 
 def export(
-    model: nn.Module | Callable[[], nn.Module],
+    model: nn.Module | Callable[..., nn.Module],
     example_inputs: Tensor | Inputs,
     path: str | os.PathLike[str],
     *,
     draws: int = 10,
+    settings: Mapping[str, Iterable[bool | float | str]] | None = None,
 ) -> None:
     """Writes both modes of `model` to `path`, or raises ExportError and writes nothing.
 
@@ -69,10 +72,65 @@ def export(
     lets it. Given a function that builds the model, the file gets `draws` draws of its first
     weights, from the seeds 0, 1, ... The model and the random generators are left as they
     were, except that lazy layers get their weights.
+
+    With `settings`, such as {"depth": [1, 2], "width": [32, 64]}, the file gets a model for each
+    combination, which the function takes as keyword arguments.
     """
     if draws < 1:
         raise ValueError(f"draws must be 1 or more, not {draws}")
+    if settings and isinstance(model, nn.Module):
+        raise TypeError("settings need a function that builds the model from them")
     example = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
+    combinations = _combinations(settings or {})
+    files = []
+    for name, chosen in combinations.items():
+        try:
+            files.append(
+                _checked_file(
+                    functools.partial(model, **chosen) if chosen else model, example, draws
+                )
+            )
+        except ExportError as failure:
+            if chosen:
+                raise ExportError(f"With {name}: {failure}") from failure
+            raise
+    with zipfile.ZipFile(files[0], "a") as archive:
+        if settings:
+            _add(archive, "architectures.json", json.dumps(list(combinations)).encode())
+        for number, other in enumerate(map(zipfile.ZipFile, files[1:]), 1):
+            for name in other.namelist():
+                _add(archive, f"architectures/{number}/{name.partition('/')[2]}", other.read(name))
+    staged = Path(f"{os.fspath(path)}.{os.getpid()}.tmp")
+    try:
+        staged.write_bytes(files[0].getbuffer())
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+def _combinations(settings: Mapping[str, Iterable[Any]]) -> dict[str, dict[str, Any]]:
+    """By their names in the file, such as "depth=2 width=64"."""
+
+    def word(name: str, value: object) -> str:
+        if not isinstance(value, int | float | str) or len(str(value).split()) != 1:
+            raise ValueError(f"{name} must be numbers, booleans or single words, not {value!r}")
+        return f"{name}={json.dumps(value) if isinstance(value, bool) else value}"
+
+    for name, values in settings.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise ValueError(f"give a list of values for {name}, not {values!r}")
+    found = {
+        " ".join(map(word, settings, values)): dict(zip(settings, values, strict=True))
+        for values in itertools.product(*settings.values())
+    }
+    if not found:
+        raise ValueError("each setting needs at least one value")
+    return found
+
+
+def _checked_file(
+    model: nn.Module | Callable[[], nn.Module], example: Inputs, draws: int
+) -> io.BytesIO:
     with torch.inference_mode(False), torch.enable_grad(), _own_generators(), _quiet():
         net = _ready(model if isinstance(model, nn.Module) else _build(model, 0), example)
         data = _Exporter(net, _with_several_samples(net, example)).find_export()
@@ -83,19 +141,13 @@ def export(
         raise ExportError("The function builds models of several shapes. Make it build one")
     others = [each for each in others if not all(map(torch.equal, each.values(), first.values()))]
     with zipfile.ZipFile(data, "a") as archive:
-        folder = archive.namelist()[0].split("/")[0] + "/drover"
         modeless = [name for name, each in net.named_modules() if not _reads_mode(each)]
         notes = {"draws": 1 + len(others), "ignore_mode": modeless}
-        _add(archive, f"{folder}/notes.json", json.dumps(notes).encode())
+        _add(archive, "notes.json", json.dumps(notes).encode())
         for draw, state in enumerate(others, 1):
             for name, tensor in state.items():
-                _add(archive, f"{folder}/draws/{draw}/{name}", _bytes_of(tensor))
-    staged = Path(f"{os.fspath(path)}.{os.getpid()}.tmp")
-    try:
-        staged.write_bytes(data.getbuffer())
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)
+                _add(archive, f"draws/{draw}/{name}", _bytes_of(tensor))
+    return data
 
 
 @dataclass
@@ -484,7 +536,9 @@ def _packed(programs: dict[str, ExportedProgram]) -> io.BytesIO:
 
 
 def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
-    archive.writestr(zipfile.ZipInfo(name), data)  # with no date, so that a model gives one file
+    """To drover's folder in the file, with no date, so that a model always gives the same bytes."""
+    root = archive.filelist[0].filename.partition("/")[0]
+    archive.writestr(zipfile.ZipInfo(f"{root}/drover/{name}"), data)
 
 
 def _bytes_of(tensor: Tensor) -> bytes:

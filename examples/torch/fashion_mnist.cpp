@@ -1,5 +1,6 @@
 // Trains several MLPs at once on Fashion-MNIST, picks one by validation accuracy, and tests it.
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -16,20 +17,9 @@
 #include <drover/drover.hpp>
 #include <drover/torch.hpp>
 
-#include "command_line.hpp"
 #include "idx_file.hpp"
 
 namespace {
-
-constexpr const char* usage =
-    R"(Trains MLPs on Fashion-MNIST in parallel, and tests the one that validates best.
-
-  --data FOLDER  holds the four IDX files, gzipped or not
-                 (default: where Debian's dataset-fashion-mnist puts them)
-  --workers N    how many models to train at once (default: one for each CPU)
-  --epochs N     passes over the data (default 6)
-  --help         print this
-)";
 
 constexpr std::int64_t side = 28;
 constexpr std::int64_t classes = 10;
@@ -154,15 +144,19 @@ void run(const std::filesystem::path& folder, int workers, int epochs) {
 
 int main(int argc, char** argv) try {
   drover::init(argc, argv);
-  example::command_line line(argc, argv);
-  if (line.flag("--help") || line.flag("-h")) {
-    std::fputs(usage, stdout);
-    return 0;
-  }
-  const std::string folder = line.text("--data").value_or("/usr/share/datasets/fashion-mnist");
-  const int workers = line.number("--workers").value_or(0);
-  const int epochs = line.number("--epochs").value_or(6);
-  line.reject_the_rest();
+  std::string folder = "/usr/share/datasets/fashion-mnist";
+  int workers = 0;
+  int epochs = 6;
+  CLI::App app("Trains MLPs on Fashion-MNIST in parallel, and tests the one that validates best.");
+  app.add_option("--data", folder, "Holds the four IDX files, gzipped or not")
+      ->capture_default_str();
+  app.add_option("--workers", workers,
+                 "How many models to train at once. Default: one for each CPU")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--epochs", epochs, "Passes over the data")
+      ->capture_default_str()
+      ->check(CLI::PositiveNumber);
+  CLI11_PARSE(app, argc, argv);
   run(folder, workers, epochs);
 } catch (const std::exception& e) {
   std::fprintf(stderr, "fashion_mnist: %s\n", e.what());

@@ -1,204 +1,140 @@
-// Trains a grid of LSTMs or GRUs, each in its own process, on one shared copy of the data, and
-// ranks them. The folder lstm/ has the parts that are not about drover's sweeps.
+// ./dev run: tunes LSTMs, GRUs or models from Python with drover::fit. The folder lstm/ has the
+// models, and all that is about the command line and its files.
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <cstdio>
 #include <exception>
-#include <functional>
 #include <optional>
 #include <string>
-#include <utility>
-#include <variant>
 #include <vector>
 
-#include <torch/torch.h>
+#include <drover/fit.hpp>
 
-#include <drover/nn.hpp>
-#include <drover/stack.hpp>
-#include <drover/sweep.hpp>
-#include <drover/torch.hpp>
-
-#include "command_line.hpp"
 #include "lstm/arguments.hpp"
-#include "lstm/exported_models.hpp"
+#include "lstm/data.hpp"
 #include "lstm/folder.hpp"
-#include "lstm/model_file.hpp"
-#include "lstm/network.hpp"
-#include "lstm/predict.hpp"
-#include "lstm/prepare.hpp"
-#include "lstm/scores.hpp"
-#include "lstm/sequence_data.hpp"
+#include "lstm/models.hpp"
+#include "lstm/saved_model.hpp"
+#include "lstm/search.hpp"
 #include "lstm/table.hpp"
+#include "lstm/upgrade.hpp"
 
 namespace example {
-
 namespace {
 
-auto training_batches(const sequence_data& data, std::uint64_t seed) {
-  const samples training = split(data).train;
-  const std::int64_t size = std::clamp<std::int64_t>(training.size() / 50, 8, 256);
-  return batches_of(data, training, {.batch_size = size, .shuffle = true, .seed = seed});
+recipe recipe_for(const arguments& args) {
+  recipe how{.least_classes = args.classify ? 2 : 0,
+             .patience = args.patience,
+             .scale = !args.no_scale && !args.fine_tune,
+             .fine_tune = args.fine_tune,
+             .step = {.clip_norm = 1, .graph = args.graph}};
+  if (args.precision != "float32")
+    how.step.precision = args.precision == "float16" ? torch::kFloat16 : torch::kBFloat16;
+  for (const std::string& file : args.files) how.files.emplace(file, bytes_of(file));
+  return how;
 }
 
-/// One trial. It runs in a worker, where LibTorch is already seeded and has its share of the CPUs.
-void train_model(drover::trial& trial, const config& settings, const sequence_data& data,
-                 int epochs, drover::step_options options = {}) {
-  const torch::Device device = drover::torch_device();
-  network net(settings, data.x.size(-1), data.classes > 0 ? data.classes : data.y.size(1));
-  net.to(device);
-  drover::optim::Adam adam(net.parameters(), settings.learning_rate);
-  options.clip_norm = 1;
-  drover::training_step step{adam, [&](auto x, auto y) { return loss_of(data, net(x), y); },
-                             options};
-  drover::prediction_step predict{std::ref(net)};
-
-  auto batches = training_batches(data, trial.seed());
-  drover::checkpoint state{trial, net, step, batches};  // restores them, if this trial ran before
-  for (const int epoch : trial.epochs(epochs)) {
-    for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
-      step(inputs, targets);
-      trial.interruption_point();  // so a stop need not wait for a long epoch
-    }
-    const score now = evaluate(data, std::ref(predict), device);
-    trial.report("val_loss", *now.loss);
-    trial.report(metric_name(data), now.metric);
-    state.save();
-  }
+/// A folder knows its files by their bytes, so one that has `begun` with a doubtful file could not
+/// go on with a better one.
+void check_file(const std::string& file, const arguments& args, bool begun) try {
+  drover::exported_module net(file, {.trust_eval = args.trust_eval,
+                                     .architecture = drover::architectures_in(file).front()});
+  net.eval();
+  if (args.fine_tune || net.draws() >= args.repeats) return;
+  std::printf(
+      "%s has %ld draw(s) of first weights, so some repeats start alike. For more, give the "
+      "exporter a function that builds the model.\n",
+      file.c_str(), net.draws());
+} catch (const drover::error& doubt) {
+  const std::string why = doubt.what();
+  if (!begun) reject(why, why.ends_with("trust_eval") ? " with --trust-eval" : "");
+  std::printf("%s goes on with %s, as it began. A new run would refuse it: %s\n", args.dir.c_str(),
+              file.c_str(), why.c_str());
 }
 
-/// A folder knows its sweep by these arguments, and one with the default options records none.
-template <class Config, class... Options>
-void train(drover::trial& trial, const Config& settings, const sequence_data& data, int epochs,
-           const Options&... options) {
-  train_model(trial, in_full(settings), data, epochs, options...);
-}
-
-/// With --stack: the same for several trials that differ only in their rates and seeds. They share
-/// their batches, and so have other results than alone; the last argument makes a folder know that.
-template <class Config>
-void train_stack(drover::trial_group& group, const std::vector<Config>& configs,
-                 const sequence_data& data, int epochs, drover::step_options options,
-                 const std::string& /*flag*/) {
-  const torch::Device device = drover::torch_device();
-  stacked_network net(in_full(configs.front()), data.x.size(-1),
-                      data.classes > 0 ? data.classes : data.y.size(1), group);
-  net.to(device);
-  drover::stack::Adam adam(net.parameters(), drover::each(configs, &Config::learning_rate));
-  options.clip_norm = 1;
-  const auto loss = [&](auto x, auto y) {
-    return stacked_loss_of(data, net(drover::stack::for_all(x)), y);
-  };
-  drover::training_step step{adam, loss, options};
-
-  auto batches = training_batches(data, group.seed());
-  drover::checkpoint state{group, net, step, batches};
-  for (const int epoch : group.epochs(epochs)) {
-    for (const auto& [inputs, targets] : drover::as_torch(batches.epoch(epoch))) {
-      step(inputs, targets);
-      group.interruption_point();
-    }
-    const std::vector<score> now = evaluate_stack(data, std::ref(net), device);
-    group.report("val_loss", drover::each(now, [](const score& one) { return *one.loss; }));
-    group.report(metric_name(data), drover::each(now, &score::metric));
-    state.save();
-  }
-}
-
-void print_plan(const sequence_data& data) {
-  const auto [training, held_out] = split(data);
-  std::printf("%ld samples for training and %ld held out, each [%ld steps, %ld features].\n",
-              training.size(), held_out.size(), data.window > 0 ? data.window : data.x.size(1),
-              data.x.size(-1));
-  if (data.window > 0) {
-    std::printf("A sample that ends at row t predicts row t + %ld of Y.\n", data.horizon);
-  }
-  if (data.classes == 0 && !drover::as_torch(data.y).is_floating_point()) {
+void print_plan(const arguments& args, const arrays& given, const drover::validated<>& data) {
+  const int last = data.folds() - 1;
+  std::printf("%s%zu samples for training and %zu%s held out.\n",
+              last > 0 ? "The last fold has " : "", data.train(last).size(),
+              data.validation(last).size(), data.walks_forward() ? " later ones" : "");
+  if (given.cut.length > 0)
+    std::printf("A sample that ends at row t predicts from row t + %ld of Y.\n", given.cut.horizon);
+  if (!args.classify && !drover::as_torch(given.y).is_floating_point()) {
     std::puts("Y is fitted as numbers. If it holds class labels, add --classify.");
   }
   std::fflush(stdout);
 }
 
-sequence_data load_data(const training_arguments& args) {
-  sequence_data data;
-  if (args.x) {
-    data.x = load_array(*args.x);
-    data.y = args.y ? load_array(*args.y) : data.x;
-  } else {
-    data = generated_series(drover::arena());
+template <class Config>
+void print_and_save(const arguments& args, const drover::fit_results<Config>& ranked,
+                    const recipe& how, const arrays& given) {
+  const std::string metric = args.classify ? "val_accuracy" : "val_rmse";
+  print_table(ranked, metric);
+  if (args.ensemble || !args.save.empty()) {
+    const drover::fitted_model model = args.ensemble ? ranked.ensemble() : ranked.model();
+    if (args.ensemble) {
+      const auto scores = model.metrics();
+      std::printf("%15.4g  %12.4g  %21sthe ensemble, of:\n%s", scores.at("val_loss"),
+                  scores.at(metric), "", model.describe().c_str());
+    }
+    if (!args.save.empty()) save(model, ranked, args.save, how, given);
   }
-  if (args.window) data.window = *args.window;
-  if (args.horizon) data.horizon = *args.horizon;
-  return data;
 }
 
-template <class Config, class Search>
-int run(const training_arguments& args, Search search) {
-  const sequence_data given = load_data(args);
-  const sequence_data data = prepare(given, args.classify);
-  print_plan(data);
+/// Returns the program's exit code.
+template <auto Make, class Config>
+int train(const arguments& args, const choices<Config>& among) {
+  const std::vector<Config> grid = args.search == "grid" ? first_of(among.grid, args) : among.grid;
+  const arrays given = load_arrays(args);
+  recipe how = recipe_for(args);
+  drover::validation_options validation = validation_for(args, given);
+  const std::vector<Config> earlier =
+      args.dir.empty() ? std::vector<Config>() : drover::upgrade_to_fit<Config>(args.dir);
+  if (!earlier.empty()) train_as_before(args, given, how, validation);
+  const int begun_with = args.dir.empty() ? 0 : first_epochs<Config>(args.dir, args.epochs);
+  how.epochs = begun_with > 0 ? begun_with : args.epochs;
+  for (const std::string& file : args.files)
+    check_file(file, args, begun_with > 0 || !earlier.empty());
+  const drover::validated<> data = divide(given, validation);
+  print_plan(args, given, data);
 
-  drover::process_pool pool{
-      {.workers = static_cast<std::size_t>(args.workers), .devices = args.devices}};
-  const std::string dir = args.dir ? *args.dir : new_folder().string();
-  const int epochs = first_epochs<Config>(dir, args.epochs);
-  drover::sweep_options how{.dir = dir, .minimize = "val_loss", .repeats = args.repeats};
-  if (args.epochs > epochs) how.train_longer = {.epochs = args.epochs};
-  const auto sweep_with = [&]<class... Options>(const Options&... options) {
-    return drover::sweep<train<Config, Options...>>(pool, search, how, data, epochs, options...);
-  };
-  const bool plain = !args.step.graph && args.step.precision == torch::kFloat32;
-  const auto ranked = [&] {
-    if (!args.stack) return plain ? sweep_with() : sweep_with(args.step);
-    return drover::sweep<train_stack<Config>>(pool, search, how, data, epochs, args.step,
-                                              "--stack");
-  }();
+  drover::process_pool pool{{.workers = args.workers, .devices = args.devices}};
+  drover::sweep_options options{.dir = args.dir.empty() ? new_folder().string() : args.dir,
+                                .repeats = args.repeats};
+  if (args.epochs > how.epochs) options.train_longer = {.epochs = args.epochs};
+  if (args.time_limit) options.time_limit = drover::seconds(*args.time_limit);
+  const std::size_t trials = args.models > 0 || args.time_limit ? args.models : 20;
+  const drover::fit_results<Config> ranked =
+      args.search == "grid"
+          ? drover::fit<Make>(pool, grid, data, options, how)
+          : drover::fit<Make>(pool, drover::tpe{among.space, {.trials = trials, .start = earlier}},
+                              data, options, how);
 
-  print_table(data, ranked);
-  if (!ranked.finished() && !args.dir) std::printf("To continue, add --dir %s\n", dir.c_str());
-  if (!ranked[0].score) return 1;
-  if (prepare_to_save(args.save, ranked)) {
-    const auto& best = ranked.best();
-    save_model(*args.save, best.best_model, in_full(best.config), data, given.y.rank());
-    std::printf("The best model is in %s.\n", args.save->c_str());
-  }
-  const auto failed = [](const auto& model) {
-    return model.status == drover::trial_status::failed;
-  };
+  if (!ranked.finished() && args.dir.empty())
+    std::printf("To continue, add --dir %s\n", options.dir.c_str());
+  if (ranked.size() == 0 || !ranked[0].score) return 1;
+  print_and_save(args, ranked, how, given);
+  const auto failed = [](const auto& each) { return each.status == drover::trial_status::failed; };
   return std::ranges::any_of(ranked, failed) ? 1 : 0;
-}
-
-int run(const training_arguments& args) {
-  if (const auto* const search = std::get_if<drover::tpe<config>>(&args.search)) {
-    return run<config>(args, *search);
-  }
-  const auto& grid = std::get<std::vector<config>>(args.search);
-  std::vector<lstm_config> lstms;
-  for (const config& c : grid) {
-    if (c.cell != "lstm") return run<config>(args, grid);
-    lstms.push_back({c.hidden, c.layers, c.learning_rate});
-  }
-  return run<lstm_config>(args, lstms);
 }
 
 }  // namespace
 }  // namespace example
 
 int main(int argc, char** argv) try {
+  using namespace example;
   drover::init(argc, argv);
-  example::command_line line(argc, argv);
-  if (line.flag("--help") || line.flag("-h")) {
-    std::fputs(example::usage, stdout);
-  } else if (const std::optional<std::string> model = line.text("--predict")) {
-    example::predict({*model, line});
-  } else if (const example::model_arguments models(line); !models.files.empty()) {
-    const example::training_arguments args(line);
-    return sweep_exported(models, args, example::load_data(args));
-  } else {
-    return example::run(example::training_arguments(line));
+  const std::optional<arguments> args = read_arguments(argc, argv);
+  if (!args) return 0;
+  if (args->predict.empty()) {
+    return args->files.empty() ? train<make_recurrent>(*args, recurrent_choices(*args))
+                               : train<make_exported>(*args, exported_choices(*args));
   }
-  return 0;
+  predict(*args);
+} catch (const c10::Error& e) {
+  std::fprintf(stderr, "lstm: %s\n", e.what_without_backtrace());
+  return 1;
 } catch (const std::exception& e) {
   std::fprintf(stderr, "lstm: %s\n", e.what());
   return 1;

@@ -5,6 +5,7 @@
 
 #include <drover/model/recurrent.hpp>
 #include <drover/torch/autocast.hpp>
+#include <drover/train/group_step.hpp>
 #include <drover/train/optimisers.hpp>
 #include <drover/train/schedules.hpp>
 #include <drover/train/training_step.hpp>

@@ -8,5 +8,6 @@
 #if __has_include(<torch/torch.h>)
 #include <torch/torch.h>
 
+#include <drover/fit.hpp>
 #include <drover/torch.hpp>
 #endif

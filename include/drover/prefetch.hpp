@@ -8,6 +8,7 @@
 #include <drover/prefetch/batch.hpp>
 #include <drover/prefetch/batch_range.hpp>
 #include <drover/prefetch/concatenated.hpp>
+#include <drover/prefetch/cross_validation.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/orders.hpp>
 #include <drover/prefetch/prefetch_queue.hpp>

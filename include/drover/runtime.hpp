@@ -36,6 +36,7 @@
 #include <drover/prefetch/detail/impl/ring.ipp>
 #include <drover/prefetch/impl/batch_range.ipp>
 #include <drover/prefetch/impl/concatenated.ipp>
+#include <drover/prefetch/impl/cross_validation.ipp>
 #include <drover/prefetch/impl/orders.ipp>
 #include <drover/prefetch/impl/rows.ipp>
 #include <drover/prefetch/impl/transforms.ipp>

@@ -11,5 +11,9 @@
 #include <drover/torch/impl/state_dict.ipp>
 #include <drover/torch/impl/tensor.ipp>
 #include <drover/train/detail/checkpoint/impl/part_list.ipp>
+#include <drover/train/impl/fit.ipp>
+#include <drover/train/impl/fitted_model.ipp>
+#include <drover/train/impl/group_step.ipp>
+#include <drover/train/impl/learner.ipp>
 #include <drover/train/impl/optimisers.ipp>
 #include <drover/train/impl/training_step.ipp>

@@ -96,7 +96,7 @@ TEST_CASE("drover reads what NumPy and safetensors write, and they read what it 
   support::run_python({PYTHON_FORMATS_SCRIPT, "check", dir.path()});
 }
 
-TEST_CASE("the recipe that is given for a CSV file works on a table as pandas saves it") {
+TEST_CASE("the recipe that is given for a CSV file keeps its numbers and its categories") {
   const support::scratch dir;
   std::string message;
   try {
@@ -109,6 +109,7 @@ TEST_CASE("the recipe that is given for a CSV file works on a table as pandas sa
             message.substr(start, message.find("))", message.find("to_numpy")) + 2 - start));
   support::run_python({PYTHON_FORMATS_SCRIPT, "convert", dir.path()});
   const auto table = drover::arena().load(dir / "x.npy");
-  CHECK(table.shape() == drover::shape{2, 2});
-  CHECK(std::ranges::equal(table.values<float>(), std::vector{1.5F, 1.0F, 2.5F, 0.0F}));
+  CHECK(table.shape() == drover::shape{2, 4});
+  CHECK(
+      std::ranges::equal(table.values<double>(), std::vector<double>{1.5, 1, 0, 1, 2.5, 0, 1, 0}));
 }

@@ -180,7 +180,7 @@ def check(folder):
 
 def convert(folder):
     os.chdir(folder)
-    columns = {"day": pd.date_range("2020-01-01", periods=2), "x": [1.5, 2.5], "y": [True, False]}
+    columns = {"x": [1.5, 2.5], "y": [True, False], "town": ["York", "Bath"]}
     pd.DataFrame(columns).to_csv("table.csv")
     exec(Path("recipe").read_text(), {"numpy": np, "pandas": pd, "path": "table.csv"})
 

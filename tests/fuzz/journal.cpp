@@ -103,7 +103,7 @@ std::optional<std::string> replay_lines(std::string_view text) {
   return interrogate(known);
 }
 
-/// The same through a file, which another shard writes in two parts.
+/// The same through a file, which another copy writes in two parts.
 std::optional<std::string> replay_file(std::string_view text) {
   static const support::scratch dir;
   history known = empty_history();

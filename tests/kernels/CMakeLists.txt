@@ -1,4 +1,4 @@
-drover_add_suite(kernels dense.cpp noise.cpp recurrent.cpp)
+drover_add_suite(kernels gpu_recurrent.cpp noise.cpp recurrent.cpp update.cpp LIBRARIES host_launcher)
 target_compile_options(kernels_tests PRIVATE -Wno-psabi)
 
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize)

@@ -54,7 +54,7 @@ struct problem {
 
   template <class T>
   arrays<T> zeros() const {
-    const auto& [kind, steps, batch, inputs, units, members] = shape;
+    const auto& [kind, steps, batch, inputs, units] = shape;
     const std::int64_t gates = work_plan(shape, 1).gate_rows;
     const std::int64_t cells = kind == cell::lstm ? batch * units : 0;
     const std::array sizes{steps * batch * inputs, batch * units, cells, gates * inputs,
@@ -226,29 +226,6 @@ TEST_CASE("a job too long to keep its records computes them again") {
   REQUIRE_FALSE(work_plan(work.shape, form.lanes).keeps_records);
   std::mt19937 random(2);
   CAPTURE(form.name);
-  check_against_formulas(form, work, random);
-}
-
-TEST_CASE("no bit depends on whether a stack's tapes are kept or computed again") {
-  const recurrent_form& form = *GENERATE(from_range(forms()));
-  problem work{.shape = {GENERATE(cell::lstm, cell::gru), 37, form.lanes + 3, 3, 7},
-               .batch_first = GENERATE(false, true)};
-  work.lengths.assign(static_cast<std::size_t>(work.shape.batch), work.shape.steps);
-  std::mt19937 random(3);
-  auto given = work.zeros<float>();
-  for (auto& each : given) {
-    std::ranges::generate(each,
-                          [&] { return std::uniform_real_distribution(-0.5F, 0.5F)(random); });
-  }
-  const auto run_among = [&](std::int64_t members, bool keeps) {
-    work.shape.members = members;
-    REQUIRE(work_plan(work.shape, form.lanes).keeps_records == keeps);
-    std::array found{given, given};
-    work.run(form, found[0], found[1]);
-    return found;
-  };
-  CAPTURE(form.name);
-  CHECK((run_among(1, true) == run_among(10'000, false)));
   check_against_formulas(form, work, random);
 }
 

@@ -15,8 +15,6 @@ expect_objection(including_a_later_layer_is_caught arena/a.hpp
   "#include <drover/pool.hpp>" "a later layer")
 expect_objection(an_adapter_that_trains_is_caught torch/a.hpp
   "#include <drover/train/checkpoint.hpp>" "a later layer")
-expect_objection(training_that_stacks_is_caught train/a.hpp
-  "#include <drover/stack.hpp>" "a later layer")
 expect_objection(a_model_that_sweeps_is_caught model/a.hpp
   "#include <drover/sweep/trial.hpp>" "with no sweep")
 expect_objection(including_a_later_part_is_caught pool/detail/wire/a.hpp

@@ -33,13 +33,3 @@ void takes_pointing(drover::trial& trial, pointing config);
 void has_a_pointer_in_its_config(process_pool<>& pool, const std::vector<pointing>& configs) {
   drover::sweep<takes_pointing>(pool, configs, {});  // error: Use numbers, strings, containers
 }
-
-struct shapeless {
-  double lr;
-};
-
-void takes_shapeless(drover::trial_group& group, std::vector<shapeless> configs);
-
-void has_no_shape(process_pool<>& pool, const std::vector<shapeless>& configs) {
-  drover::sweep<takes_shapeless>(pool, configs, {});  // error: needs `auto shape() const`
-}

@@ -1,2 +1,2 @@
 drover_add_suite(prefetch concatenated.cpp orders.cpp queue.cpp side_by_side.cpp sources.cpp
-  transforms.cpp)
+  transforms.cpp validation.cpp)

@@ -94,7 +94,7 @@ TEST_CASE("no window spans two parts, and splits keep overlapping ones apart") {
   const auto [inputs, targets] = whole(all);
   CHECK(elements<std::int64_t>(inputs) == indices{0, 1, 1, 2, 2, 3, 100, 101, 101, 102});
   CHECK(elements<std::int64_t>(targets) == indices{2, 3, 4, 102, 103});
-  const auto [early, late] = drover::time_split(all, 0.3);
+  const auto [early, late] = drover::time_split(all, 0.7);
   CHECK(elements<std::int64_t>(whole(early)[1]) == indices{2});
   CHECK(elements<std::int64_t>(whole(late)[1]) == indices{102, 103});
 }

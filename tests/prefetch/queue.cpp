@@ -309,10 +309,11 @@ TEST_CASE("a consumer that helps makes later batches while a producer is stuck o
                          if (std::this_thread::get_id() != consumer) return helped.wait();
                          if (index == 1) helped.count_down();
                        }};
-  drover::detail::cursor pass(
-      std::make_shared<drover::detail::pipeline>(
-          drover::detail::recipe(source, {.batch_size = 1, .threads = 1}), /*consumer_helps=*/true),
-      0);
+  drover::detail::cursor pass(std::make_shared<drover::detail::pipeline>(
+                                  drover::detail::recipe(drover::detail::erase_source(source),
+                                                         {.batch_size = 1, .threads = 1}),
+                                  /*consumer_helps=*/true),
+                              0);
   pass.start();
   await_states(side::producers, "S");
   CHECK(*pass.take().batch.samples == indices{0});

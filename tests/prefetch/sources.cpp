@@ -248,6 +248,19 @@ TEST_CASE("splits of windows share no step, and leave out no more than they must
   const auto [train, validation] = drover::k_fold(source, {.folds = 3, .fold = 1});
   const auto trained = steps_of(train);
   CHECK(std::ranges::none_of(steps_of(validation), [&](auto s) { return trained.contains(s); }));
+  CHECK((source.overlap() == 0 || *trained.rbegin() < *steps_of(validation).begin()));
+}
+
+TEST_CASE("windows of any length are scored on the same targets") {
+  const auto targets_with = [](std::int64_t length) {
+    const auto source =
+        drover::windows(counting<std::int64_t>({203}), {.length = length, .horizon = 2});
+    return std::pair(elements<std::int64_t>(whole(drover::time_split(source, 0.8).validation)[1]),
+                     elements<std::int64_t>(
+                         whole(drover::k_fold(source, {.folds = 3, .fold = 1}).validation)[1]));
+  };
+  CHECK(targets_with(3).first == count_up(162, 203));
+  for (const std::int64_t length : {1, 24, 60}) CHECK(targets_with(length) == targets_with(3));
 }
 
 TEST_CASE("a source's own member called selection is left alone") {

@@ -31,4 +31,5 @@ add_custom_target(rehearsal_tests ALL)
 add_dependencies(rehearsal_tests rehearse torch_gpu_tests)
 add_test(NAME rehearsal COMMAND rehearse $<TARGET_FILE:torch_gpu_tests>)
 add_dependencies(torch_suites rehearsal_tests)
-set_tests_properties(rehearsal PROPERTIES LABELS torch)
+set_tests_properties(rehearsal PROPERTIES LABELS torch
+  ENVIRONMENT XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)

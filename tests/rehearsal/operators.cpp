@@ -280,6 +280,10 @@ torch::Library replace_cuda_kernels() {
     library.impl(c10::toString(name).c_str(),
                  torch::CppFunction::makeFromBoxedFunction<queue_on_stream>());
   }
+  // Some of their forms launch kernels without the dispatcher.
+  for (const char* name : {"convolution", "convolution_backward"}) {
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<queue_on_stream>());
+  }
   library.impl("copy_", torch::CppFunction::makeFromBoxedFunction<copy>());
 
   at::globalContext().setUserEnabledCuDNN(false);

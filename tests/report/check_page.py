@@ -154,7 +154,13 @@ def check_other_sweeps():
     middle = "scaleOf(dimensions.find(each => each.name === 'lr')).place(0.01)"
     assert abs(page.evaluate(middle) - 0.5) < 0.01
 
+    rows = visit("front")
+    coloured = page.each("#front circle.top", "+e.dataset.row")
+    assert sorted(int(rows[row]["trial"]) for row in coloured) == [0, 1, 3, 4, 6, 7, 9, 10]
+    assert len(page.each("#front circle.rest")) == 12
+
     visit("population")
+    assert not page.each("#front circle")
     assert column("forked from") == ["2", "1", "0", ""]
     assert page.each("#schedule figcaption") == ["lr"]
     assert "none for a population" in page.each("#importance")[0]

@@ -89,7 +89,7 @@ TEST_CASE(
 
 TEST_CASE("names reach into optionals, containers and types that hold themselves") {
   CHECK(shown(std::optional(activation::gelu)) == "v=gelu");
-  CHECK(shown(std::optional<activation>()) == "v=");
+  CHECK(shown(std::optional<activation>()) == "v=none");
   CHECK(shown(std::map<activation, int>{{activation::tanh, 1}}) == R"(v=[["tanh",1]])");
   CHECK(shown(tree{.branches = {{.act = activation::gelu}}}) ==
         R"(v.act=relu v.branches=[{"act":"gelu","branches":[]}])");

@@ -103,6 +103,20 @@ history crowded_search() {
   return known;
 }
 
+/// Wider models score better and cost more, but every third has a poor rate.
+history trade_off_search() {
+  history known({.metric = "val_loss"}, {.objectives = {{.metric = "latency"}}});
+  for (std::size_t number = 0; number != 12; ++number) {
+    const settings config{.lr = number % 3 == 2 ? 0.1 : 0.01,
+                          .hidden = 8 * static_cast<int>(number + 1)};
+    known.apply(trial_record{.trial = number, .config = encode(config)});
+    const double loss = (4.0 / config.hidden) + (2 * config.lr);
+    whole_attempt{number, {{"val_loss", {loss}}, {"latency", {config.hidden / 4.0}}}}.apply_to(
+        known);
+  }
+  return known;
+}
+
 void write_page(const fs::path& dir, const history& known,
                 std::optional<drover::seconds> renewal = {}) {
   make_folder(dir);
@@ -131,6 +145,7 @@ void write_pages(const fs::path& dir) {
   write_page(dir / "running", search_of(24), drover::seconds(3600));
   write_page(dir / "repeats", search_of(8, 3));
   write_page(dir / "crowded", crowded_search());
+  write_page(dir / "front", trade_off_search());
   write_page(dir / "population", population());
 }
 

@@ -62,28 +62,25 @@ TEST_CASE("the page, the table and TensorBoard's files show a trial while it run
 }
 
 double wait_for_word(drover::trial& trial, int level, std::string word) {
-  if (level == 0) {
-    static_cast<void>(trial.dir());
-    wait_until([&] { return fs::exists(word); });
-  }
+  static_cast<void>(trial.dir());
+  wait_until([&] { return fs::exists(word); });
   return level;
 }
 
-TEST_CASE("the page goes on reloading until the last shard has ended") {
+TEST_CASE("the page goes on reloading until the last copy has ended") {
   const support::scratch dir;
-  const auto run_shard = [&](int index) {
-    drover::sweep_options options = by_loss(dir.path());
-    options.shard = {.index = index, .count = 2};
-    run_on<wait_for_word>(options, {0, 1}, (dir / "go").string());
-  };
-  auto slow = std::async(std::launch::async, run_shard, 0);
+  drover::sweep_options options = by_loss(dir.path());
+  auto slow = std::async(std::launch::async, [&, options] {
+    run_on<wait_for_word>(options, {0}, (dir / "go").string());
+  });
   wait_until([&] { return fs::exists(dir / "trials/0"); });
-  run_shard(1);
+  options.time_limit = drover::seconds(1e-3);
+  run_on<wait_for_word>(options, {0}, (dir / "go").string());
   CHECK(page_reloads(dir.path()));
   dir.write("go", "");
   slow.get();
   CHECK_FALSE(page_reloads(dir.path()));
-  CHECK(says(dir / "results.csv", "2,1,completed"));
+  CHECK(says(dir / "results.csv", "1,0,completed"));
 }
 
 void level_off(drover::trial& trial, settings config) {

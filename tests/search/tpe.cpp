@@ -51,7 +51,7 @@ void adopt(tpe<Config>& search, const Config& config) {
 }
 
 void tell_pruned(tpe<double>& search, double config, double score, int epochs) {
-  in_sweep(search).tell(encode(config), score, epochs);
+  in_sweep(search).tell(encode(config), {.score = score, .epochs = epochs});
 }
 
 double loss(const model& m) {
@@ -236,11 +236,11 @@ TEST_CASE("given configs come first, as they are, and only once") {
   informed.tell(1, 0);
   CHECK(run(informed, any) == std::vector{3, 4, 2});
 
-  tpe shard = fresh;
-  CHECK(ask_for(shard, 3) == 2);
-  CHECK(ask_for(shard, 1) == 1);
-  adopt(shard, 4);
-  CHECK(ask_for(shard, 2) == std::nullopt);
+  tpe copy = fresh;
+  CHECK(ask_for(copy, 3) == 2);
+  CHECK(ask_for(copy, 1) == 1);
+  adopt(copy, 4);
+  CHECK(ask_for(copy, 2) == std::nullopt);
 }
 
 TEST_CASE("a search that is told an earlier run's trials goes on as that run would have") {
@@ -256,13 +256,13 @@ TEST_CASE("a search that is told an earlier run's trials goes on as that run wou
   }
 }
 
-TEST_CASE("shards that know the same trials choose different configs") {
+TEST_CASE("copies that know the same trials choose different configs") {
   tpe known{everything(), {.trials = 24}};
   for (const model& each : drover::random_search(everything(), 20)) known.tell(each, loss(each));
   std::vector<model> chosen;
   for (std::size_t number = 20; number != 25; ++number) {
-    tpe shard = known;
-    if (const auto next = ask_for(shard, number)) chosen.push_back(*next);
+    tpe copy = known;
+    if (const auto next = ask_for(copy, number)) chosen.push_back(*next);
   }
   CHECK((chosen.size() == 4 && distinct(chosen) == 4));
 }
@@ -289,7 +289,6 @@ TEST_CASE("options that cannot be followed are refused") {
   const auto make = [](const drover::tpe_options<double>& options) {
     return tpe{unit_line(), options};
   };
-  CHECK_THROWS_WITH(make({}), ContainsSubstring("set .trials"));
   CHECK_THROWS_WITH(make({.trials = 1, .start = {0, 1}}), ContainsSubstring("raise .trials"));
   CHECK_THROWS_WITH(make({.trials = 5, .start = {0, 2}}),
                     ContainsSubstring("config 1") && ContainsSubstring("outside the space"));

@@ -5,6 +5,13 @@
 #   endif()
 #
 # CMake resolves the name when it generates, so the order of the folders does not matter.
+add_library(host_launcher STATIC host_launcher.cpp)
+target_include_directories(host_launcher PUBLIC ..)
+target_link_libraries(host_launcher PRIVATE drover::drover drover_warnings ${CMAKE_DL_LIBS})
+target_compile_definitions(host_launcher PRIVATE
+  "HOST_COMPILER=\"${CMAKE_CXX_COMPILER}\"" "HOST_KERNELS=\"${CMAKE_CURRENT_BINARY_DIR}/kernels\"")
+set_target_properties(host_launcher PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+
 if(NOT TARGET drover::cuda)
   return()
 endif()
@@ -21,6 +28,7 @@ function(drover_add_simulated_library target file source)
 endfunction()
 
 drover_add_simulated_library(simulated_cuda cuda cuda.cpp)
+target_link_libraries(simulated_cuda PRIVATE host_launcher)
 drover_add_simulated_library(simulated_nvml nvidia-ml nvml.cpp)
 
 add_library(drover_simulator INTERFACE)

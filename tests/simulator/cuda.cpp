@@ -1,15 +1,19 @@
 // The simulated libcuda.so.1. Where the real driver forgives a misuse, or leaves it undefined,
 // this one returns an error and records a violation.
 
+#include <elf.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstring>
+#include <deque>
 #include <exception>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,6 +22,7 @@
 #pragma GCC visibility pop
 
 #include "simulator/enumeration.hpp"
+#include "simulator/host_launcher.hpp"
 #include "simulator/kernel.hpp"
 #include "simulator/process.hpp"
 
@@ -103,6 +108,16 @@ struct call {
     return self.state()->counters;
   }
 };
+
+/// A kernel of drover's, which is known by its name and runs on the host.
+struct function {
+  layer_shape shape;
+  host_kernel* run;
+  unsigned most_shared_bytes = 48 << 10;
+};
+
+std::deque<std::string> modules;
+std::deque<function> functions;
 
 template <class Body>
 CUresult serve(const char* name, Body body) {
@@ -426,6 +441,62 @@ CUresult cuGraphExecDestroy(CUgraphExec handle) {
   return serve(__func__, [&](call& c) { c.destroy_graph(handle); });
 }
 
+CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
+  return serve(__func__, [&](call& c) {
+    static_cast<void>(c.current_outside_capture());
+    Elf64_Ehdr header{};
+    std::memcpy(&header, image, sizeof header);
+    require(header.e_machine == EM_CUDA, CUDA_ERROR_INVALID_IMAGE, "it is not code for a GPU");
+    *handle = reinterpret_cast<CUmodule>(
+        &modules.emplace_back(static_cast<const char*>(image), header.e_shoff));
+  });
+}
+
+CUresult cuModuleGetFunction(CUfunction* handle, CUmodule module, const char* name) {
+  return serve(__func__, [&](call& c) {
+    require(reinterpret_cast<const std::string*>(module)->find(name) != std::string::npos,
+            CUDA_ERROR_NOT_FOUND);
+    const auto words = drover::detail::split(name, "_");
+    const auto number = [&](std::size_t i) { return std::stoi(std::string(words.at(i))); };
+    const layer_shape shape{number(1), number(2), number(3)};
+    *handle = reinterpret_cast<CUfunction>(&functions.emplace_back(function{
+        shape, host_kernel_for(shape, std::string(words.at(0)), c.self.state()->dropped_barrier)}));
+  });
+}
+
+CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
+  return serve(__func__, [&](call&) {
+    require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= 99 << 10,
+            CUDA_ERROR_INVALID_VALUE, "not every card has that much shared memory");
+    reinterpret_cast<function*>(handle)->most_shared_bytes = static_cast<unsigned>(value);
+  });
+}
+
+CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned members, unsigned depth,
+                        unsigned threads, unsigned rows, unsigned layers, unsigned shared_bytes,
+                        CUstream on, void** arguments, void** /*extra*/) {
+  kernel launch;
+  const CUresult checked = serve(__func__, [&](call& c) {
+    const function& chosen = *reinterpret_cast<const function*>(handle);
+    require(blocks > 0 && members > 0 && members < 65536 && depth * rows * layers == 1 &&
+                std::cmp_equal(threads, chosen.shape.threads()) &&
+                std::cmp_equal(shared_bytes, chosen.shape.shared_bytes()) &&
+                shared_bytes <= chosen.most_shared_bytes,
+            CUDA_ERROR_INVALID_VALUE, "the launch does not suit the kernel");
+    const job work = *static_cast<const job*>(arguments[0]);
+    if (!c.self.state()->skips_kernels)
+      launch.body = [=, run = chosen.run] { run(work, blocks, members); };
+    launch.uses = {work.input.data,   work.weights[0],
+                   work.weights[1],   work.weights[2],
+                   work.weights[3],   work.first_h,
+                   work.first_c,      work.output,
+                   work.cells,        work.output_slopes.data,
+                   work.input_slopes, work.weight_slopes};
+    std::erase(launch.uses, nullptr);
+  });
+  return checked == CUDA_SUCCESS ? simulatorLaunch(on, &launch) : checked;
+}
+
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 CUresult simulatorLaunch(CUstream handle, const kernel* work) {
@@ -444,6 +515,7 @@ CUresult simulatorLaunch(CUstream handle, const kernel* work) {
     };
     for (const void* used : work->uses) launch.uses.push_back(owner.device_range(used, 1));
     owner.enqueue(handle, std::move(launch));
+    ++c.counters().kernels;
   });
 }
 

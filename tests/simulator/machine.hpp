@@ -136,9 +136,14 @@ class machine_view {
   }
 
   [[nodiscard]] counters counts() const {
-    const auto& [a, b, c, d, e, f, g, h, i] = state()->counters;
-    return {a, b, c, d, e, f, g, h, i};
+    const auto& [a, b, c, d, e, f, g, h, i, j] = state()->counters;
+    return {a, b, c, d, e, f, g, h, i, j};
   }
+
+  /// While it is on, drover's own kernels compute nothing.
+  void skip_kernels(bool on) const { state()->skips_kernels = on; }
+  /// Those that are loaded from now on lack this barrier, from 1, or none for 0.
+  void drop_barrier(int number) const { state()->dropped_barrier = number; }
 
   [[nodiscard]] std::vector<cuda_process> processes() const {
     std::vector<cuda_process> all(state()->process_count);

@@ -103,6 +103,7 @@ struct basic_counters {
   Count polls;               ///< cuEventQuery calls that found the event not ready
   Count refused_for_memory;  ///< allocations and contexts that did not fit
   Count graph_launches;
+  Count kernels;  ///< launched or captured
 };
 
 /// All zeros is an empty machine.
@@ -116,6 +117,8 @@ struct machine_state {
   std::int64_t copy_delay_us;
   unsigned delay_one_in;
   std::atomic<nvml_mode> nvml;
+  std::atomic<bool> skips_kernels;
+  std::atomic<int> dropped_barrier;
   basic_counters<std::atomic<std::uint64_t>> counters;
   std::array<device_state, max_devices> devices;
   std::atomic<std::size_t> fault_count;

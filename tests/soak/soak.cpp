@@ -59,12 +59,13 @@ constexpr std::int64_t kib = 1024;
 // That of a trial includes 16 for remainders too small for malloc to split off. Metrics by step
 // stay in files, and get none.
 constexpr std::int64_t kept_per_config = 16;    // its place in a vector that doubles
-constexpr std::int64_t kept_per_trial = 544;    // its value and outcome, and a copy of its config
+constexpr std::int64_t kept_per_trial = 712;    // its value and outcome, and a copy of its config
 constexpr std::int64_t kept_per_report = 64;    // a point
 constexpr std::int64_t kept_per_verdict = 192;  // the config's loss, rank and mark at one rung
 constexpr std::int64_t kept_per_split = 128;    // the warning, on the stack's first member
+constexpr std::int64_t kept_per_build = 48;     // the text that names the program, in each attempt
 const std::int64_t kept_per_attempt =           // for each member: where, when and how it ended
-    240 + heap_of_text(drover::detail::trials::host_name());
+    272 + kept_per_build + heap_of_text(drover::detail::trials::host_name());
 
 // The same for the sweep's loop alone.
 constexpr std::int64_t loop_per_config = 80;  // how often the search has given it
@@ -361,7 +362,6 @@ void run(const std::filesystem::path& dir, std::chrono::seconds length, std::uin
                                             {.dir = dir,
                                              .minimize = "loss",
                                              .asha = drover::asha{.first_rung = 1, .reduction = 2},
-                                             .shard = drover::shard{},
                                              .quiet = true,
                                              .repeats = repeats,
                                              .stack_size = stack_size},

@@ -76,9 +76,21 @@ TEST_CASE("a folder that holds no result takes a new sweep, keeps the old one, a
   CHECK_THROWS_WITH(run_on<needs_data>(options, {0, 1}, 6), ContainsSubstring("different sweep"));
 }
 
+void fails_oversize(drover::trial& trial, int size) {
+  trial.report("size", size);
+  throw std::runtime_error("too large");
+}
+
+TEST_CASE("a config that has failed is not within a bound that it broke") {
+  const support::scratch dir;
+  drover::sweep_options options = by_loss(dir.path());
+  options.at_most = {{"size", 5}};
+  CHECK_FALSE(run_on<fails_oversize>(options, {10})[0].within_bounds);
+}
+
 void deletes_folder(drover::trial& trial, int config, const fs::path& tally) {
   std::ofstream(tally, std::ios::app) << '.';
-  if (config == 0) fs::remove(trial.dir() / "../../lock");  // as `rm -r` begins, with no race
+  if (config == 0) fs::remove_all(trial.dir() / "../../journal");  // as `rm -r` begins
 }
 
 TEST_CASE("a sweep whose folder is deleted stops at once") {

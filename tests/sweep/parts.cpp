@@ -31,7 +31,6 @@
 #include <drover/sweep/detail/store/collect.hpp>
 #include <drover/sweep/detail/store/fingerprint.hpp>
 #include <drover/sweep/detail/store/journal.hpp>
-#include <drover/sweep/detail/store/sharding.hpp>
 #include <drover/sweep/search.hpp>
 #include <drover/sweep/trial.hpp>
 
@@ -116,12 +115,6 @@ void save_numbers(const std::filesystem::path& folder, int value, std::size_t co
   trial.keep(numbers);
   numbers.assign(count, value);
   trial.save();
-}
-
-checked_shard shard_given(const std::map<std::string, std::string>& environment) {
-  return choose_shard({}, [&](const char* name) {
-    return environment.contains(name) ? environment.at(name).c_str() : nullptr;
-  });
 }
 
 }  // namespace
@@ -467,34 +460,6 @@ TEST_CASE("a use of a trial that could not resume exactly is explained") {
   CHECK_THROWS_WITH(trial_in(dir.path()).keep(other), ContainsSubstring("does not hold"));
 }
 
-TEST_CASE("the shard comes from DROVER_SHARD, a job array, a job step or both") {
-  CHECK(shard_given({{"SLURM_NTASKS", "4"}, {"SLURM_PROCID", "0"}}) == checked_shard{0, 1});
-  std::map<std::string, std::string> job{{"SLURM_ARRAY_TASK_ID", "3"},
-                                         {"SLURM_ARRAY_TASK_MIN", "1"},
-                                         {"SLURM_ARRAY_TASK_MAX", "5"},
-                                         {"SLURM_ARRAY_TASK_STEP", "2"},
-                                         {"SLURM_ARRAY_TASK_COUNT", "3"}};
-  CHECK(shard_given(job) == checked_shard{1, 3});
-  job.insert({{"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_PROCID", "1"}});
-  CHECK(shard_given(job) == checked_shard{3, 6});
-  job["SLURM_ARRAY_TASK_MAX"] = "9";
-  CHECK_THROWS_WITH(shard_given(job), ContainsSubstring("such as --array=1-9:4"));
-  CHECK_THROWS_WITH(shard_given({{"SLURM_ARRAY_TASK_ID", "2"},
-                                 {"SLURM_ARRAY_TASK_MIN", "0"},
-                                 {"SLURM_ARRAY_TASK_MAX", "4"},
-                                 {"SLURM_ARRAY_TASK_STEP", "1"},
-                                 {"SLURM_ARRAY_TASK_COUNT", "3"}}),
-                    ContainsSubstring("--array=0-4:2"));
-  CHECK(shard_given({{"SLURM_STEP_NUM_TASKS", "8"}, {"SLURM_PTY_PORT", "40123"}}) ==
-        checked_shard{0, 1});
-  job["DROVER_SHARD"] = "2/8";
-  CHECK(shard_given(job) == checked_shard{2, 8});
-  CHECK_THROWS_WITH(shard_given({{"DROVER_SHARD", "2/2"}}), ContainsSubstring("count from 0"));
-  CHECK_THROWS_WITH(shard_given({{"DROVER_SHARD", "-1/2"}}), ContainsSubstring("such as 0/4"));
-  CHECK_THROWS_WITH(choose_shard(drover::shard{.index = -1, .count = 2}),
-                    ContainsSubstring("no shard -1 of 2"));
-}
-
 TEST_CASE("the CPUs and memory that Slurm granted are limits, enforced or not") {
   const std::string limits = support::forked([] {
     using namespace drover::detail;
@@ -523,6 +488,6 @@ TEST_CASE("the summary names what held trials back, and the option to change") {
   known.apply(attempt_record{.attempt = 1, .held_back = 90});
   CHECK_THAT(
       summarise(known, "runs"),
-      ContainsSubstring("60% of the time waiting for batches. Raise queue_options::threads") &&
+      ContainsSubstring("60% of the time waiting for batches. Lower pool_options::workers") &&
           ContainsSubstring("waited 1m30s") && ContainsSubstring("gpu_memory"));
 }

@@ -28,7 +28,7 @@ using drover::trial_status;
 using drover::detail::concat;
 
 inline drover::sweep_options by_loss(const fs::path& dir) {
-  return {.dir = dir, .minimize = "loss", .shard = drover::shard{}, .quiet = true};
+  return {.dir = dir, .minimize = "loss", .quiet = true};
 }
 
 template <auto Function, class Config = int, class... Arguments>

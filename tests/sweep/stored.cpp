@@ -100,7 +100,6 @@ auto run_sweep(const std::filesystem::path& dir, std::size_t trials) {
        .minimize = "loss",
        .asha = drover::asha{.first_rung = 1, .reduction = 4},
        .seed = 3,
-       .shard = drover::shard{},
        .quiet = true},
       drover::arena().copy(numbers), std::string("width"),
       std::unordered_set{std::string(40, 'a'), std::string(40, 'b'), std::string()});

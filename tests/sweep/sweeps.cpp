@@ -106,7 +106,7 @@ std::vector<config> levels(int count) {
 }
 
 drover::sweep_options in(const fs::path& dir) {
-  return {.dir = dir, .minimize = "loss", .shard = drover::shard{}, .quiet = true};
+  return {.dir = dir, .minimize = "loss", .quiet = true};
 }
 
 template <class Search = const std::vector<config>&>
@@ -262,7 +262,6 @@ TEST_CASE("preemption saves each running trial mid-epoch, even with nobody readi
     auto output = drover::detail::make_pipe();
     support::subject sweep({dir.path()}, output.write.get());
     REQUIRE(sweep.run_until([&] { return occurrences(read_text(dir / "hold"), "\n") == 2; }));
-    CHECK_THROWS_WITH(subject_results(dir.path()), ContainsSubstring("another process is running"));
     output = {};
     const std::string workers = read_text(dir / "hold");
     for (const auto pid : drover::detail::split(workers, "\n")) {
@@ -351,14 +350,16 @@ TEST_CASE("a diverged trial ranks last, whichever way is better") {
   CHECK_FALSE(reported[1].score);
 }
 
-TEST_CASE("successive halving ends poor trials at its rungs, judging by every shard's journal") {
+TEST_CASE(
+    "successive halving ends poor trials at its rungs, judging by those of earlier runs too") {
   const support::scratch dir;
   drover::sweep_options options = in(dir.path());
   options.asha = {.first_rung = 2, .reduction = 2};
   std::optional<results> got;
-  for (int index = 0; index != 4; ++index) {
-    options.shard = {.index = index, .count = 4};
-    got = run({{.level = 1}, {.level = 5}, {.level = 0}, {.level = 0.5}}, options, 9);
+  std::vector<config> configs;
+  for (const double level : {1.0, 5.0, 0.0, 0.5}) {
+    configs.push_back({.level = level});
+    got = run(configs, options, 9);
   }
   std::map<double, int> epochs;
   for (const auto& each : *got) epochs[each.config.level] = each.epochs;
@@ -388,26 +389,66 @@ TEST_CASE("a search of the user's own hears each result once, also when it is co
   for (const auto& each : second) CHECK(each.attempts == 1);
 }
 
-TEST_CASE("shards that are killed are continued by another count of shards") {
+TEST_CASE("a copy waits for another's trials, and takes them over when that one is killed") {
   const support::scratch dir;
-  {
-    const variable held("HOLD", dir.write("hold", ""));
-    std::array<std::optional<support::subject>, 2> shards;
-    for (std::size_t i = 0; i != shards.size(); ++i) {
-      const variable part("DROVER_SHARD", concat(i, "/2"));
-      shards.at(i).emplace(std::vector<std::string>{dir.path()});
+  const variable held("HOLD", dir.write("hold", ""));
+  support::subject first({dir.path()});
+  REQUIRE(first.run_until([&] { return occurrences(read_text(dir / "hold"), "\n") == 2; }));
+  const variable free("HOLD", dir / "nothing");
+  support::subject second({dir.path()});
+  const auto completed = [&] {
+    return occurrences(read_text(dir / "journal/shard-1.log"), R"("outcome":"completed")");
+  };
+  REQUIRE(second.run_until(
+      [&] { return completed() >= subject_trials - 4; }));  // it has two more in hand
+  first.kill_tree();
+  REQUIRE(second.wait() == 0);
+  CHECK(completed() == subject_trials);
+  require_same(drover::read_sweep<config, weights>(dir.path()), unbroken_subject());
+}
+
+TEST_CASE("a copy that was cut off and comes back changes nothing that another has taken") {
+  const support::scratch dir;
+  const fs::path folder = dir / "run";
+  const variable held("HOLD", dir.write("hold", ""));
+  auto output = drover::detail::make_pipe();
+  support::subject cut_off({folder}, output.write.get());
+  output.write = {};
+  REQUIRE(cut_off.run_until([&] { return occurrences(read_text(dir / "hold"), "\n") == 2; }));
+  const std::string workers = read_text(dir / "hold");
+  const auto signal_workers = [&](int signal) {
+    for (const auto pid : drover::detail::split(workers, "\n"))
+      ::kill(std::stoi(std::string(pid)), signal);
+  };
+  signal_workers(SIGSTOP);
+  ::kill(cut_off.pid(), SIGSTOP);
+  fs::remove(folder / "lock");  // as a file server forgets its locks
+  fs::remove(dir / "hold");
+  require_same(subject_results(folder), unbroken_subject());
+
+  const auto contents = [&] {
+    std::map<fs::path, std::string> all;
+    for (const auto& each : fs::recursive_directory_iterator(folder)) {
+      if (each.path().parent_path() != folder / "logs") all[each.path()] = read_text(each.path());
     }
-    REQUIRE(shards[0]->run_until([&] { return occurrences(read_text(dir / "hold"), "\n") == 4; }));
-    CHECK_THROWS_WITH(subject_results(dir.path()), ContainsSubstring("shard count other than 1"));
-  }
-  std::optional<results> got;
-  for (const int index : {2, 0, 1}) {
-    CHECK_FALSE((got && got->finished()));
-    drover::sweep_options options = in(dir.path());
-    options.shard = {.index = index, .count = 3};
-    got = run(levels(subject_trials), options, subject_epochs);
-  }
-  require_same(*got, unbroken_subject());
+    return all;
+  };
+  const auto before = contents();
+  signal_workers(SIGCONT);
+  ::kill(cut_off.pid(), SIGCONT);
+  CHECK_THAT(drover::detail::read_all(output.read.get()),
+             ContainsSubstring("this copy was cut off"));
+  CHECK(WEXITSTATUS(cut_off.wait()) == 1);
+  CHECK((contents() == before));
+}
+
+TEST_CASE("a folder that an earlier release divided into shards continues") {
+  const support::scratch dir;
+  fs::copy(fs::path(__FILE__).parent_path() / "stored/shards_version_2", dir.path(),
+           fs::copy_options::recursive);
+  const results got = subject_results(dir.path());
+  require_same(got, unbroken_subject());
+  CHECK(std::ranges::count(got, 2U, &results::value_type::attempts) == 2);
 }
 
 TEST_CASE("a journal that cannot grow is an error, and the sweep continues when it can") {

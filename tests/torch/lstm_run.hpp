@@ -28,22 +28,25 @@ struct run {
     output = drover::detail::read_text(dir / "output");
   }
 
-  /// A column of the table: 5 is the loss, and 6 the RMSE or accuracy.
+  /// A column of the table: 1 is the loss, and 2 the RMSE or accuracy. From 5 on, they are
+  /// settings.
   [[nodiscard]] std::vector<double> column(std::size_t index) const {
     std::vector<double> values;
     for (const auto line : split(output, "\n")) {
       const auto words = split(line, " ");
-      if (words.size() == 8 && words[0] == std::to_string(values.size() + 1)) {
-        values.push_back(std::stod(std::string(words[index])));
+      if (words.size() >= 8 && words[0] == std::to_string(values.size() + 1) &&
+          words[5].find('=') != std::string::npos) {
+        values.push_back(std::stod(std::string(words[index].substr(words[index].find('=') + 1))));
       }
     }
     return values;
   }
 
-  /// The RMSE or accuracy in a baseline's line.
-  [[nodiscard]] double baseline(const std::string& name) const {
+  /// The RMSE or accuracy in the line of a baseline or of the ensemble.
+  [[nodiscard]] double metric_of(const std::string& name) const {
     for (const auto line : split(output, "\n")) {
-      if (line.starts_with(name)) return std::stod(std::string(split(line, " ").back()));
+      if (line.find("  " + name) != std::string::npos)
+        return std::stod(std::string(split(line, " ")[1]));
     }
     return std::numeric_limits<double>::quiet_NaN();
   }

@@ -1,5 +1,6 @@
 // LibTorch in a pool's workers.
 
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -21,7 +22,9 @@
 
 #include <drover/drover.hpp>
 #include <drover/io/detail/npy.hpp>
+#include <drover/os/child.hpp>
 #include <drover/os/limits.hpp>
+#include <drover/pool/detail/task/program.hpp>
 #include <drover/torch.hpp>
 
 #include "support/catch_after_torch.hpp"
@@ -191,6 +194,27 @@ std::string keep_results(bool fresh) {
   return concat(intact, " intact");
 }
 
+/// The process that loaded the program, of which this one may be a copy.
+const auto loaded_by = ::getpid();
+
+std::string origin(pid_t parent) {
+  return concat(loaded_by == parent ? "copied" : "loaded", ' ',
+                drover::detail::environment_value("LATER"), ' ', at::get_num_threads(), ' ',
+                parallel_sum(), ';');
+}
+
+std::string start_two_pools(bool changed) {
+  parallel_sum();
+  if (changed)
+    ::setenv("LATER", "set", 1);  // NOLINT(concurrency-mt-unsafe): no thread reads it now
+  std::string origins;
+  for (const std::size_t threads : {3U, 2U}) {
+    origins +=
+        cpu_pool({.workers = 1, .threads_per_worker = threads}).submit<origin>(::getpid()).get();
+  }
+  return origins;
+}
+
 /// What the scenario says in a new copy of this program, which `prepare` restricts first.
 template <class Prepare>
 std::string run_scenario(const char* name, Prepare prepare) {
@@ -205,12 +229,26 @@ std::string run_scenario(const char* name, Prepare prepare) {
 }
 
 std::string scenario(std::string_view name) try {
+  if (name.starts_with("pools")) return start_two_pools(name.ends_with("changed"));
   return name == "small-shm" ? train_with_small_shm() : keep_results(name == "fresh");
 } catch (const std::exception& e) {
   return e.what();
 }
 
 }  // namespace
+
+TEST_CASE("the first pool does not load LibTorch again, unless the environment has changed") {
+  const auto only_standard_files = [] {
+    for (const int each : drover::detail::numbered_entries("/proc/self/fd")) {
+      if (each > 2) ::fcntl(each, F_SETFD, FD_CLOEXEC);
+    }
+    return true;
+  };
+  CHECK(run_scenario("pools", only_standard_files) ==
+        "copied  3 2.09715e+06;loaded  2 2.09715e+06;");
+  CHECK(run_scenario("pools, changed", only_standard_files) ==
+        "loaded set 3 2.09715e+06;loaded set 2 2.09715e+06;");
+}
 
 TEST_CASE("tasks work after the parent has run LibTorch on several threads") {
   const int threads = at::get_num_threads();

@@ -4,7 +4,7 @@ if(NOT TARGET drover_torch_cuda)
 endif()
 
 # It compiles the parts of drover that need LibTorch for itself, which is quicker for one program.
-drover_add_suite(torch_gpu main.cpp exported.cpp memory.cpp rehearsal.cpp stacks.cpp steps.cpp
+drover_add_suite(torch_gpu main.cpp exported.cpp memory.cpp recurrent.cpp rehearsal.cpp stacks.cpp steps.cpp
   LIBRARIES drover_torch_cuda)
 set_tests_properties(torch_gpu PROPERTIES LABELS gpu)
 

@@ -31,3 +31,6 @@ inline void require_rehearsal() {
 }
 
 using support::error_of;
+
+/// The program that stacks.cpp kills.
+int run_subject(const char* dir);

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
 #include <string>
 
 #include <catch2/catch_test_macros.hpp>
@@ -10,36 +9,27 @@
 #include <drover/arena.hpp>
 #include <drover/device.hpp>
 
-#include "simulator/machine.hpp"
 #include "support/scratch.hpp"
 #include "torch/lstm_run.hpp"
 
-TEST_CASE("the main example's --graph replays its steps, and changes no result") {
+TEST_CASE("the main example replays its stacks as graphs, and learns what it does on the CPU") {
   if (drover::visible_gpus().empty()) SKIP("there is no GPU");
   const support::scratch dir;
-  const auto trained_with = [&](const std::string& flags) {
+  const auto trained_on = [&](const std::string& devices) {
     const lstm_test::run result(
-        dir, "--models 1 --epochs 1 --window 2 --devices 0 --save best " + flags);
+        dir, "--models 2 --epochs 1 --window 2 --save best --devices " + devices);
     INFO(result.output);
     REQUIRE(result.exit_code == 0);
+    CHECK((result.output.find("stacked, and is replayed") != std::string::npos) ==
+          (devices == "0"));
     return drover::arena().load_all(dir / "best").tensors;
   };
-  const auto replays = []() -> std::uint64_t {
-    return simulator::in_use() ? simulator::machine_view().counts().graph_launches : 0;
-  };
-
-  const std::uint64_t before = replays();
-  const auto eager = trained_with("");
-  CHECK(replays() == before);
-  const auto graphed = trained_with("--graph");
-  if (simulator::in_use()) CHECK(replays() > before);
-
-  const float tolerance = simulator::in_use() ? 0 : 1e-3F;  // cuDNN may choose other kernels
+  const auto on_cpu = trained_on("cpu");
+  const auto on_gpu = trained_on("0");
   for (const char* name : {"lstm.weight_ih_l0", "lstm.weight_hh_l0", "head.weight"}) {
-    const auto wanted = eager.at(name).values<float>();
-    const auto got = graphed.at(name).values<float>();
+    const auto wanted = on_cpu.at(name).values<float>();
+    const auto got = on_gpu.at(name).values<float>();
     REQUIRE((!wanted.empty() && got.size() == wanted.size()));
-    for (std::size_t i = 0; i != got.size(); ++i)
-      REQUIRE(std::abs(got[i] - wanted[i]) <= tolerance);
+    for (std::size_t i = 0; i != got.size(); ++i) REQUIRE(std::abs(got[i] - wanted[i]) <= 1e-3F);
   }
 }

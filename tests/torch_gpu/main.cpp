@@ -7,7 +7,6 @@
 #include <drover/torch/data_parallel.hpp>
 
 #include "card.hpp"
-#include "torch_stack/stacked_sweep.hpp"
 
 namespace {
 
@@ -53,6 +52,6 @@ TEST_CASE("a gang on the GPU starts from one model and averages its gradients") 
 
 int main(int argc, char** argv) {
   drover::init(argc, argv);
-  if (argc == 3 && std::string_view(argv[1]) == "subject") return stacked::subject_main(argv[2]);
+  if (argc == 3 && std::string_view(argv[1]) == "subject") return run_subject(argv[2]);
   return Catch::Session().run(argc, argv);
 }

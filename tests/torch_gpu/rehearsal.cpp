@@ -117,9 +117,8 @@ TEST_CASE("the rehearsal and a GPU agree on mixed devices, captures and recurren
   CHECK_THAT(error_of(mixed).what(),
              ContainsSubstring("Expected all tensors to be on the same device"));
   CHECK(pool.submit<replay_sums>(false).get().equal(torch::tensor({0.0F, 11.0F})));
-  // On a GPU, cuDNN rounds to TF32.
-  CHECK(pool.submit<recurrent_error<drover::nn::LSTM, torch::nn::LSTMOptions>>().get() < 5e-3);
-  CHECK(pool.submit<recurrent_error<drover::nn::GRU, torch::nn::GRUOptions>>().get() < 5e-3);
+  CHECK(pool.submit<recurrent_error<torch::nn::LSTM, torch::nn::LSTMOptions>>().get() < 1e-4);
+  CHECK(pool.submit<recurrent_error<torch::nn::GRU, torch::nn::GRUOptions>>().get() < 1e-4);
   auto reading = pool.submit<replay_sums>(true);
   CHECK_THAT(error_of(reading).what(), ContainsSubstring("when stream is capturing"));
 }

@@ -134,7 +134,7 @@ class training {
       for (int number = 0; number != 5; ++number) brief();
     }
     if (plan_.twist == "number") factor_ = 0.01;
-    if (plan_.twist == "mode") net.head->eval();  // cuDNN's LSTM would refuse to go backward
+    if (plan_.twist == "mode") net.eval();
     if (plan_.twist == "recapture") step.recapture();
   }
 

@@ -1,3 +1,3 @@
 if(TARGET drover::torch)
-  drover_add_suite(torch_stack layers.cpp sweeps.cpp training.cpp TORCH)
+  drover_add_suite(torch_stack groups.cpp TORCH)
 endif()

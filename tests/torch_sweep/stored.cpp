@@ -88,9 +88,8 @@ auto run_sweep(const std::filesystem::path& dir) {
   const std::vector<config> configs{
       {"sgd"}, {"adam"}, {"adamw"}, {"rmsprop"}, {.optimiser = "sgd", .fails = false}};
   drover::process_pool pool{{.workers = 1, .threads_per_worker = 1, .devices = "cpu"}};
-  return drover::sweep<train>(
-      pool, configs, {.dir = dir, .minimize = "loss", .shard = drover::shard{}, .quiet = true},
-      drover::arena().copy(drover::as_ref(data)));
+  return drover::sweep<train>(pool, configs, {.dir = dir, .minimize = "loss", .quiet = true},
+                              drover::arena().copy(drover::as_ref(data)));
 }
 
 void check_close(const drover::tensor_dict& got, const drover::tensor_dict& wanted) {

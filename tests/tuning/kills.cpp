@@ -1,15 +1,16 @@
-// Sweeps that use every feature at once, under real kills and in real shards.
+// Sweeps that use every feature at once, under real kills and in several copies.
 
 #include <unistd.h>
 
-#include <array>
 #include <cstdio>
-#include <optional>
+#include <deque>
 #include <set>
 #include <string_view>
 
 #include <catch2/catch_session.hpp>
+#include <catch2/generators/catch_generators.hpp>
 
+#include "simulator/variable.hpp"
 #include "support/rounds.hpp"
 #include "sweep/subject.hpp"
 #include "tuning/learner.hpp"
@@ -19,7 +20,7 @@ namespace {
 
 constexpr std::size_t searched = 12;
 
-/// The folder's name says which sweep it holds. The shard comes from the environment.
+/// The folder's name says which sweep it holds.
 results run_named(const fs::path& dir) {
   drover::sweep_options options{.dir = dir, .minimize = "loss", .quiet = true, .repeats = 2};
   options.train_longer = {.epochs = 10, .best = 2};
@@ -27,13 +28,23 @@ results run_named(const fs::path& dir) {
   if (dir.stem() == "population") {
     return run(drover::pbt{rates(), {.members = 4, .interval = 2}}, options, 7, 2);
   }
+  if (dir.stem() == "grid") return run(drover::random_search(rates(), searched), options, 7, 2);
   options.asha = drover::asha{.reduction = 2};
+  if (dir.stem() == "front") {
+    options.also_minimize = {"rate"};
+    ::setenv("REPORTS_RATE", "1", 1);
+  }
   options.patience = 3;
   return run(drover::tpe{rates(), {.trials = searched}}, options, 7, 2);
 }
 
 const results& unbroken_population() {
   static const results all = run_named(support::scratch() / "population");
+  return all;
+}
+
+const results& unbroken_grid() {
+  static const results all = run_named(support::scratch() / "grid");
   return all;
 }
 
@@ -65,6 +76,7 @@ void require_sound(const fs::path& dir) {
   }
   REQUIRE(std::ranges::count(got, 10, &result::epochs) == 2);
   if (dir.stem() == "population") return require_same(got, unbroken_population());
+  if (dir.stem() == "grid") return require_same(got, unbroken_grid());
   REQUIRE((got.size() == searched && configs.size() == searched));
   REQUIRE(trials_of(got).rbegin()->first + 1 == 2 * searched);
 }
@@ -95,23 +107,38 @@ TEST_CASE("kills of the same in stacks lose nothing and repeat nothing") {
   }
 }
 
-TEST_CASE("shards share a population or a search, though one is killed and another starts late") {
-  for (const char* name : {"population", "search", "population.stacked", "search.stacked"}) {
-    const support::scratch dir;
-    std::array<std::optional<support::subject>, 3> shards;
-    const auto start = [&](std::size_t index) {
-      ::setenv("DROVER_SHARD", concat(index, "/3").c_str(), 1);
-      shards.at(index).emplace(std::vector<std::string>{dir / name});
-      ::unsetenv("DROVER_SHARD");
-    };
-    start(0);
-    start(1);
-    shards[0]->run_until([&] { return support::journal_of(dir / name).size() > 8000; });
-    shards[0]->kill_tree();
-    start(2);
-    start(0);
-    for (auto& each : shards) REQUIRE(each->wait() == 0);
-    require_sound(dir / name);
+TEST_CASE("copies that are killed and added at seeded moments end each trial once") {
+  const simulator::variable stale("LD_PRELOAD", GENERATE(as<std::string>{}, "", STALE_ATTRIBUTES));
+  drover::generator random(18);
+  for (const char* name :
+       {"grid", "population", "search", "front", "population.stacked", "search.stacked"}) {
+    CAPTURE(name);
+    for (int left = support::rounds(4, 100); left > 0;) {
+      ::alarm(240);
+      const support::scratch dir;
+      const auto lines = [&] {
+        std::ptrdiff_t count = 0;
+        for (int slot = 0; slot != 8; ++slot) {
+          count += std::ranges::count(
+              drover::detail::read_text(dir / name / concat("journal/shard-", slot, ".log")), '\n');
+        }
+        return count;
+      };
+      std::deque<support::subject> copies;
+      for (int started = 0; started != 2; ++started)
+        copies.emplace_back(std::vector<std::string>{dir / name});
+      for (; left > 0; --left) {
+        const auto enough = lines() + random.below(60);
+        if (!copies.back().run_until([&] { return lines() >= enough; })) break;
+        const auto among_the_last =
+            static_cast<std::size_t>(random.below(std::min<std::int64_t>(std::ssize(copies), 3)));
+        copies[copies.size() - 1 - among_the_last].kill_tree();
+        copies.emplace_back(std::vector<std::string>{dir / name});
+      }
+      for (support::subject& each : copies)
+        REQUIRE((each.wait() == 0 || WTERMSIG(each.wait()) == SIGKILL));
+      require_sound(dir / name);
+    }
   }
 }
 

@@ -82,6 +82,7 @@ inline model train(drover::trial& trial, const config& c, int epochs) {
   for (const int epoch : trial.epochs(epochs)) {
     std::ofstream(trial.dir() / "steps", std::ios::app) << concat(epoch, '\n');
     net.step(lr);
+    if (std::getenv("REPORTS_RATE") != nullptr) trial.report("rate", lr);
     trial.report("loss", loss_of(c, net, trial.repeat(), epoch));
     trial.save();
   }
@@ -113,7 +114,7 @@ inline std::vector<model> train_stack(drover::trial_group& group,
 }
 
 inline drover::sweep_options in(const fs::path& dir) {
-  return {.dir = dir, .minimize = "loss", .shard = drover::shard{}, .quiet = true};
+  return {.dir = dir, .minimize = "loss", .quiet = true};
 }
 
 inline drover::pool_options with_workers(std::size_t count) {

@@ -111,15 +111,6 @@ TEST_CASE("a wish to train longer can be lowered or withdrawn, and raised again"
   CHECK(mended.best().value->epochs == 9);
 }
 
-TEST_CASE("the last shard to end trains the best for longer, whichever shard had them") {
-  const support::scratch dir;
-  drover::sweep_options options = longer(dir.path(), {.epochs = 5, .best = 2});
-  options.shard = {.index = 0, .count = 2};
-  CHECK(epochs_of(run(four_rates(), options, 2)) == std::vector{2, 0, 2, 0});
-  options.shard->index = 1;
-  CHECK(epochs_of(run(four_rates(), options, 2)) == std::vector{5, 2, 5, 2});
-}
-
 TEST_CASE("a wish to train longer that makes no sense is explained") {
   const support::scratch dir;
   CHECK_THROWS_WITH(run(four_rates(), longer(dir.path(), {.best = 1}), 1),

@@ -166,7 +166,7 @@ TEST_CASE("a trial that must pause says so if it has no checkpoint") {
   CHECK_THAT(got[0].error, ContainsSubstring("has no checkpoint"));
 }
 
-TEST_CASE("tpe is continued, extended and shared among shards with no config twice") {
+TEST_CASE("tpe is continued and extended with no config twice") {
   const support::scratch dir;
   const auto search = [](std::size_t trials) {
     return drover::tpe{rates(), {.trials = trials, .seed = 3, .start = {{.lr = 0.5}}}};
@@ -177,27 +177,11 @@ TEST_CASE("tpe is continued, extended and shared among shards with no config twi
   require_same(run(search(14), in(dir / "parts"), 1), whole);
 
   const auto few = drover::search_space<config>{}.choice(&config::lr, {0.1, 0.2, 0.3, 0.4, 0.5});
-  drover::sweep_options options = repeated(dir / "shards", 2);
-  std::optional<results> got;
-  for (const int index : {1, 0}) {
-    CHECK_FALSE((got && got->finished()));
-    options.shard = {.index = index, .count = 2};
-    got = run(drover::tpe{few, {.trials = 8}}, options, 1);
-  }
-  options.shard = {.index = 1, .count = 2};  // all its own positions are taken
-  got = run(drover::tpe{few, {.trials = 8}}, options, 1);
+  run(drover::tpe{few, {.trials = 3}}, repeated(dir / "few", 2), 1);
+  const results got = run(drover::tpe{few, {.trials = 8}}, repeated(dir / "few", 2), 1);
   std::set<double> seen;
-  for (const result& each : *got) seen.insert(each.config.lr);
-  CHECK((got->size() == 5 && seen.size() == 5 && got->finished()));
-}
-
-TEST_CASE("a sweep is finished though one shard's search ran out before another's") {
-  const support::scratch dir;
-  drover::sweep_options options = in(dir.path());
-  options.shard = {.index = 0, .count = 2};
-  CHECK_FALSE(run(listener{{{.lr = 0.1}, {.lr = 0.2}}}, options, 1).finished());
-  options.shard->index = 1;
-  CHECK(run(listener{{{.lr = 0.1}, {.lr = 0.2}, {.lr = 0.3}, {.lr = 0.4}}}, options, 1).finished());
+  for (const result& each : got) seen.insert(each.config.lr);
+  CHECK((got.size() == 5 && seen.size() == 5 && got.finished()));
 }
 
 TEST_CASE("the page learns from each kind of search which settings are logarithmic") {

@@ -1,8 +1,10 @@
-// How a sweep puts trials into stacks. tests/torch_stack has stacks of real models.
+// How a sweep puts trials into stacks. tests/torch_gpu has stacks of real models.
 
 #include <array>
+#include <stdexcept>
 #include <thread>
 
+#include "support/rounds.hpp"
 #include "tuning/learner.hpp"
 
 namespace learner {
@@ -29,6 +31,11 @@ sizes stacks_of(const fs::path& dir, std::size_t number) {
   sizes all;
   for (std::size_t size = 0, first = 0; file >> size >> first;) all.push_back(size);
   return all;
+}
+
+[[noreturn]] void always_throw(drover::trial_group& /*group*/,
+                               const std::vector<int>& /*configs*/) {
+  throw std::runtime_error("always");
 }
 
 TEST_CASE("trials in stacks of any size have the results that they have alone") {
@@ -148,6 +155,19 @@ TEST_CASE("only the member that crashes or throws fails, with its own retries") 
 
 void do_nothing() {}
 
+TEST_CASE("a function that always throws is tried about once for each trial") {
+  const support::scratch dir;
+  drover::process_pool pool{{.workers = 2, .handle_signals = false}};
+  std::size_t attempts = 0;
+  const std::vector<int> configs(static_cast<std::size_t>(support::rounds(600, 3000)));
+  for (const auto& each :
+       drover::sweep<always_throw>(pool, configs, {.dir = dir.path(), .quiet = true})) {
+    REQUIRE(each.status == drover::trial_status::failed);
+    attempts += each.attempts;
+  }
+  CHECK(attempts < configs.size() + 1000);
+}
+
 TEST_CASE("a stack that needs more memory than there is is split until it fits") {
   const support::scratch dir;
   drover::process_pool pool{with_workers(1)};
@@ -181,7 +201,7 @@ TEST_CASE("one trial that fits nowhere does not keep later stacks small") {
   drover::process_pool pool{with_workers(1)};
   const auto got = drover::sweep<own_size>(
       pool, drover::grid<greedy>().vary(&greedy::number, {0, 1, 2, 3, 4, 5, 6, 7}),
-      {.dir = support::scratch().path(), .shard = drover::shard{}, .quiet = true, .stack_size = 4});
+      {.dir = support::scratch().path(), .quiet = true, .stack_size = 4});
   for (const auto& each : got) {
     CHECK((each.status == trial_status::failed) == (each.number == 0));
   }

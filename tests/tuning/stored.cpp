@@ -34,7 +34,6 @@ auto run_sweep(const std::filesystem::path& dir, const std::string& kind) {
   drover::process_pool pool{{.workers = 1, .threads_per_worker = 1, .handle_signals = false}};
   drover::sweep_options options{.dir = dir,
                                 .maximize = "sum",
-                                .shard = drover::shard{},
                                 .quiet = true,
                                 .repeats = 2,
                                 .train_longer = {{.epochs = 5, .best = 1}}};

@@ -3,100 +3,102 @@
 // Which models the command line asks for.
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <string>
-#include <utility>
-#include <variant>
 #include <vector>
 
-#include <drover/sweep.hpp>
-
-#include "../command_line.hpp"
-#include "network.hpp"
+#include "arguments.hpp"
+#include "models.hpp"
 
 namespace example {
 
-/// Each is empty if it was not given.
-struct model_lists {
-  std::vector<int> hidden, layers;
-  std::vector<double> rates;
-  std::vector<std::string> cells;
-  std::optional<int> models;
+template <class T>
+std::vector<T> or_else(const std::vector<T>& given, const std::vector<T>& usual) {
+  return given.empty() ? usual : given;
+}
+
+template <class T>
+std::vector<T> distinct(const std::vector<T>& values) {
+  const std::set<T> each(values.begin(), values.end());
+  return {each.begin(), each.end()};
+}
+
+/// The same configs are either listed, or drawn from a space.
+template <class Config>
+struct choices {
+  std::vector<Config> grid;
+  drover::search_space<Config> space;
 };
 
-inline model_lists read_lists(command_line& line) {
-  using text = const std::string&;
-  const auto count = [](text name, text word) { return whole_number(name, word, 1); };
-  auto hidden = line.list("--hidden", count);
-  auto layers = line.list("--layers", count);
-  auto rates = line.list("--lr", [](text name, text word) {
-    const double rate = parse<double>(word).value_or(0);
-    if (rate > 0 && std::isfinite(rate)) return rate;
-    throw usage_error(name + " needs numbers above 0, such as 0.01,3e-3, not \"" + word + '"');
-  });
-  auto cells = line.list("--cell", [](text name, text word) {
-    if (word == "lstm" || word == "gru") return word;
-    throw usage_error(name + " needs lstm, gru or lstm,gru, not \"" + word + '"');
-  });
-  return {hidden, layers, rates, cells, line.number("--models")};
+/// In the grid the cell varies fastest, then the width, the rate and the depth.
+inline choices<recurrent_config> recurrent_choices(const arguments& args) {
+  const bool tpe = args.search == "tpe";
+  const auto cells = or_else(args.cells, {"lstm"});
+  const auto hidden = tpe ? or_else(args.hidden, {8, 64}) : or_else(args.hidden, {16, 32, 64});
+  const auto rates = tpe ? or_else(args.rates, {0.001, 0.03}) : or_else(args.rates, {0.01, 0.003});
+  std::vector<recurrent_config> grid;
+  for (const std::int64_t layers :
+       or_else(args.layers,
+               args.models > 0 ? std::vector<std::int64_t>{1, 2} : std::vector<std::int64_t>{1})) {
+    for (const double rate : rates) {
+      for (const std::int64_t units : hidden) {
+        for (const std::string& cell : cells) grid.push_back({units, layers, rate, cell});
+      }
+    }
+  }
+  return {grid, drover::search_space<recurrent_config>{}
+                    .log_integer(&recurrent_config::hidden, std::ranges::min(hidden),
+                                 std::ranges::max(hidden))
+                    .choice(&recurrent_config::layers, distinct(or_else(args.layers, {1})))
+                    .log_uniform(&recurrent_config::learning_rate, std::ranges::min(rates),
+                                 std::ranges::max(rates))
+                    .choice(&recurrent_config::cell, distinct(cells))};
 }
 
-/// The cell varies fastest, then the width, the rate and the depth.
-inline std::vector<config> grid_of(model_lists lists) {
-  auto& [hidden, layers, rates, cells, models] = lists;
-  const bool listed = std::max({cells.size(), hidden.size(), rates.size(), layers.size()}) > 1;
-  if (hidden.empty()) hidden = {16, 32, 64};
-  if (rates.empty()) rates = {0.01, 0.003};
-  if (cells.empty()) cells = {"lstm"};
+/// In the grid the model varies fastest, then the dropout and the rate.
+inline choices<exported_config> exported_choices(const arguments& args) {
+  const auto rates = args.search == "tpe" ? or_else(args.rates, {0.001, 0.03})
+                                          : or_else(args.rates, {0.01, 0.003});
+  const auto dropouts =
+      or_else<std::optional<double>>({args.dropout.begin(), args.dropout.end()}, {std::nullopt});
+  std::vector<std::string> models;
+  for (const std::string& file : args.files) {
+    if (std::ranges::count(args.files, file) > 1) reject("--model repeats ", file);
+    for (const std::string& each : drover::architectures_in(file))
+      models.push_back(c10::str(file, each.empty() ? "" : " ", each));
+  }
+  std::vector<exported_config> grid;
+  for (const double rate : distinct(rates) | std::views::reverse) {
+    for (const std::optional<double> dropout : dropouts) {
+      for (const std::string& model : models) grid.push_back({model, rate, dropout});
+    }
+  }
+  return {grid, drover::search_space<exported_config>{}
+                    .choice(&exported_config::model, models)
+                    .log_uniform(&exported_config::learning_rate, std::ranges::min(rates),
+                                 std::ranges::max(rates))
+                    .choice(&exported_config::dropout, distinct(dropouts))};
+}
+
+/// With --models: so many of a grid, which begins again after its last.
+template <class Config>
+std::vector<Config> first_of(const std::vector<Config>& grid, const arguments& args) {
+  if (args.models == 0) return grid;
+  const bool listed = !args.files.empty() || std::max({args.cells.size(), args.hidden.size(),
+                                                       args.rates.size(), args.layers.size()}) > 1;
   const std::size_t combinations =
-      cells.size() * hidden.size() * rates.size() * std::max<std::size_t>(layers.size(), 1);
-  if (layers.empty()) layers = {1, 2};
-
-  if (listed && models && std::cmp_less(*models, combinations)) {
-    throw usage_error("--models would train only " + std::to_string(*models) + " of the " +
-                      std::to_string(combinations) +
-                      " combinations; leave it out, or shorten the lists");
+      grid.size() / (args.files.empty() && args.layers.empty() ? 2 : 1);
+  if (listed && args.models < combinations) {
+    reject("--models would train only ", args.models, " of the ", combinations,
+           " combinations; leave it out, or shorten the lists");
   }
-  std::vector<config> grid(models ? static_cast<std::size_t>(*models) : combinations);
-  for (std::size_t number = 0; config& point : grid) {
-    auto next = [rest = number++](const auto& values) mutable {
-      return values[std::exchange(rest, rest / values.size()) % values.size()];
-    };
-    point.cell = next(cells);
-    point.hidden = next(hidden);
-    point.learning_rate = next(rates);
-    point.layers = next(layers);
-  }
-  return grid;
-}
-
-inline drover::tpe<config> tpe_of(model_lists lists) {
-  auto& [hidden, layers, rates, cells, models] = lists;
-  if (hidden.empty()) hidden = {8, 64};
-  if (rates.empty()) rates = {0.001, 0.03};
-  if (layers.empty()) layers = {1};
-  if (cells.empty()) cells = {"lstm"};
-  const std::set<std::int64_t> depths(layers.begin(), layers.end());
-  const std::set<std::string> kinds(cells.begin(), cells.end());
-  return {drover::search_space<config>{}
-              .log_integer(&config::hidden, std::ranges::min(hidden), std::ranges::max(hidden))
-              .choice(&config::layers, {depths.begin(), depths.end()})
-              .log_uniform(&config::learning_rate, std::ranges::min(rates), std::ranges::max(rates))
-              .choice(&config::cell, {kinds.begin(), kinds.end()}),
-          {.trials = static_cast<std::size_t>(models.value_or(20))}};
-}
-
-using any_search = std::variant<std::vector<config>, drover::tpe<config>>;
-
-inline any_search read_search(command_line& line) {
-  const std::string name = line.text("--search").value_or("grid");
-  if (name == "grid") return grid_of(read_lists(line));
-  if (name == "tpe") return tpe_of(read_lists(line));
-  throw usage_error("--search needs grid or tpe, not \"" + name + '"');
+  std::vector<Config> chosen(args.models);
+  for (std::size_t i = 0; i != chosen.size(); ++i) chosen[i] = grid[i % grid.size()];
+  return chosen;
 }
 
 }  // namespace example

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include <drover/arena/tensor_ref.hpp>
-#include <drover/io/detail/syncing.hpp>
 #include <drover/io/file_error.hpp>
 #include <drover/io/metadata.hpp>
 #include <drover/os/linkage.hpp>
@@ -24,8 +23,7 @@ using named_ref = std::pair<std::string, tensor_ref>;
 DROVER_RUNTIME void write_elements(atomic_file& file, const tensor_ref& tensor);
 
 DROVER_RUNTIME void write_safetensors(const std::filesystem::path& path,
-                                      std::vector<named_ref> tensors, const metadata& notes,
-                                      syncing when = syncing::now);
+                                      std::vector<named_ref> tensors, const metadata& notes);
 
 }  // namespace detail
 

@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include <drover/kernels/dense_job.hpp>
 #include <drover/kernels/noise.hpp>
 #include <drover/kernels/program_job.hpp>
 #include <drover/kernels/recurrent_job.hpp>
+#include <drover/kernels/update_job.hpp>
 #include <drover/os/linkage.hpp>
 
 namespace drover::detail::kernels {
@@ -18,9 +18,9 @@ DROVER_RUNTIME std::vector<const recurrent_form*> supported_forms();
 /// source.
 DROVER_RUNTIME const recurrent_form* fastest_form();
 
-/// The same two for the kernels of a stack.
-DROVER_RUNTIME std::vector<const dense_form*> supported_dense_forms();
-DROVER_RUNTIME const dense_form* fastest_dense_form();
+/// The same two for an optimiser's step.
+DROVER_RUNTIME std::vector<const update_form*> supported_update_forms();
+DROVER_RUNTIME const update_form* fastest_update_form();
 
 /// And for the words of a compiled step.
 DROVER_RUNTIME std::vector<const program_form*> supported_program_forms();

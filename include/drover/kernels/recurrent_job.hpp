@@ -38,8 +38,6 @@ struct recurrent_shape {
   std::int64_t batch = 0;
   std::int64_t inputs = 0;
   std::int64_t hidden = 0;
-  /// Of the stack, each of which has a job and a tape of its own. It changes no result.
-  std::int64_t members = 1;
 };
 
 struct recurrent_layer {
@@ -96,7 +94,7 @@ struct work_plan {
         partial_floats(gate_rows *
                        (shape.hidden + shape.inputs + (shape.kind == cell::lstm ? 1 : 2))),
         record_floats(blocks * (shape.steps + 1) * record_rows * lanes),
-        keeps_records(record_floats <= most_kept_floats(shape.members)),
+        keeps_records(record_floats <= most_kept_floats),
         block_tape_rows(keeps_records ? (shape.steps + 1) * record_rows
                                       : divide_up(shape.steps, segment_steps) * state_rows),
         tape_floats(blocks * block_tape_rows * lanes) {}
@@ -123,11 +121,8 @@ struct work_plan {
   static constexpr std::int64_t least_group_steps = 64;
   static constexpr std::int64_t most_groups = 32;
 
-  /// 16 MiB, and 64 MiB for all of a stack. Past that, the memory matters more than the time of a
-  /// second forward pass.
-  static constexpr std::int64_t most_kept_floats(std::int64_t members) noexcept {
-    return (std::int64_t{16} << 20U) / (members > 4 ? members : 4);
-  }
+  /// 16 MiB. Past that, the memory matters more than the time of a second forward pass.
+  static constexpr std::int64_t most_kept_floats = std::int64_t{4} << 20U;
 };
 
 /// The kernel for one instruction set and width. The passes do groups `first` to `last`.

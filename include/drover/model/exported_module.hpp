@@ -23,7 +23,7 @@ class program;
 
 namespace drover {
 
-/// How to open an exported model. Only `draw` matters for a file from drover's exporter.
+/// How to open an exported model. A file from drover's exporter needs no trust.
 struct exported_options {
   /// Which of the file's draws of first weights to start from, such as `trial::repeat()`. It
   /// counts from 0, and starts again after the last.
@@ -33,7 +33,15 @@ struct exported_options {
   bool trust_eval = false;
   /// Vouches that it learns as in Python, whatever the file seems to show.
   bool trust_gradients = false;
+  /// Which of the file's models, if it has several: "depth=2 width=64". Other settings are ignored,
+  /// so it may be `describe_config` of a config whose fields have those names.
+  std::string architecture{};
 };
+
+/// The settings of each model in an exported file, as `exported_options` takes them. A file with no
+/// settings gives one empty text. Throws `file_error`.
+[[nodiscard]] DROVER_TORCH_RUNTIME std::vector<std::string> architectures_in(
+    const std::filesystem::path& path);
 
 /// A model that Python exported, as a module that trains with autograd:
 ///
@@ -87,6 +95,11 @@ class DROVER_VISIBLE exported_module : public torch::nn::Module {
   /// there is no such submodule, or if it has a parameter that is in no layer of PyTorch's.
   DROVER_TORCH_RUNTIME void reset_parameters(const std::string& submodule = "");
 
+  /// Sets the rate of each dropout in the model, or in one submodule. That of an attention or a
+  /// recurrent layer changes only if it was exported with one. Throws `error` if there is none, or
+  /// unless the rate is at least 0 and below 1.
+  DROVER_TORCH_RUNTIME void set_dropout(double rate, const std::string& submodule = "");
+
   /// Moves the model, with its constants.
   DROVER_TORCH_RUNTIME void to(torch::Device device, bool non_blocking = false) override;
 
@@ -104,8 +117,8 @@ class DROVER_VISIBLE exported_module : public torch::nn::Module {
                                  const exported_options& options);
   [[noreturn]] DROVER_TORCH_RUNTIME void refuse_to_guess(std::size_t module) const;
 
-  std::shared_ptr<const program> training_;
-  std::shared_ptr<const program> evaluation_;     // null unless the file has one
+  std::shared_ptr<program> training_;
+  std::shared_ptr<program> evaluation_;           // null unless the file has one
   std::vector<std::shared_ptr<Module>> modules_;  // in the graph's order, with null for this one
   std::vector<torch::Tensor> constants_;
   // Of the modules with code of their own: those that ignore their mode, and those that may not.

@@ -19,7 +19,7 @@
 namespace drover::nn {
 
 /// The calls of `LSTM` and `GRU`. Each is LibTorch's module, `Stock`, with its options, parameters
-/// and first weights. Small float32 layers on the CPU run on drover's kernel, and all others on
+/// and first weights. Small float32 layers run on drover's kernel, and all others on
 /// LibTorch's code. Malformed input gets LibTorch's errors.
 template <class Derived, class Stock>
 // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): they are inherited, and so public
@@ -55,7 +55,7 @@ class RecurrentImpl : public Stock {
     }
     const torch::Tensor rows = steps_first(input);
     const step_layout layout = detail::recurrent::padded_layout(lengths, rows);
-    if (!layers().suits(rows, layout, parts_of(from))) return stock_forward(input, layout, from);
+    if (!layers().takes(rows, layout, parts_of(from))) return stock_forward(input, layout, from);
     const auto all = layers().run(rows, layout, parts_of(from), /*every_step=*/true);
     return {steps_first(all.back().output), state_of(detail::recurrent::final_state(all))};
   }
@@ -70,7 +70,7 @@ class RecurrentImpl : public Stock {
     }
     const torch::Tensor rows = steps_first(input);
     const step_layout layout = detail::recurrent::padded_layout(lengths, rows);
-    if (!layers().suits(rows, layout, parts_of(from))) {
+    if (!layers().takes(rows, layout, parts_of(from))) {
       return last_rows(steps_first(std::get<0>(stock_forward(input, layout, from))), layout);
     }
     const bool both_ways = this->options_base.bidirectional();
@@ -89,7 +89,7 @@ class RecurrentImpl : public Stock {
           uncast_state(from));
     }
     const step_layout layout = detail::recurrent::packed_layout(input.batch_sizes(), input.data());
-    if (!layout.packed() || !layers().suits(input.data(), layout, parts_of(from))) {
+    if (!layout.packed() || !layers().takes(input.data(), layout, parts_of(from))) {
       return Stock::forward_with_packed_input(input, std::move(from));
     }
     const module_state sorted = in_order(parts_of(from), input.sorted_indices());

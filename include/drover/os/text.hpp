@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -59,7 +58,7 @@ DROVER_RUNTIME std::vector<std::string_view> split(std::string_view text,
                                                    std::string_view separators);
 
 /// The pieces, with `separator` between them.
-DROVER_RUNTIME std::string joined(std::initializer_list<std::string> pieces,
+DROVER_RUNTIME std::string joined(const std::vector<std::string>& pieces,
                                   std::string_view separator);
 
 /// The number that `text` starts with, if it starts with one.

@@ -4,9 +4,9 @@
 
 namespace drover {
 
-/// Call this first in `main`. In your own process it returns at once. A pool runs the program
-/// again to make its workers, and in that copy the call never returns, so a worker sees only its
-/// arguments and what ran before this line.
+/// Call this first in `main`. In your own process it returns at once. A pool makes its workers
+/// from a copy of the program in which the call never returns, so a worker sees only its arguments
+/// and what ran before this line.
 DROVER_RUNTIME void init(int argc, const char* const* argv);
 
 }  // namespace drover

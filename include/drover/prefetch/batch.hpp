@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -79,9 +80,11 @@ class batch {
 };
 
 struct detail::batch_access {
-  template <class Tensor, std::size_t Fields>
-  static batch<Fields, Tensor> make(std::array<Tensor, Fields> fields,
+  template <std::size_t Fields, class Tensor>
+  static batch<Fields, Tensor> make(std::vector<Tensor> listed,
                                     std::shared_ptr<const std::vector<std::int64_t>> samples) {
+    std::array<Tensor, Fields> fields;
+    std::ranges::move(listed, fields.begin());
     return {std::move(fields), std::move(samples)};
   }
 };

@@ -48,7 +48,6 @@ class cursor {
   void advance() {
     ++index_;
     if (const auto& action = line_->between_batches()) action();
-    if (const auto& action = line_->after_batch()) action();
   }
 
  private:
@@ -156,11 +155,6 @@ struct range_access {
   static auto make(std::unique_ptr<cursor> pass, Next next) {
     using range = batch_range<decltype(next(*pass))>;
     return range(typename range::state{.pass = std::move(pass), .next = std::move(next)});
-  }
-
-  template <class Batch>
-  static const auto& fields(const batch_range<Batch>& range) {
-    return range.state_->pass->line().steps().fields();
   }
 
   /// Takes the pass out of a range that has no batch in hand.

@@ -14,6 +14,7 @@
 #include <drover/generator.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/linkage.hpp>
+#include <drover/pool/codec.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/rows.hpp>
 #include <drover/prefetch/source.hpp>
@@ -130,6 +131,8 @@ class concatenated {
   }
 
  private:
+  friend codec<concatenated>;
+
   struct contents {
     std::vector<Source> parts;
     detail::concatenation whole;
@@ -140,6 +143,17 @@ class concatenated {
 };
 
 static_assert(sample_source<concatenated<row_source<2>>>);
+
+/// It crosses between processes if its parts do.
+template <class Source>
+struct codec<concatenated<Source>> {
+  /// @private
+  static std::vector<Source> encode(const concatenated<Source>& whole) { return whole.all_->parts; }
+  /// @private
+  static concatenated<Source> decode(std::vector<Source> parts) {
+    return concatenated<Source>(std::move(parts));
+  }
+};
 
 }  // namespace drover
 

@@ -64,9 +64,8 @@ template <std::size_t Fields>
 batch<Fields> next_host_batch(cursor& pass) {
   batch_outcome outcome = pass.take();
   if (outcome.failure) std::rethrow_exception(outcome.failure);
-  std::array<batch_tensor, Fields> fields;
-  std::ranges::move(outcome.batch.fields, fields.begin());
-  return batch_access::make(std::move(fields), std::move(outcome.batch.samples));
+  return batch_access::make<Fields>(std::move(outcome.batch.fields),
+                                    std::move(outcome.batch.samples));
 }
 
 }  // namespace detail
@@ -94,7 +93,8 @@ class prefetch_queue {
 
   /// Throws `error` for bad options, or a transform that does not suit its field.
   explicit prefetch_queue(Source source, queue_options options = {}, Parts... parts) {
-    detail::recipe steps(std::move(source), options);
+    const std::uint64_t selection = detail::selection_of(source);
+    detail::recipe steps(detail::erase_source(std::move(source)), options, selection);
     (add(steps, std::move(parts)), ...);
     line_ = detail::make_pipeline(std::move(steps),
                                   (detail::own_part<Source> && ... && detail::own_part<Parts>));

@@ -4,7 +4,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -16,6 +15,7 @@
 #include <drover/arena/ragged_tensor.hpp>
 #include <drover/generator.hpp>
 #include <drover/os/linkage.hpp>
+#include <drover/pool/codec.hpp>
 #include <drover/prefetch/detail/gather.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/source.hpp>
@@ -82,9 +82,26 @@ column make_column(T&& tensor) {
 /// Columns with equally many rows. Copies share them.
 class column_set {
  public:
-  DROVER_RUNTIME explicit column_set(std::initializer_list<column> columns);
+  /// A column as it crosses between processes.
+  struct shared_column {
+    shared_tensor values;
+    std::optional<sliding> slide{};
+    std::optional<shared_tensor> offsets{};  ///< of a ragged tensor
+    padding_options padding{};
+  };
+  struct shared {
+    std::vector<shared_column> columns;
+    std::int64_t overlap = 0;
+  };
+
+  DROVER_RUNTIME explicit column_set(std::vector<column> columns, std::int64_t overlap = 0);
+  DROVER_RUNTIME explicit column_set(const shared& parts);
+  /// It copies any column that is not in an arena to one.
+  [[nodiscard]] DROVER_RUNTIME shared share() const;
 
   [[nodiscard]] std::int64_t rows() const noexcept { return rows_; }
+  [[nodiscard]] std::int64_t overlap() const noexcept { return overlap_; }
+  [[nodiscard]] const std::vector<column>& columns() const noexcept { return *columns_; }
   DROVER_RUNTIME void describe(std::span<field> fields) const;
   [[nodiscard]] DROVER_RUNTIME std::vector<std::byte> padding(std::size_t field) const;
   DROVER_RUNTIME void copy(std::span<const std::int64_t> samples, field_refs out) const;
@@ -94,6 +111,7 @@ class column_set {
  private:
   std::shared_ptr<const std::vector<column>> columns_;
   std::int64_t rows_ = 0;
+  std::int64_t overlap_ = 0;
 };
 
 }  // namespace detail
@@ -103,8 +121,9 @@ template <std::size_t Fields>
 class row_source {
  public:
   /// @private For `rows` and `windows`.
-  explicit row_source(std::initializer_list<detail::column> columns, std::int64_t overlap = 0)
-      : columns_(columns), overlap_(overlap) {}
+  explicit row_source(detail::column_set columns) : columns_(std::move(columns)) {}
+  /// @private
+  [[nodiscard]] const detail::column_set& columns() const noexcept { return columns_; }
 
   /// The number of samples.
   [[nodiscard]] std::int64_t size() const noexcept { return columns_.rows(); }
@@ -115,7 +134,7 @@ class row_source {
     return all;
   }
   /// With how many of the following samples each one shares data. It is 0 for `rows`.
-  [[nodiscard]] std::int64_t overlap() const noexcept { return overlap_; }
+  [[nodiscard]] std::int64_t overlap() const noexcept { return columns_.overlap(); }
   /// @private The element that fills a field's shorter rows.
   [[nodiscard]] std::vector<std::byte> padding(detail::padding_key key) const {
     return columns_.padding(key.field);
@@ -135,7 +154,19 @@ class row_source {
 
  private:
   detail::column_set columns_;
-  std::int64_t overlap_;
+};
+
+/// It crosses between processes as handles. Data that is not in an arena is copied to one.
+template <std::size_t Fields>
+struct codec<row_source<Fields>> {
+  /// @private
+  static detail::column_set::shared encode(const row_source<Fields>& source) {
+    return source.columns().share();
+  }
+  /// @private
+  static row_source<Fields> decode(const detail::column_set::shared& parts) {
+    return row_source<Fields>(detail::column_set(parts));
+  }
 };
 
 static_assert(sample_source<row_source<2>>);
@@ -147,7 +178,8 @@ template <detail::column_like... Tensors>
   requires(sizeof...(Tensors) > 0)
 [[nodiscard]] auto rows(Tensors&&... tensors) {
   constexpr std::size_t fields = ((detail::ragged_like<Tensors> ? 2U : 1U) + ...);
-  return row_source<fields>({detail::make_column(std::forward<Tensors>(tensors))...});
+  return row_source<fields>(detail::column_set(
+      std::vector<detail::column>{detail::make_column(std::forward<Tensors>(tensors))...}));
 }
 
 }  // namespace drover

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <new>
 #include <span>
@@ -129,6 +130,15 @@ std::int64_t size_of_source(const Source& source) {
   return size;
 }
 
+template <class Source>
+std::int64_t overlap_of(const Source& source) {
+  if constexpr (requires { source.overlap(); }) {
+    return static_cast<std::int64_t>(source.overlap());
+  } else {
+    return 0;
+  }
+}
+
 /// Keeps `selection` for drover's own sources, whatever members a user's source has.
 struct selection_key {};
 
@@ -204,6 +214,30 @@ void fill_from(const Source& source, std::span<const std::int64_t> samples, fiel
   } else {
     fill_from(source, samples, out, random);
   }
+}
+
+/// A source with one thread's state.
+using source_reader = std::function<void(std::span<const std::int64_t>, field_refs, generator&)>;
+
+/// A source with its type erased.
+struct any_source {
+  std::int64_t size = 0;
+  std::vector<field> fields{};
+  std::function<source_reader()> open{};
+  bool built_in = false;  ///< whether it is known to run none of the user's code
+};
+
+template <sample_source Source>
+any_source erase_source(Source source) {
+  const auto fields = source.fields();
+  any_source erased{.size = size_of_source(source), .fields = {fields.begin(), fields.end()}};
+  erased.open = [shared = std::make_shared<const Source>(std::move(source))]() -> source_reader {
+    return [shared, own = std::make_shared<held_state<Source>>(*shared)](
+               std::span<const std::int64_t> samples, field_refs out, generator& random) {
+      fill_from(*shared, samples, out, random, own->state);
+    };
+  };
+  return erased;
 }
 
 }  // namespace detail

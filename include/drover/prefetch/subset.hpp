@@ -6,12 +6,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include <drover/generator.hpp>
 #include <drover/os/error.hpp>
+#include <drover/pool/codec.hpp>
 #include <drover/prefetch/detail/permutation.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/rows.hpp>
@@ -20,13 +23,11 @@
 namespace drover {
 namespace detail {
 
-template <class Source>
-std::int64_t overlap_of(const Source& source) {
-  if constexpr (requires { source.overlap(); }) {
-    return static_cast<std::int64_t>(source.overlap());
-  } else {
-    return 0;
-  }
+/// How many samples follow the `earlier` share of a series. It counts in steps, so windows of any
+/// length agree.
+inline std::int64_t samples_after(std::int64_t samples, std::int64_t overlap, double earlier) {
+  const std::int64_t steps = samples + overlap;
+  return steps - std::llround(static_cast<double>(steps) * earlier);
 }
 
 /// The samples from `begin` to just before `end`, which a subset leaves out.
@@ -77,6 +78,9 @@ class subset {
     return first_ + index + (index < gap_.begin ? 0 : gap_.end - gap_.begin);
   }
 
+  /// The source that they were chosen from.
+  [[nodiscard]] const Source& whole() const noexcept { return source_; }
+
   /// The number of samples that were chosen.
   [[nodiscard]] std::int64_t size() const noexcept { return size_; }
   /// Those of the whole source.
@@ -109,6 +113,8 @@ class subset {
   }
 
  private:
+  friend codec<subset>;
+
   Source source_;
   std::int64_t first_ = 0;
   std::int64_t size_ = 0;
@@ -117,6 +123,26 @@ class subset {
 };
 
 static_assert(sample_source<subset<row_source<2>>>);
+
+/// A subset crosses between processes if its source does.
+template <class Source>
+struct codec<subset<Source>> {
+  /// @private The source, the list if there is one, and otherwise the range and its gap.
+  using parts = std::tuple<Source, std::optional<std::vector<std::int64_t>>, std::int64_t,
+                           std::int64_t, detail::left_out>;
+  /// @private
+  static parts encode(const subset<Source>& chosen) {
+    return {chosen.source_, chosen.listed_ ? std::optional(*chosen.listed_) : std::nullopt,
+            chosen.first_, chosen.size_, chosen.gap_};
+  }
+  /// @private
+  static subset<Source> decode(parts all) {
+    auto& [source, listed, first, size, gap] = all;
+    if (listed) return {std::move(source), std::move(*listed)};
+    if (gap.end > gap.begin) return {std::move(source), std::in_place, gap};
+    return {std::move(source), first, first + size};
+  }
+};
 
 /// Two parts of a source that share no data: `auto [train, validation] = time_split(all, 0.8)`.
 template <sample_source Source>
@@ -140,9 +166,10 @@ struct fold_options {
   std::uint64_t seed = 0;
 };
 
-/// Holds out one of several folds whose sizes differ by at most one. Windows that share a step
-/// with the fold are left out of the training part. Throws `error` if a part would be empty, or on
-/// being asked to shuffle samples that overlap.
+/// Holds out one of several folds whose sizes differ by at most one. Samples that overlap are a
+/// series, and walk forward: the folds divide its later half, and each trains on what precedes it
+/// and shares no step with it. Throws `error` if a part would be empty, or on being asked to
+/// shuffle a series.
 template <sample_source Source>
   requires std::copy_constructible<Source>
 [[nodiscard]] data_split<Source> k_fold(const Source& source, const fold_options& options) {
@@ -157,20 +184,22 @@ template <sample_source Source>
     detail::fail("shuffled folds of overlapping windows would put the same steps in training and ",
                  "validation: turn shuffle off, or use time_split");
   }
+  if (gap > 0) {
+    const std::int64_t each = detail::samples_after(size, gap, 0.5) / options.folds;
+    const std::int64_t first = size - ((options.folds - options.fold) * each);
+    if (each < 1 || first - gap < 1) {
+      detail::fail("fold ", options.fold, " of these ", size,
+                   " overlapping windows leaves none to ",
+                   "train on or none to hold out: use shorter windows or fewer folds");
+    }
+    return {{source, 0, first - gap}, {source, first, first + each}};
+  }
   const auto start = [&](std::int64_t fold) {
     return (fold * (size / options.folds)) + std::min(fold, size % options.folds);
   };
   const std::int64_t begin = start(options.fold);
   const std::int64_t end = start(options.fold + 1);
-
-  if (!options.shuffle) {
-    const detail::left_out near{std::max<std::int64_t>(begin - gap, 0), std::min(end + gap, size)};
-    if (near.end - near.begin == size) {
-      detail::fail("all ", size, " windows overlap fold ", options.fold,
-                   ", which leaves none to train on: use shorter windows or more folds");
-    }
-    return {{source, std::in_place, near}, {source, begin, end}};
-  }
+  if (!options.shuffle) return {{source, std::in_place, {begin, end}}, {source, begin, end}};
 
   generator random(options.seed);
   const detail::permutation place(size, random);
@@ -183,9 +212,9 @@ template <sample_source Source>
   return {{source, std::move(train)}, {source, std::move(validation)}};
 }
 
-/// The earlier samples for training and the later ones for validation. Windows that share a step
-/// with both are left out, and `train_fraction` divides the rest. Throws `error` if a part would be
-/// empty.
+/// The earlier samples for training and the later ones for validation. `train_fraction` divides the
+/// series, so windows of any length are scored on the same targets. Earlier windows that share a
+/// step with those are left out. Throws `error` if a part would be empty.
 template <sample_source Source>
   requires std::copy_constructible<Source>
 [[nodiscard]] data_split<Source> time_split(const Source& source, double train_fraction) {
@@ -193,7 +222,7 @@ template <sample_source Source>
   if (!proper) detail::fail("time_split needs a fraction between 0 and 1, not ", train_fraction);
   const std::int64_t size = detail::size_of_source(source);
   const std::int64_t gap = detail::overlap_of(source);
-  const std::int64_t cut = std::llround(static_cast<double>(size - gap) * train_fraction);
+  const std::int64_t cut = size - gap - detail::samples_after(size, gap, train_fraction);
   if (cut < 1 || cut + gap >= size) {
     detail::fail("splitting ", size, " samples at ", train_fraction, ", with ", gap,
                  " left out between the parts, leaves one part empty: use more data, shorter ",

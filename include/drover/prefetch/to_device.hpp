@@ -5,10 +5,12 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include <cuda.h>
 
@@ -40,10 +42,13 @@ namespace detail {
 
 /// Delivers one pass to a device. It sends each batch one step early if it can, so that the copy
 /// overlaps the work on the batch before.
-template <std::size_t Fields, batch_device Device>
+template <batch_device Device>
 class device_courier {
  public:
-  using result = batch<Fields, typename Device::tensor>;
+  struct result {
+    std::vector<typename Device::tensor> fields;
+    std::shared_ptr<const std::vector<std::int64_t>> samples;
+  };
 
   explicit device_courier(Device device) : device_(std::move(device)) {}
   device_courier(const device_courier&) = delete;
@@ -80,11 +85,11 @@ class device_courier {
   parcel send(cursor& pass) {
     batch_outcome outcome = pass.take();
     if (outcome.failure) return {.tensors = {}, .landed = nullptr, .failure = outcome.failure};
-    std::array<typename Device::tensor, Fields> tensors;
+    std::vector<typename Device::tensor> tensors(outcome.batch.fields.size());
     try {
       if (!link_) link_ = uploader::of(pass.line(), device_.ordinal());
-      std::array<void*, Fields> addresses{};
-      for (std::size_t f = 0; f != Fields; ++f) {
+      std::vector<void*> addresses(tensors.size());
+      for (std::size_t f = 0; f != tensors.size(); ++f) {
         const batch_tensor& host = outcome.batch.fields[f];
         const bool stays = pass.line().steps().fields()[f].on_host;
         tensors[f] = stays ? device_.wrap(host) : device_.allocate(host.dtype(), host.shape());
@@ -92,7 +97,7 @@ class device_courier {
       }
       const gpu_event& landed =
           link_->send(std::move(outcome.batch.fields), addresses, device_.stream());
-      return {.tensors = batch_access::make(std::move(tensors), std::move(outcome.batch.samples)),
+      return {.tensors = result{std::move(tensors), std::move(outcome.batch.samples)},
               .landed = &landed,
               .failure = nullptr};
     } catch (...) {
@@ -116,10 +121,13 @@ class device_courier {
 template <std::size_t Fields, batch_device Device>
 [[nodiscard]] batch_range<batch<Fields, typename Device::tensor>> to_device(
     batch_range<batch<Fields>> batches, Device device) {
-  auto courier = std::make_shared<detail::device_courier<Fields, Device>>(std::move(device));
-  return detail::range_access::make(
-      detail::range_access::release(std::move(batches)),
-      [courier = std::move(courier)](detail::cursor& pass) { return courier->next(pass); });
+  auto courier = std::make_shared<detail::device_courier<Device>>(std::move(device));
+  return detail::range_access::make(detail::range_access::release(std::move(batches)),
+                                    [courier = std::move(courier)](detail::cursor& pass) {
+                                      auto [fields, samples] = courier->next(pass);
+                                      return detail::batch_access::make<Fields>(std::move(fields),
+                                                                                std::move(samples));
+                                    });
 }
 
 }  // namespace drover

@@ -24,10 +24,6 @@ struct window_options {
 
 namespace detail {
 
-/// A view of `series` whose row `i` starts at step `first + i * stride`.
-DROVER_RUNTIME row_gather sliding(held_tensor series, std::int64_t first, std::int64_t count,
-                                  std::int64_t stride, std::optional<std::int64_t> length);
-
 DROVER_RUNTIME row_source<2> make_windows(held_tensor series, held_tensor targets,
                                           const window_options& options);
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -99,6 +98,12 @@ struct trial_result {
   std::map<int, Config> schedule{};
   /// The time and size of the program file that last trained it. Empty if that is not recorded.
   std::string build{};
+  /// For the model of `score`: the metrics that the sweep weighs or bounds beside its own, or NaN.
+  std::map<std::string, double> other_values{};
+  /// It is false if it has a score, and breaks `at_most` or `at_least` or lacks their metric.
+  bool within_bounds = true;
+  /// Whether it is in `sweep_results::pareto_front`.
+  bool on_front = false;
 };
 
 namespace detail::trials {
@@ -106,8 +111,8 @@ template <class Config, class Value>
 struct result_list;
 }
 
-/// Every config of a sweep, whichever run or shard ran it, from best to worst. Those with no score
-/// follow those with one, and the diverged come last.
+/// Every config of a sweep, whichever run or machine ran it, from best to worst. Those with no
+/// score follow those with one, and the diverged come last.
 template <class Config, class Value = void>
 class sweep_results {
  public:
@@ -120,7 +125,8 @@ class sweep_results {
   /// The result of this rank, from 0. Throws `std::out_of_range` past the last.
   [[nodiscard]] const value_type& operator[](std::size_t rank) const { return ranked_.at(rank); }
 
-  /// The result that ranks first. Throws `error` if every trial failed, diverged or has no score.
+  /// The result that ranks first. Throws `error` if every trial failed, diverged, broke a bound or
+  /// has no score.
   [[nodiscard]] const value_type& best() const& {
     if (!has_best_) detail::fail("the sweep has no best trial. ", summary_);
     return ranked_.front();
@@ -128,12 +134,20 @@ class sweep_results {
   /// The same as a copy, which outlives temporary results.
   [[nodiscard]] value_type best() const&& { return best(); }
 
-  /// False while some trial is waiting, is unfinished or has failed, or a search had more to ask.
-  [[nodiscard]] bool finished() const noexcept {
-    return !cut_short_ && std::ranges::all_of(ranked_, [](const value_type& each) {
-      return each.status >= trial_status::completed;
-    });
+  /// The configs within the bounds that no other beats in one objective without losing in another,
+  /// by rank.
+  [[nodiscard]] std::vector<value_type> pareto_front() const {
+    std::vector<value_type> front;
+    for (const value_type& each : ranked_) {
+      if (each.on_front) front.push_back(each);
+    }
+    return front;
   }
+
+  /// Whether another run with the same options would have nothing to do. Short of the time limit,
+  /// it is false while a trial is waiting, is unfinished or has failed, or a search had more to
+  /// ask.
+  [[nodiscard]] bool finished() const noexcept { return finished_; }
 
   /// A few lines on how it went, and on what held it back.
   [[nodiscard]] const std::string& summary() const noexcept { return summary_; }
@@ -141,15 +155,15 @@ class sweep_results {
  private:
   friend detail::trials::result_list<Config, Value>;
 
-  sweep_results(std::vector<value_type> ranked, std::string summary, bool cut_short, bool has_best)
+  sweep_results(std::vector<value_type> ranked, std::string summary, bool finished, bool has_best)
       : ranked_(std::move(ranked)),
         summary_(std::move(summary)),
-        cut_short_(cut_short),
+        finished_(finished),
         has_best_(has_best) {}
 
   std::vector<value_type> ranked_;
   std::string summary_;
-  bool cut_short_;
+  bool finished_;
   bool has_best_;
 };
 

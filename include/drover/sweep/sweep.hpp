@@ -2,6 +2,8 @@
 
 #include <concepts>
 #include <cstddef>
+#include <optional>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -29,7 +31,7 @@ DROVER_RUNTIME future<std::vector<trial_exit>> submit_group(pool_core& pool,
                                                             const group_order& order,
                                                             task_spec task);
 
-/// Runs this shard's trials, and gives `collect` each config's result, best first. `sweep` lacks
+/// Runs the trials, and gives `collect` each config's result, best first. `sweep` lacks
 /// its `arguments`.
 DROVER_RUNTIME sweep_account run_sweep(const sweep_options& options, identity sweep,
                                        std::vector<sweep_argument> arguments,
@@ -42,8 +44,6 @@ template <class Running, class Value, class Config, class... Parameters>
 struct typed_sweep {
   using results = sweep_results<Config, Value>;
   static constexpr std::size_t parameter_count = sizeof...(Parameters);
-  static constexpr bool knows_shapes =
-      std::same_as<Running, trial> || requires(const Config& config) { config.shape(); };
   template <class... Arguments>
   static constexpr bool converts =
       (std::convertible_to<const Arguments&, const Parameters&> && ...);
@@ -53,18 +53,24 @@ struct typed_sweep {
                      const Parameters&... arguments) {
     pool_adapter adapter{.workers = pool.options().workers,
                          .threads = pool.options().threads_per_worker,
-                         .on_gpus = !pool.gpus().empty(),
+                         .gpus = pool.gpus().size(),
                          .stopping = [&] { return pool.stop_requested(); }};
     adapter.submit = [&](const group_order& order, const trial_channels& line) {
       return submit_group(
           pool_access::core_of(pool), order,
-          describe_task<run_trials<Function, Running, Value, Config, Parameters...>, State>(
+          describe_task<task_for<Function>(), State>(
               options_for(order, options_alone(order, options.task), pool.options()), order, line,
               arguments...));
     };
-    if constexpr (std::same_as<Running, trial_group>) {
-      adapter.shape_of = [](const json& config) {
-        return json_text(encode(decode<Config>(config).shape()));
+    // Listed trials gain nothing from company on the CPU.
+    if (std::same_as<Running, trial_group> || (listed && adapter.gpus > 0)) {
+      adapter.shape_of = []([[maybe_unused]] const json& config) {
+        if constexpr (!std::same_as<Running, trial> &&
+                      requires(const Config& own) { own.shape(); }) {
+          return json_text(encode(decode<Config>(config).shape()));
+        } else {
+          return std::string();
+        }
       };
     }
     return result_list<Config, Value>::from([&](const result_sink& collect) {
@@ -79,6 +85,17 @@ struct typed_sweep {
   }
 
  private:
+  static constexpr bool listed = std::same_as<Running, trial_list>;
+
+  template <auto Function>
+  static consteval auto task_for() {
+    if constexpr (listed) {
+      return run_listed<Function, Value, Config, Parameters...>;
+    } else {
+      return run_trials<Function, Running, Value, Config, Parameters...>;
+    }
+  }
+
   static std::vector<task_options> options_alone(const group_order& order,
                                                  const task_options& common) {
     std::vector<task_options> all(order.members.size(), common);
@@ -110,6 +127,10 @@ typed_sweep<trial_group, element_of<Values>, element_of<Configs>,
             std::remove_cvref_t<Parameters>...>
     sweep_of(Values (*)(trial_group&, Configs, Parameters...));
 
+template <class Value, class Config, class... Parameters>
+typed_sweep<trial_list, Value, Config, std::remove_cvref_t<Parameters>...> sweep_of(
+    std::vector<std::optional<Value>> (*)(trial_list&, const std::vector<Config>&, Parameters...));
+
 }  // namespace detail::trials
 
 /// Runs `Function(trial, config, arguments...)` on `pool` for each config of `search`, which is a
@@ -117,8 +138,8 @@ typed_sweep<trial_group, element_of<Values>, element_of<Configs>,
 /// sweep already, finished trials are kept and the others continue.
 ///
 /// A function that takes `(trial_group&, std::vector<config>, arguments...)` is given several
-/// trials at once, whose configs have equal `shape()`. It returns nothing, or a vector with a value
-/// for each.
+/// trials at once, whose configs have equal `shape()` if they have one. It returns nothing, or a
+/// vector with a value for each.
 ///
 /// A trial that fails does so alone. If the pool is asked to stop, trials save and this returns.
 /// Throws `error` if the folder is in use or holds a different sweep, and `file_error` if it cannot
@@ -132,9 +153,6 @@ auto sweep(process_pool<State>& pool, Search&& search, const sweep_options& opti
       "(drover::trial_group&, std::vector<config>, arguments...) and returns void or a "
       "std::vector");
   using typed = decltype(detail::trials::sweep_of(+Function));
-  static_assert(typed::knows_shapes,
-                "drover: the config of a function over a trial_group needs `auto shape() const`, "
-                "which returns all the settings that the members of a stack must have in common");
   static_assert(sizeof...(Arguments) == typed::parameter_count,
                 "drover: sweep(pool, search, options, arguments...) needs one argument for each "
                 "parameter that the function has after its config");

@@ -19,7 +19,7 @@ struct search_access;
 /// How long a `tpe` searches, and where it starts.
 template <class Config>
 struct tpe_options {
-  /// How many configs to give in all. Required.
+  /// How many configs to give in all. Zero is no limit, for a sweep that has a `time_limit`.
   std::size_t trials = 0;
   /// Decides the search's random choices.
   std::uint64_t seed = 0;
@@ -39,9 +39,9 @@ struct tpe_options {
 template <class Config>
 class tpe {
  public:
-  /// Throws `error` if there are no trials or fewer than configs to start from, or if one of those
+  /// Throws `error` if there are fewer trials than configs to start from, or if one of those
   /// is repeated or lies outside the space.
-  tpe(search_space<Config> space, std::type_identity_t<tpe_options<Config>> options)
+  tpe(search_space<Config> space, std::type_identity_t<tpe_options<Config>> options = {})
       : space_(std::move(space.space_)),
         start_(std::move(options.start)),
         state_(space_.dimensions(), options.trials, options.seed) {
@@ -55,8 +55,11 @@ class tpe {
 
   /// Takes a config's score, or NaN if it failed or has none. The config need not come from
   /// `ask`, and may lie outside the space.
-  void tell(const Config& config, double score) {
-    state_.tell(space_.locate(config), {.score = score});
+  ///
+  /// With `others`, it searches for the Pareto front of the score and those, of which less is
+  /// better.
+  void tell(const Config& config, double score, const std::vector<double>& others = {}) {
+    tell_outcome(config, {.score = score, .others = others});
   }
 
  private:
@@ -68,7 +71,7 @@ class tpe {
 
   void aim(bool maximize) { state_.aim(maximize); }
 
-  /// Each shard has a copy of the search, and asks only for its own numbers.
+  /// Each copy of the program has a search, and asks for the numbers that it takes.
   std::optional<Config> ask_for(std::size_t number) {
     if (state_.take_start(number)) return start_[number];
     const std::optional<detail::search::point> chosen = state_.choose(number);
@@ -76,12 +79,12 @@ class tpe {
     return space_.config_at(*chosen);
   }
 
-  /// Takes a running config that an earlier run or another shard chose.
+  /// Takes a running config that an earlier run or another copy chose.
   void adopt(const Config& config) { state_.adopt(space_.locate(config)); }
 
   /// In place of `tell`.
-  void tell_pruned(const Config& config, double score, int epochs) {
-    state_.tell(space_.locate(config), {.score = score, .epochs = epochs});
+  void tell_outcome(const Config& config, detail::search::outcome end) {
+    state_.tell(space_.locate(config), std::move(end));
   }
 
   detail::search::bound_space<Config> space_;

@@ -111,7 +111,7 @@ class trial {
 
   /// Counts from 0, and names the trial's files.
   [[nodiscard]] std::size_t number() const noexcept { return state_->order().number; }
-  /// Which of its config's `sweep_options::repeats` this is, from 0. It can choose a fold.
+  /// Which of its config's `sweep_options::repeats` this is, from 0.
   [[nodiscard]] int repeat() const noexcept { return state_->order().repeat; }
   /// Depends only on the sweep's seed, the config and the repeat; a fork has its parent's. LibTorch
   /// is already seeded with it.

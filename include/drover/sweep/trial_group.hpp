@@ -43,8 +43,8 @@ std::vector<double> numbers_in(const Values& values) {
 
 }  // namespace detail::trials
 
-/// Trials of one shape, which a training function trains as one stack. A sweep gives it to a
-/// function that takes `(trial_group&, std::vector<config>, arguments...)`; member `i` has config
+/// Trials that a training function trains side by side, as with a `group_step`. A sweep gives it to
+/// a function that takes `(trial_group&, std::vector<config>, arguments...)`; member `i` has config
 /// `i`. It is for that function's own thread.
 ///
 /// The members go through their epochs together. When some are pruned the loop ends for all: the
@@ -99,8 +99,7 @@ class trial_group {
   void save() { group_->save(detail::trials::save_kind::between_epochs); }
   /// As `trial::save_mid_epoch`, for every member.
   void save_mid_epoch() { group_->save(detail::trials::save_kind::mid_epoch); }
-  /// As `trial::interruption_point`. A stop saves every member. Before its first save, a stack that
-  /// is too large for the cache may also end here, to start again in smaller stacks.
+  /// As `trial::interruption_point`. A stop saves every member.
   void interruption_point() { group_->interruption_point(); }
 
  private:

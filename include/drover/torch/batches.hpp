@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
+#include <memory>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -31,17 +33,6 @@ namespace drover {
 }
 
 namespace detail {
-
-/// The batches as tuples of `convert(tensor, field number)`.
-template <std::size_t Fields, class Tensor, class Convert>
-auto as_tuples(batch_range<batch<Fields, Tensor>> batches, Convert convert) {
-  return range_access::map(std::move(batches),
-                           [convert = std::move(convert)](const batch<Fields, Tensor>& fields) {
-                             return [&]<std::size_t... F>(std::index_sequence<F...>) {
-                               return std::make_tuple(convert(fields[F], F)...);
-                             }(std::make_index_sequence<Fields>{});
-                           });
-}
 
 #ifdef DROVER_TORCH_CUDA
 
@@ -77,6 +68,43 @@ static_assert(batch_device<torch_cuda_device>);
 
 #endif
 
+/// A pass's batches as lists of tensors on `device`.
+inline batch_range<std::vector<torch::Tensor>> torch_batches(std::unique_ptr<cursor> pass,
+                                                             torch::Device device) {
+  if (device.is_cuda()) {
+#ifdef DROVER_TORCH_CUDA
+    if (!at::hasCUDA()) {
+      fail("cannot send batches to ", device, ": LibTorch finds no CUDA driver or device; ",
+           "check `nvidia-smi -L` and CUDA_VISIBLE_DEVICES");
+    }
+    const torch_cuda_device cuda(device);
+    const auto courier = std::make_shared<device_courier<torch_cuda_device>>(cuda);
+    return range_access::make(std::move(pass), [cuda, courier](cursor& at) {
+      std::vector<torch::Tensor> tensors = courier->next(at).fields;
+      // The stream may have changed since a tensor was allocated.
+      for (const torch::Tensor& each : tensors) {
+        if (each.is_cuda()) each.record_stream(cuda.current_stream());
+      }
+      return tensors;
+    });
+#else
+    fail("cannot send batches to ", device, ": this program was built without CUDA ",
+         "LibTorch; link drover::torch against a CUDA build");
+#endif
+  }
+  return range_access::make(std::move(pass), [device](cursor& at) {
+    const batch_outcome outcome = at.take();
+    if (outcome.failure) std::rethrow_exception(outcome.failure);
+    std::vector<torch::Tensor> tensors;
+    tensors.reserve(outcome.batch.fields.size());
+    for (const batch_tensor& each : outcome.batch.fields) {
+      const bool stays = device.is_cpu() || at.line().steps().fields()[tensors.size()].on_host;
+      tensors.push_back(stays ? as_torch(each) : as_torch(each).to(device));
+    }
+    return tensors;
+  });
+}
+
 }  // namespace detail
 
 /// The batches as tuples of `torch::Tensor`s on `device`, one for each field. Those marked
@@ -87,29 +115,13 @@ static_assert(batch_device<torch_cuda_device>);
 template <std::size_t Fields>
 [[nodiscard]] auto as_torch(batch_range<batch<Fields>> batches,
                             torch::Device device = torch_device()) {
-  if (device.is_cuda()) {
-#ifdef DROVER_TORCH_CUDA
-    if (!at::hasCUDA()) {
-      detail::fail("cannot send batches to ", device, ": LibTorch finds no CUDA driver or device; ",
-                   "check `nvidia-smi -L` and CUDA_VISIBLE_DEVICES");
-    }
-    const detail::torch_cuda_device cuda(device);
-    return detail::as_tuples(to_device(std::move(batches), cuda),
-                             [cuda](const torch::Tensor& tensor, std::size_t /*field*/) {
-                               // The stream may have changed since the tensor was allocated.
-                               if (tensor.is_cuda()) tensor.record_stream(cuda.current_stream());
-                               return tensor;
-                             });
-#else
-    detail::fail("cannot send batches to ", device, ": this program was built without CUDA ",
-                 "LibTorch; link drover::torch against a CUDA build");
-#endif
-  }
-  std::vector<field> fields = detail::range_access::fields(batches);
-  return detail::as_tuples(std::move(batches), [device, fields = std::move(fields)](
-                                                   const batch_tensor& tensor, std::size_t f) {
-    return device.is_cpu() || fields[f].on_host ? as_torch(tensor) : as_torch(tensor).to(device);
-  });
+  return detail::range_access::map(
+      detail::torch_batches(detail::range_access::release(std::move(batches)), device),
+      [](std::vector<torch::Tensor> fields) {
+        return [&]<std::size_t... F>(std::index_sequence<F...>) {
+          return std::make_tuple(std::move(fields[F])...);
+        }(std::make_index_sequence<Fields>{});
+      });
 }
 
 }  // namespace drover

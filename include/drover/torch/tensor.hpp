@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 
 #include <c10/core/ScalarType.h>
 #include <torch/types.h>
 
 #include <drover/arena/arena.hpp>
+#include <drover/arena/save.hpp>
 #include <drover/arena/shared_tensor.hpp>
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/arena/writable_tensor.hpp>
@@ -85,6 +87,13 @@ void as_ref(const torch::Tensor&&) = delete;  // The result would outlive its me
 /// A contiguous, frozen copy in `memory` of a tensor on any device.
 [[nodiscard]] DROVER_TORCH_RUNTIME shared_tensor to_shared(const arena& memory,
                                                            const torch::Tensor& tensor);
+
+/// As for an arena's tensor. This one may be on any device.
+inline void save_npy(const std::filesystem::path& path, const torch::Tensor& tensor) {
+  detail::require_plain(tensor);
+  const torch::Tensor values = detail::on_host(tensor);
+  save_npy(path, as_ref(values));
+}
 
 }  // namespace drover
 

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <cstddef>
+#include <deque>
 #include <exception>
+#include <utility>
+#include <vector>
 
 #include <drover/sweep/trial.hpp>
 #include <drover/sweep/trial_group.hpp>
@@ -24,22 +28,23 @@ class checkpoint {
   /// if the file does not fit the parts.
   template <class... Parts>
   explicit checkpoint(trial& running, Parts&... parts)
-      : state_(&detail::trials::trial_access::state_of(running)), parts_(*state_) {
-    (parts_.add(parts), ...);
-    resumed_ = parts_.attach_to_one();
+      : state_(&detail::trials::trial_access::state_of(running)) {
+    [[maybe_unused]] detail::trials::part_list& own = lists_.emplace_back(*state_);
+    (own.add(parts), ...);
+    attach();
   }
 
-  /// The same for a stack, with `<drover/stack.hpp>`. Each member gets a file of its own, so that
-  /// it can go on in another stack. That has its share of each module, optimiser of `stack`,
-  /// `training_step`, tensor and `std::vector`, whose first dimensions count the members. It also
-  /// has what they have in common: schedules, queues, generators, and single numbers and strings.
+  /// The same for a group. Each member gets a file of its own, so that it can go on in another
+  /// group. That has its element of each `std::vector` and its part of a `group_step`. It also has
+  /// what the members have in common: queues, generators, and single numbers and strings.
   template <class... Parts>
   explicit checkpoint(trial_group& running, Parts&... parts)
-      : state_(&detail::trials::trial_access::state_of(running)), parts_(*state_) {
-    static_assert(
-        requires { attach_stack(running, parts_, parts...); },
-        "drover: the checkpoint of a trial_group needs #include <drover/stack.hpp>");
-    resumed_ = attach_stack(running, parts_, parts...);
+      : state_(&detail::trials::trial_access::state_of(running)) {
+    for (std::size_t member = 0; member != running.size(); ++member) {
+      [[maybe_unused]] detail::trials::part_list& own = lists_.emplace_back(*state_);
+      (own.add_for(member, parts, *state_), ...);
+    }
+    attach();
   }
 
   checkpoint(const checkpoint&) = delete;
@@ -52,7 +57,7 @@ class checkpoint {
   /// does to the parts is undone, since the checkpoint has its effect already. After this call it
   /// stands.
   [[nodiscard]] bool resumed() const {
-    parts_.keep_changes();
+    for (detail::trials::part_list& each : lists_) each.keep_changes();
     return resumed_;
   }
 
@@ -62,8 +67,16 @@ class checkpoint {
   void save_mid_epoch() { state_->save(detail::trials::save_kind::mid_epoch); }
 
  private:
+  void attach() {
+    std::vector<detail::trials::kept_variables>
+        kept;  // all as they were built, before any is restored
+    kept.reserve(lists_.size());
+    for (detail::trials::part_list& each : lists_) kept.push_back(each.variables());
+    resumed_ = state_->attach([&](std::size_t member) { return std::move(kept[member]); });
+  }
+
   detail::trials::group_state* state_;
-  mutable detail::trials::part_list parts_;
+  mutable std::deque<detail::trials::part_list> lists_;  // by member
   bool resumed_ = false;
 };
 

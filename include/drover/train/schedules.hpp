@@ -13,7 +13,6 @@
 
 #include <drover/os/error.hpp>
 #include <drover/sweep/detail/trial/training_notes.hpp>
-#include <drover/train/detail/optim/member_wise.hpp>
 #include <drover/train/detail/optim/saved_state.hpp>
 #include <drover/train/detail/optim/tracked_schedule.hpp>
 
@@ -187,12 +186,6 @@ class ReduceLROnPlateau : public detail::plateau_schedule {
   /// no other option is negative.
   explicit ReduceLROnPlateau(torch::optim::Optimizer& optimiser, plateau_options options = {})
       : plateau_schedule(optimiser), optimiser_(&optimiser), options_(options) {
-    const auto* const stack = dynamic_cast<detail::member_wise_optimiser*>(&optimiser);
-    if (stack != nullptr) {
-      detail::fail(
-          "ReduceLROnPlateau would lower the rates of all a stack's members by one metric. ",
-          "Use another schedule, or set the rate of each in its param_groups() yourself");
-    }
     const bool valid = options.factor > 0 && options.factor < 1 && options.patience >= 0 &&
                        options.threshold >= 0 && options.cooldown >= 0 && options.min_lr >= 0;
     if (!valid) {

@@ -6,8 +6,7 @@ namespace drover {
 
 /// How a `training_step` trains.
 struct step_options {
-  /// The gradients are scaled down to this norm, taken over all of them, or in a stack over
-  /// each member's. Zero is no limit.
+  /// The gradients are scaled down to this norm, taken over all of them. Zero is no limit.
   double clip_norm = 0;
   /// The weights change after this many batches, by the mean of their gradients.
   int accumulate = 1;

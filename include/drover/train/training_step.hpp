@@ -36,8 +36,7 @@ namespace drover {
 template <std::derived_from<torch::optim::Optimizer> Optimiser, class Loss>
 class training_step {
  public:
-  /// `loss` takes a batch's tensors and returns one number, or with an optimiser of `stack`
-  /// one for each member. Throws `error` for bad options.
+  /// `loss` takes a batch's tensors and returns one number. Throws `error` for bad options.
   training_step(Optimiser& optimiser, Loss loss, const step_options& options = {})
       : optimiser_(&optimiser),
         loss_(std::move(loss)),
@@ -50,6 +49,9 @@ class training_step {
     return stepper_->step(detail::steps::unpacking<sizeof...(Tensors)>(loss_),
                           std::array<torch::Tensor, sizeof...(Tensors)>{batch...});
   }
+
+  /// The same for a loss that takes its tensors as one list.
+  torch::Tensor operator()(torch::TensorList batch) { return stepper_->step(loss_, batch); }
 
   /// With `accumulate`, steps now by the mean of the batches since the last step, if there are any.
   void flush() { stepper_->flush(); }
@@ -97,6 +99,11 @@ class prediction_step {
   torch::Tensor operator()(const Tensors&... batch) {
     return predictor_->predict(detail::steps::unpacking<sizeof...(Tensors)>(function_),
                                std::array<torch::Tensor, sizeof...(Tensors)>{batch...});
+  }
+
+  /// The same for a function that takes its tensors as one list.
+  torch::Tensor operator()(torch::TensorList batch) {
+    return predictor_->predict(function_, batch);
   }
 
   /// As `training_step::describe`.

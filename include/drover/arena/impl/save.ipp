@@ -26,7 +26,7 @@ void write_elements(atomic_file& file, const tensor_ref& tensor) {
 }
 
 void write_safetensors(const std::filesystem::path& path, std::vector<named_ref> tensors,
-                       const metadata& notes, syncing when) {
+                       const metadata& notes) {
   // The format allows no padding, so only widest-first leaves every tensor aligned for `map`.
   std::ranges::stable_sort(tensors, std::greater<>(),
                            [](const named_ref& t) { return size_of(t.second.dtype()); });
@@ -39,12 +39,10 @@ void write_safetensors(const std::filesystem::path& path, std::vector<named_ref>
   }
   const std::string header =
       about_file("save", path, [&] { return safetensors::make_header(entries, notes); });
-  // A nameless stage costs the file system more, and whoever syncs later also sweeps up.
-  atomic_file file(path, when == syncing::later ? atomic_file::staging::named
-                                                : atomic_file::staging::nameless_if_possible);
+  atomic_file file(path);
   file.write(header);
   for (const named_ref& entry : tensors) write_elements(file, entry.second);
-  file.commit(when);
+  file.commit();
 }
 
 }  // namespace drover::detail

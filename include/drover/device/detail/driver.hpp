@@ -85,6 +85,11 @@ struct DROVER_VISIBLE driver_table {
   driver_call<decltype(cuStreamDestroy)> destroy_stream{library, "cuStreamDestroy_v2"};
   driver_call<decltype(cuStreamWaitEvent)> stream_wait{library, "cuStreamWaitEvent"};
 
+  driver_call<decltype(cuModuleLoadData)> load_module{library, "cuModuleLoadData"};
+  driver_call<decltype(cuModuleGetFunction)> find_kernel{library, "cuModuleGetFunction"};
+  driver_call<decltype(cuFuncSetAttribute)> set_attribute{library, "cuFuncSetAttribute"};
+  driver_call<decltype(cuLaunchKernel)> launch{library, "cuLaunchKernel"};
+
   driver_call<decltype(cuEventCreate)> create_event{library, "cuEventCreate"};
   driver_call<decltype(cuEventDestroy)> destroy_event{library, "cuEventDestroy_v2"};
   driver_call<decltype(cuEventRecord)> record_event{library, "cuEventRecord"};

@@ -14,7 +14,6 @@
 #include <system_error>
 #include <utility>
 
-#include <drover/io/detail/syncing.hpp>
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
 #include <drover/os/error.hpp>
@@ -68,9 +67,9 @@ class atomic_file {
   }
 
   /// Makes the contents durable and puts them in place. Call it once, last.
-  void commit(syncing when = syncing::now) {
+  void commit() {
     flush();
-    check(when == syncing::later || uninterrupted([&] { return ::fsync(file_.get()); }) == 0);
+    check(uninterrupted([&] { return ::fsync(file_.get()); }) == 0);
     if (stage_.empty()) {
       const std::string self = concat("/proc/self/fd/", file_.get());
       name_stage([&](const char* name) {
@@ -79,7 +78,6 @@ class atomic_file {
     }
     check(::rename(stage_.c_str(), target_.c_str()) == 0);
     stage_.clear();
-    if (when == syncing::later) return;
     // A folder that cannot be opened or synced is a property of the file system, not a failure.
     const unique_fd parent(::open(folder().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     check(!parent || uninterrupted([&] { return ::fsync(parent.get()); }) == 0 || errno == EINVAL);
@@ -139,13 +137,6 @@ inline void write_atomically(const std::filesystem::path& path, std::string_view
   atomic_file file(path);
   file.write(bytes);
   file.commit();
-}
-
-/// Makes all that was written to the file system of `folder` durable, at about the cost of syncing
-/// one file. Throws `file_error`.
-inline void sync_file_system(const std::filesystem::path& folder) {
-  const unique_fd any(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!any || ::syncfs(any.get()) != 0) fail_file("save", folder, errno);
 }
 
 }  // namespace drover::detail

@@ -114,9 +114,10 @@ inline std::string describe_foreign_file(std::string_view start) {
     return verdict("JSON text", "Convert it with numpy.save('x.npy', json.load(open(path)))");
   }
   return verdict("CSV or other text",
-                 "Convert it with numpy.save('x.npy', pandas.read_csv(path).filter(regex='^(?!"
-                 "Unnamed)').select_dtypes(['number', 'bool']).to_numpy('float32')), which leaves "
-                 "out an unnamed index, dates and text. Add header=None if it has no column names");
+                 "Convert it with numpy.save('x.npy', pandas.get_dummies(pandas.read_csv(path)."
+                 "filter(regex='^(?!Unnamed)')).to_numpy('float64')), which gives each category of "
+                 "a text column a column of its own. First drop any names or dates that are no "
+                 "categories. Add header=None if it has no column names");
 }
 
 }  // namespace drover::detail

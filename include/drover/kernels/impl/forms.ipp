@@ -184,8 +184,8 @@ const recurrent_form* widened(const recurrent_form* form) noexcept {
   return form;
 }
 
-std::vector<const dense_form*> supported_dense_forms() {
-  return supported(avx512::dense::form, avx2::dense::form, portable::dense::form);
+std::vector<const update_form*> supported_update_forms() {
+  return supported(avx512::optimiser::form, avx2::optimiser::form, portable::optimiser::form);
 }
 
 std::vector<const program_form*> supported_program_forms() {
@@ -198,11 +198,11 @@ std::vector<const noise_form*> supported_noise_forms() {
 
 #if defined(__clang__) && !defined(__OPTIMIZE__)
 const recurrent_form* fastest_form() { return nullptr; }
-const dense_form* fastest_dense_form() { return nullptr; }
+const update_form* fastest_update_form() { return nullptr; }
 const program_form* fastest_program_form() { return nullptr; }
 #else
 const recurrent_form* fastest_form() { return supported_forms().front(); }
-const dense_form* fastest_dense_form() { return supported_dense_forms().front(); }
+const update_form* fastest_update_form() { return supported_update_forms().front(); }
 const program_form* fastest_program_form() { return supported_program_forms().front(); }
 #endif
 

@@ -10,7 +10,7 @@ inline constexpr std::int64_t row_vectors = 1;
 #include <drover/kernels/lanes/vectors.hpp>
 #include <drover/kernels/lanes/activations.hpp>
 #include <drover/kernels/lanes/recurrent.hpp>
-#include <drover/kernels/lanes/dense.hpp>
+#include <drover/kernels/lanes/update.hpp>
 #include <drover/kernels/lanes/noise.hpp>
 #include <drover/kernels/lanes/program.hpp>
 // clang-format on

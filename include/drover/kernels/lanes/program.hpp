@@ -2,10 +2,6 @@
 
 namespace program {
 
-using dense::load;
-using dense::store;
-using dense::vectors_for;
-
 // clang-format off: each part needs those before it
 #include <drover/kernels/lanes/program/moves.hpp>
 #include <drover/kernels/lanes/program/sums.hpp>

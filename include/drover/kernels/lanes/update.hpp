@@ -1,4 +1,6 @@
-// Part of dense.hpp: a step of an optimiser, in one pass over each member's weights.
+// Part of all.hpp: a step of an optimiser, in one pass over the weights.
+
+namespace optimiser {
 
 /// `count` is a multiple of the lanes.
 inline void update_vectors(const update_rule& rule, const update_job& at,
@@ -29,43 +31,43 @@ inline void update_vectors(const update_rule& rule, const update_job& at,
   }
 }
 
-inline void update(const update_job& job, std::int64_t first, std::int64_t last) {
+inline void update(const update_rule& rule, const update_job& job) {
   const bool adaptive = job.second != nullptr;
   const std::int64_t whole = job.count / lanes * lanes;
-  for (std::int64_t member = first; member != last; ++member) {
-    const std::int64_t start = member * job.count;
-    const update_job own{.weights = job.weights + start,
-                         .gradients = job.gradients + start,
-                         .first = job.first + start,
-                         .second = adaptive ? job.second + start : nullptr};
-    update_vectors(job.rules[member], own, whole);
-    if (whole == job.count) continue;
-    float rest[4][lanes]{};
-    for (std::int64_t i = whole; i != job.count; ++i) {
-      rest[0][i - whole] = own.weights[i];
-      rest[1][i - whole] = own.gradients[i];
-      rest[2][i - whole] = own.first[i];
-      if (adaptive) rest[3][i - whole] = own.second[i];
-    }
-    update_vectors(job.rules[member],
-                   {.weights = rest[0],
-                    .gradients = rest[1],
-                    .first = rest[2],
-                    .second = adaptive ? rest[3] : nullptr},
-                   lanes);
-    for (std::int64_t i = whole; i != job.count; ++i) {
-      own.weights[i] = rest[0][i - whole];
-      own.first[i] = rest[2][i - whole];
-      if (adaptive) own.second[i] = rest[3][i - whole];
-    }
+  update_vectors(rule, job, whole);
+  if (whole == job.count) return;
+  float rest[4][lanes]{};
+  for (std::int64_t i = whole; i != job.count; ++i) {
+    rest[0][i - whole] = job.weights[i];
+    rest[1][i - whole] = job.gradients[i];
+    rest[2][i - whole] = job.first[i];
+    if (adaptive) rest[3][i - whole] = job.second[i];
+  }
+  update_vectors(rule,
+                 {.weights = rest[0],
+                  .gradients = rest[1],
+                  .first = rest[2],
+                  .second = adaptive ? rest[3] : nullptr},
+                 lanes);
+  for (std::int64_t i = whole; i != job.count; ++i) {
+    job.weights[i] = rest[0][i - whole];
+    job.first[i] = rest[2][i - whole];
+    if (adaptive) job.second[i] = rest[3][i - whole];
   }
 }
 
 inline double squares(const float* values, std::int64_t count) {
-  constexpr std::int64_t piece = 1024;
+  constexpr std::int64_t piece = 1024;  // after which a float's sum would lose too much
   double total = 0;
-  for (std::int64_t i = 0; i < count; i += piece)
-    total += dot(values + i, values + i, smaller(piece, count - i));
+  std::int64_t i = 0;
+  while (i + lanes <= count) {
+    floats sums{};
+    for (const std::int64_t end = smaller(i + piece, count); i + lanes <= end; i += lanes) {
+      sums = multiply_add(load(values + i), load(values + i), sums);
+    }
+    for (std::int64_t l = 0; l != lanes; ++l) total += sums[l];
+  }
+  for (; i != count; ++i) total += values[i] * values[i];
   return total;
 }
 
@@ -74,3 +76,7 @@ inline void scale(float* values, std::int64_t count, float factor) {
   for (; i + lanes <= count; i += lanes) store(load(values + i) * factor, values + i);
   for (; i != count; ++i) values[i] *= factor;
 }
+
+inline constexpr update_form form{.update = update, .squares = squares, .scale = scale};
+
+}  // namespace optimiser

@@ -97,3 +97,17 @@ void scatter(const void* from, std::int64_t count, const lane_rows<float, Lanes>
     for (std::int64_t l = 0; l != Lanes; ++l) rows.of[l][i] = in[l];
   }
 }
+
+[[gnu::always_inline]] inline floats load(const float* from) noexcept {
+  floats value;
+  __builtin_memcpy(&value, from, sizeof(floats));
+  return value;
+}
+
+[[gnu::always_inline]] inline void store(floats value, float* to) noexcept {
+  __builtin_memcpy(to, &value, sizeof(floats));
+}
+
+[[gnu::always_inline]] inline std::int64_t vectors_for(std::int64_t columns) noexcept {
+  return (columns + lanes - 1) / lanes;
+}

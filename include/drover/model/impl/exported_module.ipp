@@ -20,6 +20,11 @@
 
 namespace drover {
 
+std::vector<std::string> architectures_in(const std::filesystem::path& path) {
+  return detail::about_file("open", path,
+                            [&] { return detail::exported::archive(path).architectures(); });
+}
+
 exported_module::exported_module(const std::filesystem::path& path, const exported_options& options)
     : Module("drover::exported_module") {
   try {
@@ -72,6 +77,15 @@ void exported_module::reset_parameters(const std::string& submodule) {
   detail::exported::initial_weights(*training_).draw(submodule);
 }
 
+void exported_module::set_dropout(double rate, const std::string& submodule) {
+  if (!(rate >= 0) || rate >= 1)
+    detail::fail("a rate of dropout is at least 0 and below 1, not ", rate);
+  if (evaluation_) evaluation_->set_dropout(rate, submodule);
+  if (training_->set_dropout(rate, submodule)) return;
+  detail::fail("the model has no dropout", submodule.empty() ? "" : " in \"" + submodule + '"',
+               ". Export it with an nn.Dropout, of any rate");
+}
+
 void exported_module::to(torch::Device device, bool non_blocking) {
   Module::to(device, non_blocking);
   for (const torch::Tensor& each : constants_) each.set_data(each.to(device, non_blocking));
@@ -93,6 +107,7 @@ void exported_module::to(torch::Device device, torch::Dtype dtype, bool non_bloc
 void exported_module::open(const std::filesystem::path& path, const exported_options& options) {
   if (options.draw < 0) detail::fail("draws count from 0, so there is no draw ", options.draw);
   detail::exported::archive file(path);
+  file.choose(options.architecture);
   detail::exported::graph first = file.graph_of("model");
   const auto state = file.state_of("model");
   const std::optional<detail::exported::exporter_notes> checked = file.notes();
@@ -101,7 +116,7 @@ void exported_module::open(const std::filesystem::path& path, const exported_opt
   const auto load = [&](const std::string& name, detail::exported::graph stated) {
     const auto constants = file.constants_of(name);
     for (const auto& each : constants) constants_.push_back(each.second);
-    return std::make_shared<const program>(std::move(stated), state, constants);
+    return std::make_shared<program>(std::move(stated), state, constants);
   };
   training_ = load("model", std::move(first));
   if (file.has_program("eval")) {

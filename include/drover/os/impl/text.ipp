@@ -5,7 +5,6 @@
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <iomanip>
 #include <locale>
 #include <optional>
@@ -50,10 +49,10 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
   return pieces;
 }
 
-std::string joined(std::initializer_list<std::string> pieces, std::string_view separator) {
+std::string joined(const std::vector<std::string>& pieces, std::string_view separator) {
   std::string text;
   for (const std::string& piece : pieces) {
-    if (&piece != pieces.begin()) text += separator;
+    if (&piece != pieces.data()) text += separator;
     text += piece;
   }
   return text;

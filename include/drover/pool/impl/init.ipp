@@ -8,7 +8,9 @@
 #include <string>
 #include <utility>
 
+#include <drover/pool/detail/parent/server_start.hpp>
 #include <drover/pool/detail/task/program.hpp>
+#include <drover/pool/detail/wire/framework.hpp>
 #include <drover/pool/detail/worker/fork_server.hpp>
 #include <drover/pool/detail/worker/worker.hpp>
 #include <drover/pool/init.hpp>
@@ -46,6 +48,8 @@ void init(int argc, const char* const* argv) {
   }
   program.initialised = true;
   detail::assume_role(std::string(detail::environment_value(detail::role_variable)));
+  if (detail::framework().start_worker != nullptr)
+    detail::process_wide<detail::spare_server>().fork_now();
 }
 
 }  // namespace drover

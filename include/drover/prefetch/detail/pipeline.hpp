@@ -61,8 +61,6 @@ class pipeline {
 
   /// For the consumer's thread.
   [[nodiscard]] std::function<void()>& between_batches() noexcept { return between_batches_; }
-  /// The same for a checkpoint, whose turn comes second.
-  [[nodiscard]] std::function<void()>& after_batch() noexcept { return after_batch_; }
   /// How many have started.
   [[nodiscard]] std::int64_t passes() const noexcept { return passes_; }
   /// Called when a pass is about to skip the batches that a `seek` counted.
@@ -131,7 +129,6 @@ class pipeline {
   bool resuming_ = false;
   std::int64_t passes_ = 0;
   std::function<void()> between_batches_;
-  std::function<void()> after_batch_;
   std::function<void()> before_resuming_;
   std::optional<home_process> threads_in_;
 

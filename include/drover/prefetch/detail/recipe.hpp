@@ -37,9 +37,6 @@ struct host_batch {
 
 class recipe;
 
-/// The source with one thread's state. It starts empty, and the recipe sets it up.
-using source_reader = std::function<void(std::span<const std::int64_t>, field_refs, generator&)>;
-
 /// Stands between a queue and its recipe, and may have a batch already. Thread-safe.
 class batch_cache {
  public:
@@ -59,16 +56,9 @@ class recipe {
  public:
   using reader = source_reader;
 
-  template <sample_source Source>
-  recipe(Source source, const queue_options& options)
-      : recipe(options, size_of_source(source), selection_of(source), source.fields()) {
-    open_ = [shared = std::make_shared<const Source>(std::move(source))]() -> reader {
-      return [shared, own = std::make_shared<held_state<Source>>(*shared)](
-                 std::span<const std::int64_t> samples, field_refs out, generator& random) {
-        fill_from(*shared, samples, out, random, own->state);
-      };
-    };
-  }
+  /// `selection` is as `selection_of` gives it.
+  DROVER_RUNTIME recipe(any_source source, const queue_options& options,
+                        std::uint64_t selection = 0);
   DROVER_RUNTIME recipe(recipe&& other) noexcept;
   recipe& operator=(recipe&&) = delete;
   DROVER_RUNTIME ~recipe();
@@ -115,9 +105,6 @@ class recipe {
                                                       reader& read) const;
 
  private:
-  DROVER_RUNTIME recipe(const queue_options& options, std::int64_t samples, std::uint64_t selection,
-                        std::span<const field> fields);
-
   template <class Order>
   void use_order(Order order) {
     arrange_ = [shared = std::make_shared<const Order>(std::move(order)), samples = samples_,

@@ -21,6 +21,10 @@ namespace drover::detail {
 
 /// Pins a queue's ring, and copies from it to one device on a stream of its own. Only the consumer
 /// uses it, so producers never touch CUDA. Failures throw `cuda_error`.
+///
+/// Three waits for events order the work. Its stream waits for the consumer's, so that a recycled
+/// buffer is no longer read. The consumer's stream waits for the batch's copy. And the consumer's
+/// thread waits for an earlier copy, whose slot can then be refilled.
 class uploader {
  public:
   uploader(int ordinal, std::shared_ptr<slot_ring> ring)

@@ -4,7 +4,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <span>
 #include <type_traits>
@@ -12,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include <drover/arena/arena.hpp>
 #include <drover/arena/ragged_tensor.hpp>
 #include <drover/generator.hpp>
 #include <drover/io/dtype.hpp>
@@ -79,18 +79,48 @@ void padded::copy(std::span<const std::int64_t> samples, field_refs out) const {
 
 namespace drover::detail {
 
-column_set::column_set(std::initializer_list<column> columns)
-    : columns_(std::make_shared<const std::vector<column>>(columns)) {
-  for (const column& each : columns) {
+column_set::column_set(std::vector<column> columns, std::int64_t overlap)
+    : columns_(std::make_shared<const std::vector<column>>(std::move(columns))), overlap_(overlap) {
+  for (const column& each : *columns_) {
     const auto* const ragged = std::get_if<padded>(&each);
     const std::int64_t count =
         ragged != nullptr ? ragged->rows() : std::get<row_gather>(each).rows();
-    if (&each == columns.begin()) rows_ = count;
+    if (&each == columns_->data()) rows_ = count;
     if (count != rows_) {
       fail("each tensor needs one row for each sample, but the first has ", rows_,
            " rows and another has ", count);
     }
   }
+}
+
+inline std::vector<column> columns_of(const column_set::shared& parts) {
+  std::vector<column> all;
+  all.reserve(parts.columns.size());
+  for (const auto& [values, slide, offsets, padding] : parts.columns) {
+    all.push_back(offsets ? column(padded(ragged_tensor(values, *offsets), padding))
+                          : column(row_gather(hold(values), slide)));
+  }
+  return all;
+}
+
+column_set::column_set(const shared& parts) : column_set(columns_of(parts), parts.overlap) {}
+
+column_set::shared column_set::share() const {
+  shared parts{.columns = {}, .overlap = overlap_};
+  for (const column& each : *columns_) {
+    if (const auto* const ragged = std::get_if<padded>(&each)) {
+      parts.columns.push_back({.values = ragged->rows_.values(),
+                               .offsets = ragged->rows_.offsets(),
+                               .padding = ragged->options_});
+      continue;
+    }
+    const auto& dense = std::get<row_gather>(each);
+    const held_tensor& whole = dense.whole();
+    parts.columns.push_back(
+        {.values = whole.shared != nullptr ? *whole.shared : arena().copy(whole.view),
+         .slide = dense.slide()});
+  }
+  return parts;
 }
 
 void column_set::describe(std::span<field> fields) const {

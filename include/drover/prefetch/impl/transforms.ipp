@@ -76,13 +76,12 @@ namespace detail {
 template <class T>
 std::vector<T> channel_pattern(const std::vector<double>& channels, std::size_t run,
                                std::size_t size) {
-  std::vector<T> pattern;
-  pattern.reserve(size);
-  while (pattern.size() != size) {
-    for (const double value : channels) {
-      pattern.insert(pattern.end(), std::min(run, size - pattern.size()), static_cast<T>(value));
-    }
-  }
+  std::vector<T> pattern(size);
+  const std::size_t cycle = channels.size() * run;
+  for (std::size_t c = 0; c != channels.size(); ++c)
+    std::fill_n(pattern.data() + (c * run), run, static_cast<T>(channels[c]));
+  for (std::size_t done = cycle; done < size; done *= 2)
+    std::copy_n(pattern.data(), std::min(done, size - done), &pattern[done]);
   return pattern;
 }
 

@@ -35,7 +35,7 @@ sweep_account read_folder(const std::filesystem::path& dir, const std::string& c
   }
   collect_results(known, dir, collect);
   return {.summary = summarise(known, dir, names.config),
-          .plans_more = known.plans_more(),
+          .finished = known.out_of_time() || !has_work_left(known),
           .has_best = leader(known).has_value()};
 }
 

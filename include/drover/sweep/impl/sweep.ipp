@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include <drover/sweep/detail/report/event_relay.hpp>
 #include <drover/sweep/detail/report/mistake_watch.hpp>
 #include <drover/sweep/detail/report/progress_display.hpp>
 #include <drover/sweep/detail/report/report_writer.hpp>
@@ -25,7 +26,7 @@ task_options options_for(const group_order& order, const std::vector<task_option
   task_options task = members.front();
   task.name = concat("trial ", first.number);
   task.seed = order.seed;
-  task.log = log_file(first.folder.parent_path().parent_path(), first.number);
+  task.log = without_pass(log_file(first.folder.parent_path().parent_path(), first.number));
   if (members.size() == 1) return task;
 
   task.name = concat("the stack of ", task.name);
@@ -73,24 +74,36 @@ sweep_account run_sweep(const sweep_options& options, identity sweep,
   stack_planner planner(options, pool, known);
   trial_queue queue(std::move(supply), recorder, planner);
 
-  tensorboard_writer curves(known, options.dir, names.config);
+  tensorboard_writer curves(known, recorder.lock().way_in(), names.config);
   report_writer reports(known, options.dir, names, recorder.lock());
   std::optional<progress_display> display;
   std::vector<sweep_observer*> observers{&curves, &reports};
   if (!options.quiet)
-    observers.push_back(&display.emplace(known, queue, options.dir, recorder.part(), names.config));
+    observers.push_back(
+        &display.emplace(known, queue, options.dir, !recorder.lock().is_alone(), names.config));
   mistake_watch mistakes(known, options, recorder.this_run().sweep, [&](const std::string& line) {
     display ? display->say("drover: " + line) : notice(line);
   });
   observers.push_back(&mistakes);
 
-  sweep_runner(options, std::move(population), recorder, queue, planner, std::move(pool), observers)
-      .run();
+  std::optional<event_relay> relay;
+  if (options.on_report || options.on_end)
+    observers.push_back(&relay.emplace(known, options, names.config));
+
+  try {
+    sweep_runner(options, std::move(population), recorder, queue, planner, std::move(pool),
+                 observers)
+        .run();
+  } catch (const file_error&) {
+    recorder.lock().require_held();  // which would be the cause
+    throw;
+  }
   std::string summary = summarise(known, options.dir, names.config);
   for (sweep_observer* each : observers) each->run_ended(summary);
+  recorder.lock().leave();
   collect_results(known, options.dir, collect);
   return {.summary = std::move(summary),
-          .plans_more = known.plans_more(),
+          .finished = known.out_of_time() || !has_work_left(known),
           .has_best = leader(known).has_value()};
 }
 

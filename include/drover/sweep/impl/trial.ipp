@@ -63,7 +63,7 @@ namespace drover {
 
 const std::filesystem::path& trial::dir() const {
   detail::trials::make_folder(state_->order().folder);
-  return state_->order().folder;
+  return state_->plain_folder();
 }
 
 }  // namespace drover

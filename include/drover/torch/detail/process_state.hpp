@@ -3,8 +3,11 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <utility>
+#include <vector>
 
 #include <ATen/Context.h>
+#include <ATen/core/Tensor.h>
 
 #include <drover/os/splitmix.hpp>
 #include <drover/os/this_process.hpp>
@@ -34,5 +37,31 @@ inline void seed_torch(std::uint64_t seed) {
   seed_generator(c10::kCPU, seed);
   if (state.uses_gpu) seed_generator({c10::kCUDA, 0}, seed);
 }
+
+/// Puts LibTorch's default generators back as they were.
+class kept_generators {
+ public:
+  explicit kept_generators(bool wanted = true) {
+    if (wanted) keep(c10::kCPU);
+    if (wanted && process_wide<torch_process_state>().uses_gpu) keep({c10::kCUDA, 0});
+  }
+  kept_generators(const kept_generators&) = delete;
+  kept_generators& operator=(const kept_generators&) = delete;
+  ~kept_generators() {
+    for (auto& [generator, state] : all_) {
+      const std::scoped_lock lock(generator.mutex());
+      generator.set_state(state);
+    }
+  }
+
+ private:
+  void keep(c10::Device device) {
+    at::Generator generator = at::globalContext().defaultGenerator(device);
+    const std::scoped_lock lock(generator.mutex());
+    all_.emplace_back(generator, generator.get_state());
+  }
+
+  std::vector<std::pair<at::Generator, at::Tensor>> all_;
+};
 
 }  // namespace drover::detail

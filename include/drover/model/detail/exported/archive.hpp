@@ -11,11 +11,13 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <torch/types.h>
 
 #include <drover/io/detail/zip_file.hpp>
 #include <drover/model/detail/exported/arguments.hpp>
+#include <drover/model/detail/exported/format/architecture.hpp>
 #include <drover/model/detail/exported/format/read_graph.hpp>
 #include <drover/model/detail/exported/format/weight_index.hpp>
 #include <drover/os/error.hpp>
@@ -53,6 +55,29 @@ class archive {
     }
     if (records_.contains("byteorder") && text("byteorder") != "little") {
       fail("it is from a big-endian machine. Export it on one like this");
+    }
+  }
+
+  /// The settings of each model in the file, such as "depth=2 width=64". There is at least one.
+  [[nodiscard]] std::vector<std::string> architectures() {
+    constexpr const char* record = "drover/architectures.json";
+    if (!records_.contains(record)) return {""};
+    return read_json(text(record), [](const json& stated) {
+      std::vector<std::string> all;
+      for (const json& each : items_of(stated)) all.push_back(name_of(each));
+      if (all.empty()) fail_damaged("it lists no model");
+      return all;
+    });
+  }
+
+  /// From here on it reads the model that has these settings. The first is laid out as any file's
+  /// is, and each other in a folder of its own.
+  void choose(const std::string& settings) {
+    const std::size_t chosen = find_architecture(architectures(), settings);
+    if (chosen == 0) return;
+    const std::string folder = concat("drover/architectures/", chosen, '/');
+    for (const auto& [name, member] : std::exchange(records_, {})) {
+      if (name.starts_with(folder)) records_.emplace(name.substr(folder.size()), member);
     }
   }
 

@@ -27,6 +27,7 @@ class instruction {
       : node_(&stated), arithmetic_(find_arithmetic(stated.target)) {
     if (arithmetic_ == nullptr) {
       rule_ = modes.rule_for(stated, call_.emplace(stated));
+      dropout_ = dropout_argument(stated, *call_);
       recurrent_ = recurrent_call::of(stated, users);
     } else if (std::ssize(stated.arguments) != arithmetic_->arity ||
                stated.arguments.front().is_list || stated.arguments.back().is_list) {
@@ -36,6 +37,12 @@ class instruction {
 
   [[nodiscard]] const node& source() const noexcept { return *node_; }
   [[nodiscard]] const evaluation_rule& rule() const noexcept { return rule_; }
+
+  /// Returns whether it has such a rate.
+  bool set_dropout(double rate) {
+    if (dropout_) call_->fix(*dropout_, rate);
+    return dropout_.has_value();
+  }
 
   /// Adds its results to the frame. `stack` is only room to work in.
   void run(frame& values, torch::jit::Stack& stack, bool evaluating) const {
@@ -96,6 +103,7 @@ class instruction {
   std::optional<operator_call> call_;
   std::optional<recurrent_call> recurrent_;
   evaluation_rule rule_;
+  std::optional<std::size_t> dropout_;
 };
 
 }  // namespace drover::detail::exported

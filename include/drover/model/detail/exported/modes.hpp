@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <ATen/core/ivalue.h>
@@ -26,6 +27,20 @@ struct evaluation_rule {
   c10::IValue off{};
   std::string effect{};  ///< why it is unknown
 };
+
+/// The position of a call's rate of dropout. Attention and recurrent layers count only if they had
+/// some, since most models leave theirs off.
+inline std::optional<std::size_t> dropout_argument(const node& stated, const operator_call& call) {
+  const bool is_dropout = operator_name(stated).find("dropout") != std::string_view::npos;
+  for (std::size_t i = 0; i != call.formals().size(); ++i) {
+    const std::string& name = call.formals()[i].name();
+    if (is_dropout ? name == "p"
+                   : name.starts_with("dropout") && call.fixed(i).isDouble() &&
+                         call.fixed(i).toDouble() > 0)
+      return i;
+  }
+  return std::nullopt;
+}
 
 /// Finds the rules for a graph's calls, which it must be shown in order.
 class mode_analysis {

@@ -91,6 +91,9 @@ class operator_call {
   /// That argument's value, or a stand-in if it is known only as the graph runs.
   [[nodiscard]] const c10::IValue& fixed(std::size_t position) const { return fixed_[position]; }
 
+  /// Changes an argument that is a constant.
+  void fix(std::size_t position, c10::IValue value) { fixed_[position] = std::move(value); }
+
   /// Replaces the contents of `stack` with the arguments.
   void load(const frame& from, torch::jit::Stack& stack) const {
     stack = fixed_;

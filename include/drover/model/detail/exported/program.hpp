@@ -64,6 +64,17 @@ class program {
     }
   }
 
+  /// For the calls within a submodule. Returns whether any has such a rate.
+  bool set_dropout(double rate, const std::string& submodule) {
+    bool found = false;
+    for (instruction& each : instructions_) {
+      const bool within = submodule.empty() ||
+                          (graph_.modules[each.source().module] + '.').starts_with(submodule + '.');
+      if (within && each.set_dropout(rate)) found = true;
+    }
+    return found;
+  }
+
   /// `evaluating` has a flag for each of the graph's modules, or is empty to run it as it stands.
   [[nodiscard]] std::vector<at::Tensor> run(at::TensorList inputs,
                                             const std::vector<bool>& evaluating) const {

@@ -49,7 +49,12 @@ class recurrent_call {
       off.emplace(at::kFloat);
       convert_inputs(stack, weights.front().scalar_type());
     }
-    if (!recurrent::run_on_kernel(kind_, stack, every_step_, final_state_)) stock.callBoxed(stack);
+    if (recurrent::deferred_calls().is_on) {  // the recorder must see the operator
+      recurrent::deferred_calls().owes_kernel = true;
+      return stock.callBoxed(stack);
+    }
+    if (!recurrent::run_on_kernel(kind_, stack, every_step_, final_state_))
+      recurrent::run_on_libtorch(stock, stack);
   }
 
  private:

@@ -14,6 +14,7 @@
 #include <torch/types.h>
 
 #include <drover/model/detail/recurrent/direction.hpp>
+#include <drover/model/detail/recurrent/gpu_call.hpp>
 
 namespace drover::detail::recurrent {
 
@@ -33,8 +34,9 @@ inline results step_by_step(const direction& how, const operands& in) {
           ? std::get<0>(at::_pad_packed_sequence(in.input, layout.batch_sizes, false, 0, 0))
           : in.input;
   const Tensor zeros = padded.new_zeros({padded.size(1), in.hidden_weights.size(1)});
-  const Tensor lengths =
-      layout.lengths.defined() ? layout.lengths : at::full({1}, padded.size(0), at::kLong);
+  const Tensor lengths = layout.lengths.defined()
+                             ? layout.lengths
+                             : at::full({1}, padded.size(0), padded.options().dtype(at::kLong));
   Tensor h = in.h.defined() ? in.h : zeros;
   Tensor c = in.c.defined() ? in.c : zeros;
   variable_list steps = padded.unbind();
@@ -57,32 +59,35 @@ inline results step_by_step(const direction& how, const operands& in) {
           h, c};
 }
 
-/// What the kernel computes, for gradients of gradients.
-using in_operators = results (*)(const direction&, const operands&);
+/// Calls `work` with the kernel for the input's device.
+template <class Work>
+auto with_kernel(const direction& how, const operands& in, Work work) {
+#ifdef DROVER_TORCH_CUDA
+  if (in.input.is_cuda()) return work(gpu_call(how, in));
+#endif
+  return work(kernel_call(how, in));
+}
 
 struct kernel_node : torch::autograd::Function<kernel_node> {
   using context = torch::autograd::AutogradContext;
   using maybe = const std::optional<Tensor>&;
 
   struct saved_direction : torch::CustomClassHolder {
-    saved_direction(direction of, in_operators otherwise) : how(std::move(of)), slowly(otherwise) {}
+    explicit saved_direction(direction of) : how(std::move(of)) {}
     direction how;
-    in_operators slowly;
   };
 
   /// Returns h, then c if there is one, then the output if it is wanted.
   static variable_list forward(context* ctx, const Tensor& input, maybe h, maybe c,
                                const Tensor& input_weights, const Tensor& hidden_weights,
-                               maybe input_bias, maybe hidden_bias, const direction& how,
-                               in_operators slowly) {
+                               maybe input_bias, maybe hidden_bias, const direction& how) {
     variable_list saved{
         input,          h.value_or(Tensor()),          c.value_or(Tensor()),          input_weights,
         hidden_weights, input_bias.value_or(Tensor()), hidden_bias.value_or(Tensor())};
-    const kernel_call call(how, as_operands(saved));
-    const results out = call.forward(saved.emplace_back(call.new_tape()));
+    const results out = with_kernel(how, as_operands(saved),
+                                    [&](const auto& call) { return call.forward(&saved); });
     ctx->save_for_backward(std::move(saved));
-    ctx->saved_data["how"] =
-        c10::IValue::make_capsule(c10::make_intrusive<saved_direction>(how, slowly));
+    ctx->saved_data["how"] = c10::IValue::make_capsule(c10::make_intrusive<saved_direction>(how));
     ctx->set_materialize_grads(false);
     variable_list list{out.h, out.c, out.output};
     std::erase_if(list, [](const Tensor& each) { return !each.defined(); });
@@ -92,21 +97,22 @@ struct kernel_node : torch::autograd::Function<kernel_node> {
   static variable_list backward(context* ctx, const variable_list& gradients) {
     const auto kept = ctx->saved_data["how"].toCapsule();
     const direction& how = static_cast<const saved_direction&>(*kept).how;
-    const in_operators slowly = static_cast<const saved_direction&>(*kept).slowly;
     const variable_list saved = ctx->get_saved_variables();
     const operands in = as_operands(saved);
     const results from = as_results(how, gradients);
-    const bool of_weights = std::any_of(saved.begin() + 3, saved.end(), learns);
+    const bool of_weights = std::any_of(saved.begin() + 3, saved.begin() + 7, learns);
     variable_list to =
         at::GradMode::is_enabled()
             ? differentiable_gradients(as_list(in), {from.output, from.h, from.c},
                                        [&](const variable_list& views) -> variable_list {
-                                         const results out = slowly(how, as_operands(views));
+                                         const results out = step_by_step(how, as_operands(views));
                                          return {out.output, out.h, out.c};
                                        })
-            : as_list(
-                  kernel_call(how, in).backward(saved.back(), from, learns(in.input), of_weights));
-    to.resize(to.size() + 2);  // for `how` and `slowly`
+            : as_list(with_kernel(how, in, [&](const auto& call) {
+                return call.backward(at::TensorList(saved).slice(as_list(in).size()), from,
+                                     learns(in.input), of_weights);
+              }));
+    to.emplace_back();  // for `how`
     return to;
   }
 
@@ -123,14 +129,13 @@ inline bool needs_tape(const operands& in) {
 }
 
 /// Runs a direction on the kernel, as a node of the graph if it needs to be one.
-inline results run_direction(const direction& how, const operands& in,
-                             in_operators slowly = step_by_step) {
-  if (!needs_tape(in)) return kernel_call(how, in).forward();
+inline results run_direction(const direction& how, const operands& in) {
+  if (!needs_tape(in))
+    return with_kernel(how, in, [](const auto& call) { return call.forward(nullptr); });
   using maybe = std::optional<Tensor>;  // the only way to pass an undefined one
   return kernel_node::as_results(
-      how,
-      kernel_node::apply(in.input, maybe(in.h), maybe(in.c), in.input_weights, in.hidden_weights,
-                         maybe(in.input_bias), maybe(in.hidden_bias), how, slowly));
+      how, kernel_node::apply(in.input, maybe(in.h), maybe(in.c), in.input_weights,
+                              in.hidden_weights, maybe(in.input_bias), maybe(in.hidden_bias), how));
 }
 
 }  // namespace drover::detail::recurrent

@@ -42,8 +42,8 @@ inline const kernels::recurrent_form* form_for(const kernels::recurrent_form* ch
 }
 
 /// Whether the kernel is the faster on a layer. The bounds come from timing both on a grid of
-/// shapes; docs/layers.md gives the method. The two round differently, so the answer depends on
-/// nothing but the shape and the instruction set: no clock, and no count of threads.
+/// shapes; docs/training-step.md gives the method. The two round differently, so the answer depends
+/// on nothing but the shape and the instruction set: no clock, and no count of threads.
 inline bool kernel_pays(const kernels::recurrent_shape& shape, std::int64_t lanes) noexcept {
   // The weights of one gate. The portable form is slower by about this factor.
   const std::int64_t size = shape.hidden * (shape.hidden + shape.inputs) * (lanes < 8 ? 4 : 1);

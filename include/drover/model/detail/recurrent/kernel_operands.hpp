@@ -19,14 +19,10 @@ namespace drover::detail::kernel_operands {
 using torch::Tensor;
 using torch::autograd::variable_list;
 
-/// Whether a kernel can take it.
-inline bool plain(const Tensor& tensor) {
-  return tensor.defined() && tensor.is_cpu() && tensor.scalar_type() == at::kFloat &&
+/// Whether a kernel for this device can take it.
+inline bool plain(const Tensor& tensor, at::Device device = at::kCPU) {
+  return tensor.defined() && tensor.device() == device && tensor.scalar_type() == at::kFloat &&
          tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor._fw_grad(0).defined();
-}
-
-inline bool plain(const Tensor& tensor, c10::IntArrayRef sizes) {
-  return plain(tensor) && tensor.sizes() == sizes;
 }
 
 inline bool learns(const Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
@@ -43,11 +39,16 @@ T* address(const Tensor& tensor) {
 
 /// With its values really in its memory: autograd passes on some zeros and negations only as flags.
 inline Tensor resolved(const Tensor& tensor) {
-  return tensor._is_zerotensor() ? at::zeros(tensor.sizes(), at::kFloat) : tensor.resolve_neg();
+  return tensor._is_zerotensor() ? at::zeros(tensor.sizes(), tensor.options())
+                                 : tensor.resolve_neg();
 }
 
 inline Tensor dense(const Tensor& tensor) {
   return tensor.defined() ? resolved(tensor).contiguous() : tensor;
+}
+
+inline Tensor dense_rows(const Tensor& rows) {
+  return rows.defined() && rows.stride(-1) == 1 ? resolved(rows) : dense(rows);
 }
 
 /// Calls `work` for ranges of the numbers below `count`, on LibTorch's threads and in the kernels'

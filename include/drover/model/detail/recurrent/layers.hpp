@@ -3,8 +3,10 @@
 // All the layers and directions of one call to a recurrent module.
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/stack.h>
 #include <torch/nn/options/rnn.h>
 #include <torch/types.h>
@@ -29,15 +31,24 @@ DROVER_TORCH_RUNTIME Tensor last_rows(const Tensor& steps_first, const step_layo
 /// loss.
 DROVER_TORCH_RUNTIME bool ignores_autocast(const Tensor& input);
 
-/// A module's options and weights, for the length of one call.
+/// What drops elements between two layers, if LibTorch's dropout does not.
+using own_dropout = std::function<Tensor(const Tensor&)>;
+
+/// A module's options and weights, for the length of one call. On a GPU, every tensor may have a
+/// further first dimension, for the members of a stack.
 struct layer_stack {
   cell kind;
   const torch::nn::detail::RNNOptionsBase& options;
   const std::vector<Tensor>& weights;  ///< in LibTorch's order
   bool training;
+  own_dropout drop{};
 
   /// Whether the kernel takes this call. It takes nothing malformed, so LibTorch reports that.
   [[nodiscard]] DROVER_TORCH_RUNTIME bool suits(const Tensor& rows, const step_layout& layout,
+                                                const module_state& initial) const;
+
+  /// The same, but no while a step is being recorded: that must see ATen's operator.
+  [[nodiscard]] DROVER_TORCH_RUNTIME bool takes(const Tensor& rows, const step_layout& layout,
                                                 const module_state& initial) const;
 
   /// The results of each direction of each layer; the last has the output of the whole.
@@ -75,7 +86,11 @@ struct argument {
 /// Does the work of those operators, unless it returns false. Without `every_step`, the output is
 /// the last step alone, as a sequence of one.
 DROVER_TORCH_RUNTIME bool run_on_kernel(cell kind, torch::jit::Stack& stack, bool every_step = true,
-                                        bool with_state = true);
+                                        bool with_state = true, const own_dropout& drop = {});
+
+/// Calls one of those operators. On a GPU it gives cuDNN one layer at a time, since the state of
+/// cuDNN's dropout is in no checkpoint, and a new seed frees it even if a graph uses it.
+DROVER_TORCH_RUNTIME void run_on_libtorch(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
 }  // namespace drover::detail::recurrent
 

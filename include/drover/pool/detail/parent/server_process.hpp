@@ -11,14 +11,12 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
-#include <drover/os/affinity.hpp>
 #include <drover/os/child.hpp>
 #include <drover/os/socket.hpp>
 #include <drover/pool/detail/parent/output_tap.hpp>
 #include <drover/pool/detail/parent/peer.hpp>
-#include <drover/pool/detail/task/program.hpp>
+#include <drover/pool/detail/parent/server_start.hpp>
 #include <drover/pool/detail/wire/protocol.hpp>
 
 namespace drover::detail {
@@ -31,8 +29,7 @@ class server_process {
   server_process(boost::asio::io_context& io, program_streams& own, std::size_t threads,
                  std::function<void(protocol::from_server)> on_message,
                  std::function<void(link_end)> on_end)
-      : server_process(io, own, threads, make_socket_pair(), make_pipe(), make_pipe(),
-                       std::move(on_message), std::move(on_end)) {}
+      : server_process(io, own, start_server(threads), std::move(on_message), std::move(on_end)) {}
   server_process(const server_process&) = delete;
   server_process& operator=(const server_process&) = delete;
   ~server_process() { end(); }
@@ -68,26 +65,13 @@ class server_process {
   }
 
  private:
-  server_process(boost::asio::io_context& io, program_streams& own, std::size_t threads,
-                 socket_ends socket, pipe_ends out, pipe_ends err,
+  server_process(boost::asio::io_context& io, program_streams& own, server_ends ends,
                  std::function<void(protocol::from_server)> on_message,
                  std::function<void(link_end)> on_end)
-      : link_(io, std::move(socket.near), std::move(on_message), std::move(on_end)),
-        output_(io, std::move(out.read), std::move(err.read), own),
-        pid_(relaunch("server", ::getpgrp(), thread_variables(threads),
-                      {out.write.get(), err.write.get(), socket.far.get()})) {
+      : link_(io, std::move(ends.socket), std::move(on_message), std::move(on_end)),
+        output_(io, std::move(ends.out), std::move(ends.err), own),
+        pid_(ends.pid) {
     output_.route({}, false);
-  }
-
-  /// Some libraries read these as they load, which is why they are set before `exec`.
-  static std::vector<std::string> thread_variables(std::size_t threads) {
-    // OpenMP would bind every worker to the same CPUs.
-    std::vector<std::string> settings(openmp_binding_variables.begin(),
-                                      openmp_binding_variables.end());
-    for (const char* library : {"OMP", "MKL", "OPENBLAS"}) {
-      settings.push_back(concat(library, "_NUM_THREADS=", threads));
-    }
-    return settings;
   }
 
   link_type link_;

@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <drover/arena/tensor_ref.hpp>
 #include <drover/io/shape.hpp>
@@ -72,8 +74,22 @@ void row_gather::copy_runs(const Rows& rows, std::byte* out, Size bytes,
   }
 }
 
-row_gather::row_gather(held_tensor tensor) : owner_(std::move(tensor.owner)) {
-  const tensor_ref& all = tensor.view;
+inline tensor_ref rows_of_series(const tensor_ref& series, const sliding& slide) {
+  const tensor_ref all = series.slice(0, slide.first, series.size(0));
+  shape sizes = all.shape();
+  std::vector<std::int64_t> strides = all.strides();
+  if (slide.length) {
+    sizes.insert(sizes.begin() + 1, *slide.length);
+    strides.insert(strides.begin() + 1, all.strides()[0]);
+  }
+  sizes[0] = slide.count;
+  if (slide.count > 1) strides[0] *= slide.stride;
+  return {all.data(), all.dtype(), std::move(sizes), std::move(strides)};
+}
+
+row_gather::row_gather(held_tensor tensor, std::optional<sliding> slide)
+    : whole_(std::move(tensor)), slide_(slide) {
+  const tensor_ref all = slide ? rows_of_series(whole_.view, *slide) : whole_.view;
   if (all.rank() == 0) fail("a scalar has no rows: give a tensor with one row for each sample");
   rows_ = all.size(0);
   row_ = {.type = all.dtype(), .sample_shape = {all.shape().begin() + 1, all.shape().end()}};

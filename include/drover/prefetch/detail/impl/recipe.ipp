@@ -19,14 +19,14 @@
 
 namespace drover::detail {
 
-recipe::recipe(const queue_options& options, std::int64_t samples, std::uint64_t selection,
-               std::span<const field> fields)
+recipe::recipe(any_source source, const queue_options& options, std::uint64_t selection)
     : options_(options),
-      samples_(samples),
+      samples_(source.size),
       selection_(selection),
-      source_fields_(fields.begin(), fields.end()),
+      source_fields_(std::move(source.fields)),
       fields_(source_fields_),
-      sample_bytes_(fields.size()) {
+      sample_bytes_(fields_.size()),
+      open_(std::move(source.open)) {
   if (options.batch_size < 1) fail("batch_size must be 1 or more, not ", options.batch_size);
   make_room();
   options.shuffle ? use_order(shuffled{}) : use_order(sequential{});

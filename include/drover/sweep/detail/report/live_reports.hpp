@@ -26,7 +26,7 @@ namespace drover::detail::trials {
 
 inline constexpr seconds shortest_renewal{2};
 
-/// The two files that sum up all shards.
+/// The two files that sum up all copies.
 struct report_files {
   report_files(const history& known, const std::filesystem::path& dir, const sweep_names& names,
                std::optional<seconds> renewal) {
@@ -50,8 +50,9 @@ struct report_files {
 class live_reports {
  public:
   /// `waiting` are the configs that the journals may not have yet.
-  live_reports(std::filesystem::path dir, sweep_names names, std::vector<trial_record> waiting)
-      : dir_(std::move(dir)),
+  live_reports(std::filesystem::path way_in, sweep_names names, std::vector<trial_record> waiting)
+      : dir_(without_pass(way_in)),
+        way_in_(std::move(way_in)),
         names_(std::move(names)),
         waiting_(std::move(waiting)),
         lock_(dir_ / "lock") {
@@ -77,7 +78,7 @@ class live_reports {
 
   void serve() {
     for (auto seen = page_time(); rest(); seen = page_time()) {
-      if (page_time() != seen) continue;  // another shard is doing the work
+      if (page_time() != seen) continue;  // another copy is doing the work
       const clock::time_point start = clock::now();
       try {
         renew();
@@ -107,16 +108,16 @@ class live_reports {
     }
     reader_->read_news();
     const report_files files(known_, dir_, names_, period_);
-    lock_.require_in_place();
-    if (!lock_.try_lock(folder_lock::turn)) return;
-    const auto end_turn = on_release([&] { lock_.unlock(folder_lock::turn, 1); });
-    files.write(dir_);
+    if (!lock_.try_lock(folder_lock::reports)) return;
+    const auto release = on_release([&] { lock_.unlock(folder_lock::reports, 1); });
+    files.write(way_in_);
   }
 
   std::filesystem::path dir_;
+  std::filesystem::path way_in_;
   sweep_names names_;
   std::vector<trial_record> waiting_;
-  lock_file lock_;  // its own, so that it also takes turns with this shard's loop
+  lock_file lock_;  // its own, so that it also takes turns with this copy's loop
   history known_;
   std::optional<journal_reader> reader_;
   seconds period_ = shortest_renewal;

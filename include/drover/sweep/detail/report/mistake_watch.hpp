@@ -44,6 +44,12 @@ class mistake_watch final : public sweep_observer {
       return each.metric == known_->goal().metric && each.epoch >= options_->asha->first_rung &&
              each.epoch < trial.epochs;
     };
+    for (const objective& other : known_->terms().objectives) {
+      const point* const first = other.first_from(trial.points, 0);
+      if (first != nullptr && first->epoch < trial.epochs) continue;
+      say_(concat("asha cannot prune until trials report \"", one_line(other.metric),
+                  "\". Report it before the first epoch, or in each"));
+    }
     if (std::ranges::any_of(trial.points, in_time)) return;
     say_(concat("asha could not judge trial ", number, ", which did not report \"",
                 one_line(known_->goal().metric),

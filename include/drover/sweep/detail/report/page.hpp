@@ -12,6 +12,7 @@
 #include <drover/sweep/detail/report/page/markup.hpp>
 #include <drover/sweep/detail/report/page/model_script.hpp>
 #include <drover/sweep/detail/report/page/parallel_script.hpp>
+#include <drover/sweep/detail/report/page/review_script.hpp>
 #include <drover/sweep/detail/report/page/style.hpp>
 #include <drover/sweep/detail/report/page/table_script.hpp>
 #include <drover/sweep/detail/report/page/time_script.hpp>
@@ -48,8 +49,8 @@ inline std::string report_html(const history& known, const results_table& table,
   return concat(page_head, "<style>", page_style, "</style>", page_body,
                 R"(<script type="application/json" id="data">)", embedded_json(data),
                 "</script>\n<script>\n'use strict';", model_script, drawing_script, table_script,
-                parallel_script, charts_script, time_script, importance_script, main_script,
-                "</script>\n</html>\n");
+                parallel_script, charts_script, time_script, importance_script, review_script,
+                main_script, "</script>\n</html>\n");
 }
 
 }  // namespace drover::detail::trials

@@ -14,6 +14,7 @@
 
 #include <drover/sweep/detail/report/table.hpp>
 #include <drover/sweep/detail/store/history.hpp>
+#include <drover/sweep/detail/store/review.hpp>
 #include <drover/sweep/detail/store/step_curves.hpp>
 
 // What the page's script draws, as JSON. Rows are those of the table, and count from 0.
@@ -205,6 +206,7 @@ inline json page_data(const history& known, const results_table& table,
   json data = json_object();
   add_field(data, "metric", as_utf8(known.goal().metric));
   add_field(data, "maximize", known.goal().maximize);
+  add_field(data, "terms", encode(known.terms()));
   add_field(data, "planned", encode(known.planned()));
   add_field(data, "columns", columns_data(table));
   add_field(data, "epochCurves", epoch_curves_data(known, table));
@@ -215,6 +217,7 @@ inline json page_data(const history& known, const results_table& table,
   add_field(data, "scoreTimes", score_times_data(known, table));
   add_field(data, "lineage", lineage_data(known, table));
   add_field(data, "failures", failures_data(known));
+  add_field(data, "review", encode(review_of_leader(known, dir)));
   return data;
 }
 

@@ -27,7 +27,6 @@
 #include <drover/sweep/detail/run/sweep_observer.hpp>
 #include <drover/sweep/detail/run/trial_queue.hpp>
 #include <drover/sweep/detail/store/history.hpp>
-#include <drover/sweep/detail/store/sharding.hpp>
 
 namespace drover::detail::trials {
 
@@ -78,12 +77,12 @@ class terminal {
   bool framed_ = false;
 };
 
-/// Shows one shard's progress: a table on a terminal, and plain lines anywhere else.
+/// Shows this copy's progress: a table on a terminal, and plain lines anywhere else.
 class progress_display final : public sweep_observer {
  public:
   progress_display(const history& known, const trial_queue& queue, std::filesystem::path dir,
-                   checked_shard part, const value_names& names)
-      : known_(&known), queue_(&queue), names_(&names), dir_(std::move(dir)), part_(part) {}
+                   bool joins, const value_names& names)
+      : known_(&known), queue_(&queue), names_(&names), dir_(std::move(dir)), joins_(joins) {}
   progress_display(const progress_display&) = delete;
   progress_display& operator=(const progress_display&) = delete;
   ~progress_display() override { out_.print(""); }
@@ -94,8 +93,7 @@ class progress_display final : public sweep_observer {
   void run_began() override {
     for (const std::size_t number : queue_->due()) work_at_start_ += 1 - done_share(number);
     const std::size_t kept = queue_->total() - queue_->due().size();
-    out_.print(concat("Sweep in ", one_line(dir_),
-                      part_.count > 1 ? concat(", shard ", part_.index, " of ", part_.count) : "",
+    out_.print(concat("Sweep in ", one_line(dir_), joins_ ? ", beside other copies" : "",
                       queue_->adaptive() ? "" : ": " + counted(queue_->total(), "trial"),
                       kept > 0 ? concat(", ", kept, " finished before") : "", ".\n"));
   }
@@ -226,7 +224,7 @@ class progress_display final : public sweep_observer {
   const trial_queue* queue_;
   const value_names* names_;
   std::filesystem::path dir_;
-  checked_shard part_;
+  bool joins_;
   terminal out_;
   clock::time_point start_ = clock::now();
   double work_at_start_ = 0;  // in trials

@@ -17,7 +17,7 @@
 
 namespace drover::detail::trials {
 
-/// Adds each failure to its trial's log, and keeps the files that sum up all shards.
+/// Adds each failure to its trial's log, and keeps the files that sum up all copies.
 class report_writer final : public sweep_observer {
  public:
   /// All but `dir` must outlive it.
@@ -38,17 +38,18 @@ class report_writer final : public sweep_observer {
       const trial_history& trial = (*known_)[first];
       if (trial.attempts.empty()) waiting.push_back(*trial.definition);
     }
-    live_ = std::make_unique<live_reports>(dir_, *names_, std::move(waiting));
+    live_ = std::make_unique<live_reports>(lock_->way_in(), *names_, std::move(waiting));
   }
 
   /// The journal has the same text, so a failure to write loses nothing.
   void trial_ending(const end_record& end) override {
-    if (end.outcome == outcome::failed) append_to_log(dir_, end.trial, end.error);
+    if (end.outcome == outcome::failed) append_to_log(lock_->way_in(), end.trial, end.error);
   }
 
-  /// The page goes on reloading while other shards run. Throws `file_error`.
+  /// The page goes on reloading while other copies run. Throws `file_error`.
   void run_ended(const std::string& /*summary*/) override {
     live_.reset();
+    lock_->take_reports();
     const auto renewal = lock_->is_alone() ? std::nullopt : std::optional(shortest_renewal);
     report_files(*known_, dir_, *names_, renewal).write(dir_);
     link_best_model();

@@ -14,6 +14,7 @@
 #include <drover/sweep/detail/store/collect.hpp>
 #include <drover/sweep/detail/store/history.hpp>
 #include <drover/sweep/detail/store/ranking.hpp>
+#include <drover/sweep/detail/store/review.hpp>
 
 namespace drover::detail::trials {
 
@@ -109,6 +110,11 @@ inline std::string describe_best(const history& known, const value_names& config
                   one_line(goal.metric), ' ', describe_score(known, *best), ".\n",
                   describe_schedule(known, *best, config_names));
   }
+  if (std::ranges::any_of(known.configs(), [&](std::size_t first) {
+        return standing_of(known, first).is_sound();
+      })) {
+    return "No trial is within the bounds.\n";
+  }
   if (goal.metric.empty()) return "Trials are not ranked: minimize and maximize are not set.\n";
   const std::vector<std::string> names = metric_names(known);
   if (names.empty() || names.front() == goal.metric) return "No trial has a score.\n";
@@ -116,6 +122,50 @@ inline std::string describe_best(const history& known, const value_names& config
   for (const std::string& name : names) list += concat(list.empty() ? "\"" : ", \"", name, '"');
   return one_line(concat("No trial reported \"", goal.metric, "\". They reported ", list, '.')) +
          '\n';
+}
+
+/// The ends of the Pareto front and some configs between them, or a metric that none has reported.
+inline std::string describe_front(const history& known, const value_names& config_names) {
+  constexpr std::size_t most_lines = 5;
+  if (known.terms().empty()) return "";
+  const std::vector<std::string> reported = metric_names(known);
+  for (const std::string& metric : known.terms().metrics()) {
+    if (std::ranges::count(reported, metric) == 0)
+      return concat("No trial has reported \"", one_line(metric), "\".\n");
+  }
+  if (known.terms().objectives.empty()) return "";
+  const std::vector<std::size_t> front = pareto_front(known);
+  if (front.empty()) return "The Pareto front has no config.\n";
+  std::string text = concat("The Pareto front has ", counted(front.size(), "config"),
+                            front.size() > most_lines ? ", among them:\n" : ":\n");
+  for (std::size_t line = 0, lines = std::min(front.size(), most_lines); line != lines; ++line) {
+    const std::size_t first =
+        front[line * (front.size() - 1) / std::max<std::size_t>(lines - 1, 1)];
+    text += concat("  trial ", first, ": ", one_line(known.goal().metric), ' ',
+                   short_number(*standing_of(known, first).score));
+    for (const auto& [metric, value] : known.other_values(first))
+      text += concat(", ", one_line(metric), ' ', short_number(value));
+    text += concat(
+        " (", clipped(one_line(config_text(known[first].definition->config, config_names)), 200),
+        ")\n");
+  }
+  return text;
+}
+
+/// For a sweep of `fit`: the scores of the guesses that need no model.
+inline std::string describe_baselines(const history& known, const std::filesystem::path& dir) {
+  const std::optional<review> best = dir.empty() ? std::nullopt : review_of_leader(known, dir);
+  if (!best) return "";
+  std::string text;
+  for (const auto& [name, scores] : best->baselines) {
+    const auto score = scores.find(known.goal().metric);
+    if (score == scores.end()) continue;
+    const bool beaten =
+        known.goal().better(*standing_of(known, *leader(known)).score, score->second);
+    text += concat(text.empty() ? "Baselines: " : "; ", one_line(name), ' ',
+                   short_number(score->second), beaten ? "" : ", which no model beats");
+  }
+  return text.empty() ? text : text + ".\n";
 }
 
 /// What cost the trials a noticeable share of their time, and the option that helps.
@@ -147,8 +197,8 @@ inline std::string describe_obstacles(const history& known) {
   if (starved > 0) {
     text += concat("Starved for data: ", counted(starved, "trial"), " spent ",
                    percent_text(starved_for, starved_out_of),
-                   " of the time waiting for batches. Raise queue_options::threads, or lower "
-                   "pool_options::workers so that each has more CPUs.\n");
+                   " of the time waiting for batches. Lower pool_options::workers so that each has "
+                   "more CPUs, or raise queue_options::threads if the queue is your own.\n");
   }
   if (held > 0) {
     text +=
@@ -234,13 +284,12 @@ inline std::string describe_trouble(const history& known, const std::filesystem:
 }
 
 inline std::string describe_work_left(const history& known) {
-  const auto finished = [&](std::size_t first) {
-    return standing_of(known, first).status >= trial_status::completed;
-  };
-  if (std::ranges::all_of(known.configs(), finished) && !known.plans_more()) return "";
-  const bool shared = std::ranges::any_of(known.runs(), [](auto& r) { return r.shards > 1; });
-  return concat(shared ? "Unless other shards are still at work, run" : "Run",
-                " the same command again to continue.\n");
+  if (!has_work_left(known)) return "";
+  if (known.out_of_time()) {
+    return concat("It has reached its time limit of ", duration_text(*known.plan().limit_reached),
+                  ". With a larger one it goes on.\n");
+  }
+  return "Run the same command again to continue.\n";
 }
 
 enum class sweep_activity : bool { ended, running };
@@ -249,8 +298,10 @@ enum class sweep_activity : bool { ended, running };
 inline std::string summarise(const history& known, const std::filesystem::path& dir,
                              const value_names& config_names = {},
                              sweep_activity activity = sweep_activity::ended) {
-  return describe_counts(known) + describe_best(known, config_names) + describe_builds(known) +
-         describe_stacks(known) + describe_steps(known) + describe_trouble(known, dir) +
+  return describe_counts(known) + describe_best(known, config_names) +
+         describe_front(known, config_names) + describe_baselines(known, dir) +
+         describe_builds(known) + describe_stacks(known) + describe_steps(known) +
+         describe_trouble(known, dir) +
          (activity == sweep_activity::ended ? describe_work_left(known) : "") +
          describe_obstacles(known);
 }

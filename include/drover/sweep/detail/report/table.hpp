@@ -8,6 +8,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -41,6 +42,8 @@ class results_table {
         trials_(ranking(known)),
         metrics_(metric_names(known)),
         several_builds_(count_builds(known) > 1) {
+    if (!known.terms().objectives.empty())
+      std::ranges::copy(pareto_front(known), std::inserter(front_, front_.end()));
     for (const char* name : {"rank", "trial", "status", "score"}) set(name, standing, {});
     for (; row_ != trials_.size(); ++row_) add_row(trials_[row_], names);
     columns_.sort([](const column& a, const column& b) { return a.kind < b.kind; });
@@ -92,6 +95,12 @@ class results_table {
     set("status", standing, to_string(overall.status));
     set("score", standing, encode(overall.score));
     if (definition.repeats > 1) set("score spread", standing, encode(overall.spread));
+    for (const auto& [name, value_of] : known_->other_values(first)) {
+      set(as_utf8(name) + " of model", standing, std::isnan(value_of) ? json() : encode(value_of));
+    }
+    if (!known_->terms().bounds.empty())
+      set("within bounds", standing, overall.is_sound() ? json(overall.contends) : json());
+    if (!known_->terms().objectives.empty()) set("on front", standing, front_.contains(first));
     for (auto& [name, leaf] :
          flatten(definition.config, names.config, "", list_items::also_apart)) {
       set(name, parameter, std::move(leaf));
@@ -163,6 +172,7 @@ class results_table {
   std::vector<std::size_t> trials_;
   std::vector<std::string> metrics_;
   bool several_builds_;
+  std::set<std::size_t> front_;
   std::list<column> columns_;
   std::map<std::pair<std::string, column_kind>, std::list<column>::iterator> places_;
   std::list<column>::iterator next_ = columns_.end();

@@ -23,8 +23,8 @@ inline std::string fields_text(const flat_fields& fields) {
   std::string text;
   for (const auto& [name, leaf] : fields) {
     const bool long_real = leaf.is_number_float() && leaf_text(leaf).size() > 8;
-    text += concat(text.empty() ? "" : " ", name, '=',
-                   long_real ? short_number(leaf.get<double>(), 6) : leaf_text(leaf));
+    const std::string value = long_real ? short_number(leaf.get<double>(), 6) : leaf_text(leaf);
+    text += concat(text.empty() ? "" : " ", name, '=', leaf.is_null() ? "none" : value);
   }
   return text;
 }

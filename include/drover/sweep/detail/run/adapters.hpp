@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <ranges>
 #include <string>
@@ -29,7 +30,7 @@ namespace drover::detail::trials {
 struct pool_adapter {
   std::size_t workers = 1;
   std::size_t threads = 1;
-  bool on_gpus = false;
+  std::size_t gpus = 0;
   std::function<future<std::vector<trial_exit>>(const group_order&, const trial_channels&)>
       submit{};
   std::function<bool()> stopping{};
@@ -51,8 +52,7 @@ struct config_supply {
   std::optional<trials::evolution> evolution{};
   /// It is given the config's position in the sweep.
   std::function<std::optional<json>(std::size_t)> ask{};
-  /// It is given the score, and the epochs of a pruned config.
-  std::function<void(const json&, double, std::optional<int>)> tell{};
+  std::function<void(const json&, const search::outcome&)> tell{};
   /// A search that has this is told of configs that were chosen elsewhere, and is asked only for
   /// new ones. It plans this many. Any other is asked for every position in turn.
   std::function<void(const json&)> adopt{};
@@ -104,14 +104,14 @@ struct search_access {
         if (json_text(encode(was)) == json_text(encode(is))) return std::nullopt;
         return std::optional<json>(std::in_place, encode(is));
       };
-      supply.tell = [&](const json& config, double score, std::optional<int> pruned_after) {
-        pruned_after ? search.tell_pruned(decode<Config>(config), score, *pruned_after)
-                     : search.tell(decode<Config>(config), score);
+      supply.tell = [&](const json& config, const detail::search::outcome& end) {
+        search.tell_outcome(decode<Config>(config), end);
       };
     } else if constexpr (adaptive_search<Search, Config>) {
       supply.ask = [&](std::size_t /*position*/) { return encode_if_any<Config>(search.ask()); };
-      supply.tell = [&](const json& config, double score, std::optional<int> /*pruned_after*/) {
-        search.tell(decode<Config>(config), score);
+      supply.tell = [&](const json& config, const detail::search::outcome& end) {
+        search.tell(decode<Config>(config),
+                    end.excess > 0 ? std::numeric_limits<double>::quiet_NaN() : end.score);
       };
     } else {
       static_assert(std::ranges::input_range<Search>,

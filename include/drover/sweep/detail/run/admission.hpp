@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -22,11 +24,33 @@
 // Whether a run may start, and whether it is the sweep that its folder holds.
 namespace drover::detail::trials {
 
+/// Throws `error` if the options do not give this kind of search what it needs.
+inline void check_search(const sweep_options& options, const config_supply& supply,
+                         const objective& goal) {
+  if (supply.evolution && (goal.metric.empty() || options.asha || options.patience > 0)) {
+    fail("population-based training ranks its members by a metric, and replaces the poor ones ",
+         "itself: set minimize or maximize, and neither asha nor patience");
+  }
+  if (supply.adopt && supply.planned == search::unlimited && !options.time_limit) {
+    fail("this search would never end: set tpe's .trials, or sweep_options::time_limit");
+  }
+  if (supply.adopt && supply.planned == search::unlimited && options.train_longer) {
+    fail(
+        "train_longer begins when the search has ended, and this one never does: set tpe's "
+        ".trials");
+  }
+  if (supply.adopt && goal.metric.empty()) {
+    fail("tpe learns from the trials' scores: set sweep_options::minimize or maximize");
+  }
+}
+
 /// Throws `error` if the options make no sense.
 inline objective checked_objective(const sweep_options& options, const config_supply& supply) {
   if (options.dir.empty()) fail("a sweep needs a folder: set sweep_options::dir");
   if (!options.minimize.empty() && !options.maximize.empty()) {
-    fail("a sweep ranks by one metric: set minimize or maximize, not both");
+    fail(
+        "a sweep ranks by one metric: set minimize or maximize, not both. Name further objectives "
+        "in also_minimize and also_maximize");
   }
   if (!options.task.name.empty() || options.task.seed || !options.task.log.empty()) {
     fail(
@@ -55,14 +79,35 @@ inline objective checked_objective(const sweep_options& options, const config_su
   if (goal.metric.empty() && options.train_longer && options.train_longer->best > 0) {
     fail("choosing the best to train longer needs a metric: set minimize or maximize");
   }
-  if (supply.evolution && (goal.metric.empty() || options.asha || options.patience > 0)) {
-    fail("population-based training ranks its members by a metric, and replaces the poor ones ",
-         "itself: set minimize or maximize, and neither asha nor patience");
+  if (options.time_limit && !(*options.time_limit > seconds::zero())) {
+    fail("time_limit must be above 0; leave it unset for no limit");
   }
-  if (supply.adopt && goal.metric.empty()) {
-    fail("tpe learns from the trials' scores: set sweep_options::minimize or maximize");
-  }
+  check_search(options, supply, goal);
   return goal;
+}
+
+/// Throws `error` if they make no sense.
+inline trade_terms checked_terms(const sweep_options& options, const config_supply& supply) {
+  trade_terms terms;
+  std::set<std::string> named{options.minimize + options.maximize};
+  for (const bool maximize : {false, true}) {
+    for (const std::string& metric : maximize ? options.also_maximize : options.also_minimize) {
+      if (metric.empty() || !named.insert(metric).second)
+        fail("the objective \"", metric, "\" is named twice, or has no name");
+      terms.objectives.push_back({metric, maximize});
+    }
+    for (const auto& [metric, limit] : maximize ? options.at_least : options.at_most) {
+      if (!std::isfinite(limit)) fail("the bound on \"", metric, "\" must be a finite number");
+      terms.bounds.push_back({{metric, maximize}, limit});
+    }
+  }
+  if (!terms.empty() && (named.contains("") || supply.evolution)) {
+    fail(
+        "further objectives and bounds need a metric in minimize or maximize, which chooses each "
+        "trial's best epoch, and ",
+        "are not for a population");
+  }
+  return terms;
 }
 
 /// A folder's records do not suit the run that wants it.
@@ -87,20 +132,25 @@ inline bool holds_no_result(const history& known) {
   });
 }
 
-/// Moves a sweep into a new subfolder of its folder, which is returned. The journal goes last, so
-/// that a kill leaves the old sweep to be found and moved again. Throws `file_error`.
+/// Moves a sweep to another folder. The journal goes last, so that a kill leaves the old sweep to
+/// be found and moved again. Throws `file_error`.
+inline void move_sweep(const std::filesystem::path& dir, const std::filesystem::path& to) {
+  make_folder(to);
+  for (const char* name : {"trials", "snapshots", "logs", "tensorboard", "results.csv",
+                           "report.html", best_file, targets_file, "journal"}) {
+    if (std::rename((dir / name).c_str(), (to / name).c_str()) != 0 && errno != ENOENT) {
+      fail_file("move", dir / name, errno);
+    }
+  }
+}
+
+/// The same to a new subfolder, which is returned.
 inline std::filesystem::path move_sweep_aside(const std::filesystem::path& dir) {
   std::filesystem::path aside;
   for (int n = 1; aside.empty() || std::filesystem::exists(journal_folder(aside)); ++n) {
     aside = dir / concat("replaced-", n);
   }
-  make_folder(aside);
-  for (const char* name : {"trials", "snapshots", "logs", "tensorboard", "results.csv",
-                           "report.html", best_file, "journal"}) {
-    if (std::rename((dir / name).c_str(), (aside / name).c_str()) != 0 && errno != ENOENT) {
-      fail_file("move", dir / name, errno);
-    }
-  }
+  move_sweep(dir, aside);
   return aside;
 }
 
@@ -156,8 +206,9 @@ inline void require_same_base(const std::filesystem::path& dir, const history& k
 }
 
 /// Numbers a list of configs. A recorded trial keeps its number wherever it is in the list, and
-/// the rest take the free numbers in order. Shards agree on them without talking, however many of
-/// them each has seen recorded. Throws `different_sweep` if a recorded trial is not in the list.
+/// the rest take the free numbers in order. Copies of the program agree on them without talking,
+/// however many of them each has seen recorded. Throws `different_sweep` if a recorded trial is not
+/// in the list.
 inline std::vector<trial_record> number_configs(const std::filesystem::path& dir,
                                                 const history& known,
                                                 const std::vector<json>& configs,
@@ -187,7 +238,7 @@ inline std::vector<trial_record> number_configs(const std::filesystem::path& dir
   return listed;
 }
 
-/// The same for a config wherever it is in the list and whichever shard runs it.
+/// The same for a config wherever it is in the list and whichever copy runs it.
 inline std::uint64_t trial_seed(std::uint64_t sweep_seed, const trial_record& trial,
                                 std::size_t repeat) {
   digest hash = digest().add(concat(sweep_seed, ' ', trial.copy, ' ', trial.config.dump()));

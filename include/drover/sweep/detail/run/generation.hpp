@@ -72,7 +72,7 @@ inline std::vector<member> possible_parents(const history& known, const std::vec
 }
 
 /// Ranks the population if it is ready for that, and takes the snapshots that its forks need. What
-/// it decides depends on the reports alone, and so not on kills, workers or shards.
+/// it decides depends on the reports alone, and so not on kills, workers or machines.
 inline std::optional<generation_record> next_generation(const history& known, const evolution& how,
                                                         const std::filesystem::path& dir) {
   const int due = std::max(known.next_generation(), how.interval);

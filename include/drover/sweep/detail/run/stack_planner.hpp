@@ -25,9 +25,10 @@ class stack_planner {
       : known_(&known),
         shape_of_(pool.shape_of),
         workers_(pool.workers),
+        devices_(pool.gpus > 0 ? std::min(pool.gpus, pool.workers) : pool.workers),
         repeats_(static_cast<std::size_t>(options.repeats)),
         chosen_(options.stack_size > 0),
-        most_(pool.on_gpus ? gpu_size : cpu_size) {
+        most_(pool.gpus > 0 ? gpu_size : cpu_size) {
     if (chosen_) most_ = options.stack_size;
     if (!stacks()) most_ = 1;
     size_ = most_;
@@ -37,12 +38,12 @@ class stack_planner {
   /// The most members of any stack.
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  /// Unless the user chose the size, lowers it so that the workers have equal shares of a list of
+  /// Unless the user chose the size, lowers it so that the devices have equal shares of a list of
   /// this many trials. It counts those that have finished, so that every run makes the same stacks.
   void share_out(std::size_t trials) {
     if (chosen_ || trials == 0) return;
-    const std::size_t rounds = divide_up(trials, workers_ * most_);
-    set_size(divide_up(trials, workers_ * rounds));
+    const std::size_t rounds = divide_up(trials, devices_ * most_);
+    set_size(divide_up(trials, devices_ * rounds));
   }
 
   /// The same for a search, which learns nothing from the trials that it is asked for together.
@@ -71,6 +72,8 @@ class stack_planner {
     if (const auto found = fitting_.find(shape_of(number)); found != fitting_.end()) {
       most = std::min(most, found->second);
     }
+    // If all of them fail, halving each stack would try every trial many times.
+    if (failures_in_a_row_ > patience) most = 1;
     // The few that are left of a sweep should not all go to one worker.
     const bool regroups = trial.epochs > 0 && !broken_stack_of(trial);
     return regroups && !chosen_ && idle > 1 ? std::min(most, divide_up(due, idle)) : most;
@@ -84,6 +87,11 @@ class stack_planner {
       apart_[members[i]] = concat("half from ", members[i < half ? 0 : half]);
     }
     if (out_of_memory) limit_shape_of(members.front(), half);
+  }
+
+  /// A task of any size has ended.
+  void note_ending(bool failed) noexcept {
+    failures_in_a_row_ = failed ? failures_in_a_row_ + 1 : 0;
   }
 
   /// One trial has run out of memory alone, so that was not the fault of its stacks' size.
@@ -103,6 +111,8 @@ class stack_planner {
   // The size for a GPU is a guess.
   static constexpr std::size_t cpu_size = 64;
   static constexpr std::size_t gpu_size = 128;
+  /// More than it takes to find one member that fails among the most that a stack may have.
+  static constexpr int patience = 12;
 
   static std::size_t divide_up(std::size_t a, std::size_t b) noexcept { return (a + b - 1) / b; }
 
@@ -134,13 +144,14 @@ class stack_planner {
   const history* known_;
   std::function<std::string(const json&)> shape_of_;
   std::size_t workers_;
+  std::size_t devices_;  // that can train at once; a GPU runs one worker's kernels at a time
   std::size_t repeats_;
   bool chosen_;
   std::size_t most_;
   std::size_t size_ = 1;
-  std::map<std::size_t, std::string> apart_;  // by trial: with which others it must stay
-  std::map<std::string, std::size_t>
-      fitting_;  // by shape: the most that fit in memory or the cache
+  int failures_in_a_row_ = 0;
+  std::map<std::size_t, std::string> apart_;    // by trial: with which others it must stay
+  std::map<std::string, std::size_t> fitting_;  // by shape: the most that fit in memory
 };
 
 }  // namespace drover::detail::trials

@@ -25,10 +25,12 @@ class sweep_observer {
 
   virtual void run_began() {}
   virtual void trial_progressed(const progress_record& /*news*/) {}
+  /// The same, less the reports that a trial brings back from its checkpoint.
+  virtual void trial_reported(const progress_record& /*news*/) {}
   /// Before the end is recorded: no later run looks again at a trial that has finished.
   virtual void trial_ending(const end_record& /*end*/) {}
   virtual void trial_ended(std::size_t /*number*/) {}
-  /// The history now has every shard's trials, and no other shard is writing the reports.
+  /// The history now has every copy's trials, and no other copy is writing the reports.
   virtual void run_ended(const std::string& /*summary*/) {}
 
   /// How often it wants `tick`, if at all.

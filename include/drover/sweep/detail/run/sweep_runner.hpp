@@ -24,7 +24,7 @@
 
 namespace drover::detail::trials {
 
-/// The loop of one shard's run. It takes trials from the queue to the launcher, and what they say
+/// The loop of one copy's run. It takes trials from the queue to the launcher, and what they say
 /// to the recorder, the policy and the observers.
 class sweep_runner {
  public:
@@ -33,37 +33,41 @@ class sweep_runner {
   sweep_runner(const sweep_options& options, std::optional<evolution> population,
                trial_recorder& recorder, trial_queue& queue, stack_planner& planner,
                pool_adapter pool, std::vector<sweep_observer*> observers)
-      : dir_(std::filesystem::absolute(options.dir)),
+      : dir_(recorder.lock().way_in()),
         longer_(options.train_longer),
+        time_limit_(options.time_limit),
+        spent_before_(time_limit_ ? recorder.known().time_spent() : seconds()),
         population_(std::move(population)),
         recorder_(&recorder),
         queue_(&queue),
         planner_(&planner),
         policy_(options, population_ ? population_->interval : 0, recorder),
-        launcher_(options, recorder.this_run(),
+        launcher_(options, dir_, recorder.this_run(),
                   {.goal = recorder.this_run().goal,
+                   .other_metrics = recorder.known().terms().metrics(),
                    .judged = policy_.judges(),
                    .may_fork = population_.has_value()},
                   std::move(pool)),
         observers_(std::move(observers)),
         last_ticks_(observers_.size(), clock::now()) {}
 
-  /// Returns when this shard's trials have ended or the pool has stopped.
+  /// Returns when all copies' trials have ended, the pool has stopped or the time is up.
   void run() {
-    run_record run = recorder_->this_run();
-    run.unchecked = !check_epochs();
+    const bool unchecked = !check_epochs();
     warn_of_other_threads();
-    recorder_->add(run);
-    recorder_->plan(queue_->planned(), longer_.has_value());
+    recorder_->begin(unchecked, queue_->planned(), longer_.has_value());
     for (sweep_observer* each : observers_) each->run_began();
     for (launch(); !launcher_.idle() || start_next_round(); launch()) {
       recorder_->flush();
-      // Only other shards' trials are left, and nothing announces what they do.
-      const seconds limit = launcher_.idle() ? poll_period : sync_period;
+      const seconds limit = launcher_.idle() || queue_->was_held_up() ? poll_period() : sync_period;
       launcher_.listen(
-          std::min(do_chores(), limit),
+          std::min({do_chores(), limit, launcher_.wound_down() ? limit : time_left()}),
           [this](const launched& group, const bulletin& message) { hear(group, message); },
           [this](launched& group) { end(group); });
+    }
+    if (launcher_.wound_down()) {
+      const plan_record plan = recorder_->known().plan();
+      recorder_->plan(plan.trials, plan.choosing, time_limit_->count());
     }
     recorder_->close();
   }
@@ -72,7 +76,22 @@ class sweep_runner {
   using clock = std::chrono::steady_clock;
   using launched = trial_launcher::launched;
   static constexpr seconds sync_period{2};
-  static constexpr seconds poll_period{0.05};
+  static constexpr seconds grace_at_limit{2};
+
+  /// Nothing announces what other copies do. The longer it has waited, the less often it looks.
+  [[nodiscard]] seconds poll_period() const {
+    return std::clamp<seconds>((clock::now() - last_busy_) / 8, seconds(0.005), sync_period);
+  }
+
+  [[nodiscard]] bool could_run(std::size_t number) const {
+    return !launcher_.has(number) && !policy_.keeps_waiting(number);
+  }
+
+  [[nodiscard]] seconds time_left() const {
+    if (!time_limit_) return seconds::max();
+    return std::max<seconds>(*time_limit_ - spent_before_ - (clock::now() - start_),
+                             seconds::zero());
+  }
 
   /// Throws `error` if the function plans other epochs than it did, since scores would then be
   /// ranked that do not compare. It is asked when the program or its count of trials has changed,
@@ -91,11 +110,12 @@ class sweep_runner {
         std::ranges::all_of(known.trials(), finished))
       return false;
     const int was = known[*number].planned_by_function();
-    const int is = launcher_.probe_total(known, *number, now.shard);
+    const int is = launcher_.probe_total(known, *number, recorder_->slot());
     const bool evened = longer_ && longer_->best == 0 && longer_->epochs >= std::max(was, is);
     if (is == 0 || is == was || is == known[*number].planned || evened) return is != 0;
-    fail(dir_, " holds a different sweep: its function planned ", was, " epochs for trial ",
-         *number, ", and now plans ", is,
+    fail(std::filesystem::path(without_pass(dir_)),
+         " holds a different sweep: its function planned ", was, " epochs for trial ", *number,
+         ", and now plans ", is,
          ". To give finished trials more, set sweep_options::train_longer. ",
          "Or put the function back, or choose another folder");
   }
@@ -112,9 +132,13 @@ class sweep_runner {
   }
 
   void launch() {
-    // A list keeps a trial in hand for each worker. A search chooses as late as it can, and so are
-    // stacks put together.
-    while (launcher_.has_room(queue_->adaptive() || planner_->stacks() ? 1 : 2)) {
+    if (time_left() == seconds::zero()) launcher_.wind_down(grace_at_limit);
+    // A list keeps a trial in hand for each worker, unless another copy could run it. A search
+    // chooses as late as it can, and so are stacks put together.
+    while (launcher_.has_room(
+        queue_->adaptive() || planner_->stacks() || !recorder_->lock().is_alone() ? 1 : 2)) {
+      if (recorder_->lock().take_departures())
+        queue_->refill([&](std::size_t number) { return could_run(number); });
       std::vector<std::size_t> members = queue_->next(launcher_.idle_workers());
       if (members.empty()) return;
       std::erase_if(members, [&](std::size_t number) { return policy_.keeps_waiting(number); });
@@ -124,6 +148,7 @@ class sweep_runner {
         if (!known[number].paused()) recorder_->add(*known[number].definition);
       }
       recorder_->flush();  // before a trial can leave a file under its number
+      last_busy_ = clock::now();
       launcher_.launch(known, members, [&](std::size_t number) {
         const auto pause = pauses_.extract(number);
         return pause && pause.mapped() == known[number].last_attempt();
@@ -132,16 +157,34 @@ class sweep_runner {
   }
 
   /// With no trial running, decides what needs the results of all. Returns whether there is more to
-  /// do, or a population to wait for.
+  /// do, or another copy's work to wait for, since that copy may yet die.
   bool start_next_round() {
     if (launcher_.stopping()) return false;
-    queue_->ran_out();
-    recorder_->release_claims();
-    if (population_ || longer_) recorder_->in_turn([this] { decide_for_all(); });
-    queue_->refill([&](std::size_t number) { return policy_.keeps_waiting(number); });
-    if (queue_->due().empty()) return false;
+    const history& known = recorder_->known();
+    recorder_->release_all();
+    recorder_->look();
+    const auto has_work = [&](const auto& entry) {
+      return entry.second.definition && known.status(entry.first) < trial_status::failed &&
+             could_run(entry.first);
+    };
+    if (std::ranges::none_of(known.trials(), has_work)) {
+      launch();  // a search may have waited for the last results
+      if (!launcher_.idle() || queue_->was_held_up() ||
+          std::ranges::any_of(known.trials(), has_work))
+        return true;
+      queue_->ran_out();
+      if ((population_ || longer_) && !recorder_->in_turn([this] { decide_for_all(); }))
+        return true;
+      if (std::ranges::none_of(known.trials(), has_work)) return false;
+    }
+    // One that is running is seldom worth asking for, but its copy may have come and gone unseen.
+    const bool tries_all = recorder_->lock().is_alone() || clock::now() - tried_all_ > sync_period;
+    if (tries_all) tried_all_ = clock::now();
+    queue_->refill([&](std::size_t number) {
+      return could_run(number) && (tries_all || !known[number].is_running());
+    });
     launch();
-    return !launcher_.idle() || population_;
+    return true;
   }
 
   void decide_for_all() {
@@ -150,9 +193,9 @@ class sweep_runner {
       if (decision) recorder_->add(*decision);
     };
     if (population_) add(next_generation(known, *population_, dir_));
-    if (longer_ && all_have_ended(known)) {
-      add(choose_extension(known, *std::exchange(longer_, std::nullopt), dir_));
-      if (known.plan().choosing) recorder_->plan(known.planned(), false);
+    if (longer_ && known.plan().choosing && all_have_ended(known)) {
+      add(choose_extension(known, *longer_, dir_));
+      recorder_->plan(known.planned(), false);
     }
     recorder_->sync();  // before the files that these decisions rest on change
     if (population_) delete_spent_snapshots(known, dir_);
@@ -186,11 +229,14 @@ class sweep_runner {
           !message.asking.empty()) {
         recorder_->add(news);
       }
-      for (sweep_observer* each : observers_) each->trial_progressed(news);
+      for (sweep_observer* each : observers_) {
+        each->trial_progressed(news);
+        if (!message.restored) each->trial_reported(news);
+      }
     }
     if (message.asking.empty()) return;
     const std::vector<ruling> answers = policy_.rule(message.asking);
-    group.verdicts.send({.attempt = first.attempt, .answers = answers});
+    group.verdicts.send({.trial = first.trial, .attempt = first.attempt, .answers = answers});
     for (std::size_t i = 0; i != answers.size(); ++i) {
       if (answers[i].what != ruling::action::pause) wake_repeats_of(message.asking[i]);
     }
@@ -199,6 +245,7 @@ class sweep_runner {
   void end(launched& group) {
     record_attempts(group);
     const task_ending task(group.outcome);
+    planner_->note_ending(task.failed());
     if (task.failed() && group.members.size() > 1) return split(group, task);
     if (task.ran_out_of_memory()) planner_->clear_shape_of(group.members.front().number);
     for (std::size_t i = 0; i != group.members.size(); ++i) {
@@ -216,6 +263,8 @@ class sweep_runner {
     const std::size_t number = ending.trial;
     for (sweep_observer* each : observers_) each->trial_ending(ending);
     recorder_->add(ending);
+    recorder_->flush();
+    last_busy_ = clock::now();
     planner_->moved_on(number);
     if (ending.outcome == outcome::interrupted) {
       queue_->put_back(number);  // only its worker may have been told to stop
@@ -228,7 +277,6 @@ class sweep_runner {
     }
     for (sweep_observer* each : observers_) each->trial_ended(number);
     if (population_ && ending.outcome == outcome::completed) {
-      recorder_->flush();
       require_rankings(recorder_->known(), number, *population_);
     }
   }
@@ -276,7 +324,10 @@ class sweep_runner {
       soonest = std::min<seconds>(soonest, period - (now - last));
       return is_due;
     };
-    if (due(last_sync_, sync_period)) recorder_->sync();
+    if (due(last_sync_, sync_period)) {
+      recorder_->sync();
+      recorder_->look();
+    }
     for (std::size_t i = 0; i != observers_.size(); ++i) {
       const std::optional<seconds> period = observers_[i]->period();
       if (period && due(last_ticks_[i], *period)) observers_[i]->tick(launcher_.snapshot());
@@ -285,7 +336,10 @@ class sweep_runner {
   }
 
   std::filesystem::path dir_;
-  std::optional<train_longer> longer_;  // until the trials are chosen
+  std::optional<train_longer> longer_;
+  std::optional<seconds> time_limit_;
+  seconds spent_before_;
+  clock::time_point start_ = clock::now();
   std::optional<evolution> population_;
   trial_recorder* recorder_;
   trial_queue* queue_;
@@ -297,6 +351,8 @@ class sweep_runner {
   std::vector<sweep_observer*> observers_;
   std::vector<clock::time_point> last_ticks_;  // of each observer
   clock::time_point last_sync_ = clock::now();
+  clock::time_point last_busy_ = clock::now();
+  clock::time_point tried_all_ = clock::now();
 };
 
 }  // namespace drover::detail::trials

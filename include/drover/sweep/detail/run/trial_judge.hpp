@@ -72,7 +72,7 @@ inline std::optional<end_record> judge_end(std::size_t number, const task_ending
     work = ending.saved_work;
   } else if (task.failed()) {
     end.outcome = outcome::failed;
-    end.error = as_utf8(task.error->what());
+    end.error = without_pass(as_utf8(task.error->what()));
   }
   if (end.outcome == outcome::interrupted && stalls != nullptr &&
       stalls->is_stalled(number, work)) {

@@ -39,11 +39,11 @@ class trial_launcher {
     std::vector<member> members;
   };
 
-  /// `common` has what the orders of all trials share.
-  trial_launcher(const sweep_options& options, const run_record& run, trial_order common,
-                 pool_adapter pool)
+  /// `common` has what the orders of all trials share. They write by way of `way_in`.
+  trial_launcher(const sweep_options& options, std::filesystem::path way_in, const run_record& run,
+                 trial_order common, pool_adapter pool)
       : pool_(std::move(pool)),
-        dir_(std::filesystem::absolute(options.dir)),
+        dir_(std::move(way_in)),
         seed_(options.seed),
         resizable_(options.stack_size == 0),
         longest_(options.train_longer ? options.train_longer->epochs : 0),
@@ -69,10 +69,17 @@ class trial_launcher {
     return pool_.workers - std::min(pool_.workers, tasks_.size());
   }
   [[nodiscard]] bool has(std::size_t number) const { return task_of_.contains(number); }
-  [[nodiscard]] bool stopping() const { return pool_.stopping(); }
+  [[nodiscard]] bool stopping() const { return wound_down_ || pool_.stopping(); }
   [[nodiscard]] bool has_room(std::size_t tasks_a_worker) const {
-    return tasks_.size() < pool_.workers * tasks_a_worker && !pool_.stopping();
+    return tasks_.size() < pool_.workers * tasks_a_worker && !stopping();
   }
+
+  /// Stops its own trials as the pool's stop would, and leaves the pool as it is.
+  void wind_down(seconds grace) {
+    if (std::exchange(wound_down_, true)) return;
+    for (const launched& each : tasks_) each.outcome.cancel(grace);
+  }
+  [[nodiscard]] bool wound_down() const noexcept { return wound_down_; }
 
   /// Launches these trials as one group. If `paused_here(number)`, this run's journal has all that
   /// trial's reports.
@@ -96,8 +103,8 @@ class trial_launcher {
 
   /// The total that the function now gives to the loop over epochs that a finished trial ended in;
   /// zero if it fails to say. The function runs that far in a folder of its own.
-  [[nodiscard]] int probe_total(const history& known, std::size_t number, std::size_t shard) {
-    const std::filesystem::path scratch = dir_ / concat(".drover-probe-", shard);
+  [[nodiscard]] int probe_total(const history& known, std::size_t number, std::size_t slot) {
+    const std::filesystem::path scratch = without_pass(dir_ / concat(".drover-probe-", slot));
     std::error_code ignored;
     std::filesystem::remove_all(scratch, ignored);
     make_folder(scratch / "logs");
@@ -198,6 +205,7 @@ class trial_launcher {
   std::filesystem::path dir_;
   std::uint64_t seed_;
   bool resizable_;
+  bool wound_down_ = false;
   int longest_;
   std::uint64_t sweep_hash_;
   trial_order common_;

@@ -38,13 +38,15 @@ class trial_policy {
   /// For a trial that has reported the sweep's metric in the last epoch that it has recorded.
   ruling rule(std::size_t number) {
     ruling all = by_earlier_verdict(number);
-    for (const auto next : {&trial_policy::by_halving, &trial_policy::by_divergence,
-                            &trial_policy::by_patience, &trial_policy::by_generation}) {
-      if (all.what == stop) break;
-      const ruling one = (this->*next)(number);
+    const auto add = [&](const ruling& one) {
       all = {.what = std::max(all.what, one.what),
              .ask_from = std::min(all.ask_from, one.ask_from)};
+    };
+    for (const auto next :
+         {&trial_policy::by_halving, &trial_policy::by_divergence, &trial_policy::by_patience}) {
+      if (all.what != stop) add((this->*next)(number));
     }
+    add(by_generation(number));
     return all;
   }
 
@@ -60,9 +62,13 @@ class trial_policy {
     return answers;
   }
 
-  /// Whether a trial is paused, and would only pause again.
-  [[nodiscard]] bool keeps_waiting(std::size_t number) {
-    return trial(number).paused() && rule(number).what == pause;
+  /// Whether a trial is paused, and would only pause again. It may be another copy's, so nothing is
+  /// decided.
+  [[nodiscard]] bool keeps_waiting(std::size_t number) const {
+    if (!trial(number).paused() || by_earlier_verdict(number).what == stop ||
+        (prunes() && has_diverged(number)))
+      return false;
+    return (is_at_new_rung(number) && !rung_entry(number)) || by_generation(number).what == pause;
   }
 
  private:
@@ -142,7 +148,7 @@ class trial_policy {
     return entry;
   }
 
-  /// It compares a config with those of every shard.
+  /// It compares a config with those of every copy.
   ruling by_halving(std::size_t number) {
     if (!halving_ || trial(number).extension) return {};
     const int rung = rung_within(*halving_, trial(number).epochs);
@@ -151,7 +157,7 @@ class trial_policy {
     if (!is_at_new_rung(number)) return to_next;
     const std::optional<verdict_record> entry = rung_entry(number);
     if (!entry) return {.what = pause};
-    recorder_->read_other_shards();
+    if (!recorder_->lock().is_alone()) recorder_->look();
     stop_reason reason =
         known_->survives(*entry, *halving_) ? stop_reason::none : stop_reason::asha;
     if (!std::isfinite(entry->value)) reason = stop_reason::divergence;
@@ -187,7 +193,7 @@ class trial_policy {
   }
 
   /// A population is ranked when all its members have paused.
-  ruling by_generation(std::size_t number) {
+  [[nodiscard]] ruling by_generation(std::size_t number) const {
     if (interval_ == 0 || trial(number).extension) return {};
     const int next = std::max(known_->next_generation(), interval_);
     return trial(number).epochs >= next ? ruling{.what = pause} : until(next);

@@ -6,6 +6,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <string>
 #include <utility>
@@ -19,40 +20,32 @@
 
 namespace drover::detail::trials {
 
-/// Says which trials one shard runs next.
-///
-/// Most trials belong to a shard by their number. But a population, and training for longer, make
-/// work when some shards may have ended or not yet begun. Such trials are shared: whichever shard
-/// claims one runs it.
+/// Says which trials this copy runs next: any that has work left, and whose config it can claim.
 class trial_queue {
  public:
   /// Adds the trials of a list to the recorder's history. The last two must outlive it.
   trial_queue(config_supply supply, trial_recorder& recorder, stack_planner& planner)
-      : recorder_(&recorder),
-        known_(&recorder.known()),
-        planner_(&planner),
-        all_shared_(supply.evolution) {
-    if (supply.ask) {
-      planned_ = search_.emplace(std::move(supply), recorder).planned();
-      return;
-    }
+      : recorder_(&recorder), known_(&recorder.known()), planner_(&planner) {
     const std::vector<trial_record> listed = recorder.take_listed();
-    planned_ = listed.size() * recorder.repeats();
     for (const trial_record& config : listed) {
       known_->apply(config);
-      if (recorder.is_ours(config.trial)) add_config(config.trial);
+      add_config(config.trial);
     }
     planner.share_out(total());
-    for (const std::size_t first : known_->configs()) {
-      if ((*known_)[first].definition->parent && recorder.is_ours(first)) add_config(first);
+    planned_ = supply.ask ? search_.emplace(std::move(supply), recorder).planned() : total();
+    for (const auto& [number, trial] : known_->trials()) {
+      if (trial.definition && !seen_.contains(number)) add_config(number);
     }
   }
+  trial_queue(const trial_queue&) = delete;
+  trial_queue& operator=(const trial_queue&) = delete;
+  ~trial_queue() = default;
 
   [[nodiscard]] bool adaptive() const noexcept { return search_.has_value(); }
-  /// How many trials all shards are to have, if that is known. Forks come on top.
+  /// How many trials the sweep is to have, if that is known. Forks come on top.
   [[nodiscard]] std::optional<std::size_t> planned() const noexcept { return planned_; }
 
-  /// How many trials this shard is known to have, how many of them have ended, and those that are
+  /// How many trials it has been given, how many of them have ended, and those that are
   /// to be given out.
   [[nodiscard]] std::size_t total() const noexcept { return seen_.size(); }
   [[nodiscard]] std::size_t done() const {
@@ -63,17 +56,27 @@ class trial_queue {
   [[nodiscard]] const std::list<std::size_t>& due() const noexcept { return due_; }
   [[nodiscard]] bool has(std::size_t number) const { return queued_.contains(number); }
 
-  /// The members of the next group, in the order of their numbers; none if no trial is due. A
-  /// shared trial is this shard's from here until the recorder releases its claims.
+  /// The members of the next group, in the order of their numbers; none if no trial is due. Their
+  /// configs are this copy's until they have ended, or the recorder releases all.
   [[nodiscard]] std::vector<std::size_t> next(std::size_t idle_workers) {
     std::vector<std::size_t> members;
     while (members.empty() && ask()) {
       for (const std::size_t number : companions_of(due_.front(), idle_workers)) {
-        if (take(number)) members.push_back(number);
+        take_out(number);
+        if (has_work(number) && recorder_->claim(known_->first_of(number)))
+          members.push_back(number);
       }
+      if (!members.empty()) recorder_->look();
+      std::erase_if(members, [&](std::size_t number) {
+        if (!has_work(number)) release_if_done(number);
+        return !has_work(number);
+      });
     }
     return members;
   }
+
+  /// Whether it has given out none only because another copy was choosing.
+  [[nodiscard]] bool was_held_up() const noexcept { return search_ && search_->was_held_up(); }
 
   /// It goes first. But in a list, those that are left of a stack wait for those of other stacks.
   void put_back(std::size_t number) {
@@ -81,8 +84,9 @@ class trial_queue {
     enter(number, regroups ? due_.end() : due_.begin());
   }
 
-  /// One of this shard's trials has its outcome.
+  /// One of this copy's trials has its outcome.
   void ended(std::size_t number) {
+    release_if_done(number);
     if (search_) search_->ended(number);
   }
 
@@ -91,32 +95,32 @@ class trial_queue {
     if (search_) search_->ran_out();
   }
 
-  /// Takes in every trial that has work left which this shard may do, unless `must_wait` for it.
-  template <class MustWait>
-  void refill(MustWait must_wait) {
+  /// Takes in every trial that has work left and is `wanted`, ahead of those that have yet to
+  /// begin.
+  template <class Wanted>
+  void refill(Wanted wanted) {
+    const auto before = due_.begin();
     for (const auto& [number, trial] : known_->trials()) {
-      if (!trial.definition || known_->status(number) >= trial_status::failed) continue;
-      const bool ours = is_shared(number) || recorder_->is_ours(number);
-      if (ours && !must_wait(number)) enter(number, due_.end());
+      if (trial.definition && has_work(number) && wanted(number))
+        enter(number, trial.attempts.empty() ? due_.end() : before);
     }
   }
 
  private:
-  /// It changes if another shard runs the trial.
-  using state = std::pair<std::size_t, trial_status>;
-
   struct entry {
-    state queued_as;
     std::list<std::size_t>::iterator place;
     std::string kind;  ///< only for stacks
   };
 
-  [[nodiscard]] state state_of(std::size_t number) const {
-    return {(*known_)[number].last_attempt(), known_->status(number)};
+  [[nodiscard]] bool has_work(std::size_t number) const {
+    return known_->status(number) < trial_status::failed;
   }
 
-  [[nodiscard]] bool is_shared(std::size_t number) const {
-    return all_shared_ || (*known_)[number].extension || (*known_)[number].definition->parent;
+  void release_if_done(std::size_t number) {
+    if (std::ranges::none_of(known_->repeats_of(number),
+                             [&](std::size_t each) { return has_work(each); })) {
+      recorder_->release(known_->first_of(number));
+    }
   }
 
   /// Does nothing if it is queued already.
@@ -125,7 +129,7 @@ class trial_queue {
     if (has(number)) return;
     std::string kind = planner_->stacks() ? planner_->kind_of(number) : "";
     if (!kind.empty()) kinds_[kind].insert(number);
-    queued_.emplace(number, entry{state_of(number), due_.insert(before, number), std::move(kind)});
+    queued_.emplace(number, entry{due_.insert(before, number), std::move(kind)});
   }
 
   [[nodiscard]] std::vector<std::size_t> companions_of(std::size_t number,
@@ -137,34 +141,28 @@ class trial_queue {
     return {alike.begin(), std::next(alike.begin(), static_cast<std::ptrdiff_t>(count))};
   }
 
-  /// Takes a trial out of the queue. Returns false if another shard has it, or has run it.
-  bool take(std::size_t number) {
+  void take_out(std::size_t number) {
     const entry taken = std::move(queued_.extract(number).mapped());
     due_.erase(taken.place);
     if (const auto alike = kinds_.find(taken.kind); alike != kinds_.end()) {
       alike->second.erase(number);
       if (alike->second.empty()) kinds_.erase(alike);
     }
-    return !is_shared(number) ||
-           (recorder_->claim(known_->first_of(number)) && state_of(number) == taken.queued_as);
   }
 
   void add_config(std::size_t first) {
     for (const std::size_t number : known_->repeats_of(first)) {
       seen_.insert(number);
-      if (!known_->finished(number)) enter(number, due_.end());
+      if (has_work(number)) enter(number, due_.end());
     }
   }
 
-  /// Asks the search for enough to fill a stack, unless a trial that has begun is next. The stacks
-  /// of an earlier run need all its configs. Returns whether any trial is due.
+  /// Asks the search for enough to fill a stack, unless a trial that has begun is next. Returns
+  /// whether any trial is due.
   bool ask() {
-    if (search_) {
-      planner_->leave_turns_for_search(
-          std::max(planned_.value_or(0) / recorder_->part().count, total()));
-    }
+    if (search_) planner_->leave_turns_for_search(std::max(planned_.value_or(0), total()));
     const auto wants_more = [&] {
-      return due_.empty() || (planner_->stacks() && search_->next_is_recorded()) ||
+      return due_.empty() ||
              (due_.size() < planner_->size() && (*known_)[due_.front()].attempts.empty());
     };
     while (search_ && wants_more()) {
@@ -178,7 +176,6 @@ class trial_queue {
   trial_recorder* recorder_;
   history* known_;
   stack_planner* planner_;
-  bool all_shared_;
   std::optional<search_driver> search_;
   std::optional<std::size_t> planned_;
   std::list<std::size_t> due_;

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <map>
 #include <optional>
 #include <vector>
@@ -10,14 +9,12 @@
 #include <drover/generator.hpp>
 #include <drover/os/linkage.hpp>
 #include <drover/sweep/detail/search/layout.hpp>
+#include <drover/sweep/detail/search/outcome.hpp>
 
 namespace drover::detail::search {
 
-/// How a trial ended. One that was not pruned has outlasted all that were.
-struct outcome {
-  double score = 0;
-  int epochs = std::numeric_limits<int>::max();
-};
+/// What a search plans that has no count of trials.
+inline constexpr std::size_t unlimited = SIZE_MAX;
 
 /// All of `tpe` that does not depend on the config's type.
 class tpe_state {
@@ -41,10 +38,6 @@ class tpe_state {
   DROVER_RUNTIME void tell(const location& config, outcome end);
 
  private:
-  struct ranked {
-    std::size_t trial;
-    outcome end;
-  };
   enum class claim : bool { reserved, known };
 
   DROVER_RUNTIME void rank(const ranked& entry);

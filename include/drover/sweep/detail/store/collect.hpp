@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include <drover/io/file_error.hpp>
@@ -109,8 +110,13 @@ inline trial_result<json, json> result_of(const history& known, std::size_t firs
 
 inline void collect_results(const history& known, const std::filesystem::path& dir,
                             const result_sink& collect) {
-  for (const std::size_t first : ranking(known)) {
+  const std::vector<std::size_t> front = pareto_front(known);
+  for (const std::set<std::size_t> on_front(front.begin(), front.end());
+       const std::size_t first : ranking(known)) {
     trial_result<json, json> result = result_of(known, first, dir);
+    result.other_values = known.other_values(first);
+    result.within_bounds = known.terms().weigh(result.other_values, 1).excess == 0;
+    result.on_front = on_front.contains(first);
     collect(result);
   }
 }

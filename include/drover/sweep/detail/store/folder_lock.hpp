@@ -4,19 +4,28 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
+#include <cstdio>
 #include <filesystem>
-#include <optional>
+#include <map>
+#include <random>
+#include <ranges>
+#include <string>
+#include <system_error>
+#include <thread>
 #include <utility>
 
 #include <drover/io/file_error.hpp>
 #include <drover/os/descriptor.hpp>
 #include <drover/os/error.hpp>
 #include <drover/os/forked_children.hpp>
+#include <drover/os/on_release.hpp>
 #include <drover/os/this_process.hpp>
+#include <drover/pool/options.hpp>
+#include <drover/sweep/detail/store/model_shelf.hpp>
 #include <drover/sweep/detail/store/records.hpp>
-#include <drover/sweep/detail/store/sharding.hpp>
 
 namespace drover::detail::trials {
 
@@ -29,7 +38,7 @@ class lock_file {
   explicit lock_file(std::filesystem::path path) : path_(std::move(path)) {
     make_folder(path_.parent_path());
     file_ = unique_fd(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    if (!file_ || ::fstat(file_.get(), &identity_) != 0) fail_file("open", path_, errno);
+    if (!file_) fail_file("open", path_, errno);
     process_wide<forked_children>().withhold(file_.get());  // a copy would keep the locks alive
   }
   lock_file(const lock_file&) = delete;
@@ -43,9 +52,12 @@ class lock_file {
     process_wide<forked_children>().share_again(file_.get());
   }
 
-  [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }
-
-  void lock(std::size_t byte) const { static_cast<void>(control(F_OFD_SETLKW, byte, 1)); }
+  /// It asks again by its own clock, since NFS makes a blocked request wait for up to half a
+  /// minute.
+  void lock(std::size_t byte) const {
+    for (seconds pause(1e-3); !try_lock(byte); pause = std::min(1.5 * pause, seconds(0.25)))
+      std::this_thread::sleep_for(pause);
+  }
   [[nodiscard]] bool try_lock(std::size_t byte) const { return control(F_OFD_SETLK, byte, 1); }
   /// Whether nobody else holds any of the range.
   [[nodiscard]] bool is_free(std::size_t start, std::size_t length) const {
@@ -54,17 +66,6 @@ class lock_file {
   void unlock(std::size_t start, std::size_t length) const noexcept {
     struct flock range = range_of(F_UNLCK, start, length);
     ::fcntl(file_.get(), F_OFD_SETLK, &range);
-  }
-
-  /// Throws `file_error` if the folder has been deleted or moved, and `error` in a forked child.
-  void require_in_place() const {
-    home_.require("sweep");
-    struct stat now{};
-    const bool found = ::stat(path_.c_str(), &now) == 0;
-    if (!found && errno != ENOENT) fail_file("find", path_, errno);
-    if (found && now.st_ino == identity_.st_ino) return;
-    throw file_error("continue the sweep in", path_.parent_path(),
-                     "the folder was deleted or moved while it ran. Put it back, or start again");
   }
 
  private:
@@ -90,57 +91,145 @@ class lock_file {
 
   std::filesystem::path path_;
   unique_fd file_;
-  struct stat identity_{};
   home_process home_;
 };
 
-/// One shard's hold on a folder.
+/// One copy's hold on a folder.
 ///
-/// Shard `i` of `n` locks byte `n * most_shards + i` of an empty file. So any lock outside the
-/// range of `n` belongs to a run that divides the trials differently. Byte 0 is the turn.
+/// A copy has a pass: an empty folder beside the journals, whose name has the copy's slot and id.
+/// While it lives, it locks the byte of that id. Whoever finds a pass with no lock *evicts* its
+/// copy, which may be dead, or cut off from the file server. That takes the pass away, and with it
+/// every path that the copy and its workers write to.
 class folder_lock {
  public:
-  static constexpr std::size_t turn = 0;
+  /// The byte of whoever is writing the reports. A slow search must not hold those up.
+  static constexpr std::size_t reports = (std::size_t{1} << 40U) - 1;
 
-  /// Throws `error` if a live run would run some of the same trials. It starts with the turn.
-  folder_lock(const std::filesystem::path& dir, const checked_shard& part)
-      : file_(std::filesystem::absolute(dir) / "lock") {
+  /// It starts with the turn, and with no pass.
+  explicit folder_lock(const std::filesystem::path& dir)
+      : dir_(std::filesystem::absolute(dir)), file_(dir_ / "lock") {
     take_turn();
-    const std::size_t first = part.count * most_shards;
-    if (!file_.try_lock(first + part.index)) {
-      fail("another process is running ",
-           part.count > 1 ? concat("shard ", part.index, " of ") : "", "the sweep in ", dir,
-           ". Wait for it to end, or choose another folder");
+  }
+  folder_lock(const folder_lock&) = delete;
+  folder_lock& operator=(const folder_lock&) = delete;
+  ~folder_lock() {
+    if (home_.is_here()) leave();
+  }
+
+  /// Gives up its pass, the reports and the turn.
+  void leave() noexcept {
+    ::rmdir(pass_.c_str());
+    file_.unlock(reports, 1);
+    end_turn();
+  }
+
+  /// Takes the lowest slot that is free, which it returns. It has the turn, and has just looked
+  /// around.
+  std::size_t join() {
+    std::size_t slot = 0;
+    while (std::ranges::count(others_ | std::views::values, slot) > 0) ++slot;
+    // An id is never used again, and is beyond the bytes that earlier releases lock.
+    id_ = (std::size_t{1} << 40U) + (std::size_t{std::random_device()()} << 8U) + (slot % 256);
+    pass_ = journal_folder(dir_) / concat("copy-", slot, '-', id_);
+    file_.lock(id_);
+    if (::mkdir(pass_.c_str(), 0777) != 0) fail_file("create", pass_, errno);
+    return slot;
+  }
+
+  /// The sweep's folder, for as long as this copy has its pass.
+  [[nodiscard]] std::filesystem::path way_in() const { return pass_ / "../.."; }
+
+  /// Throws `file_error` if it has lost its pass, and `error` in a forked child.
+  void require_held() const {
+    home_.require("sweep");
+    if (unique_fd(::open(pass_.c_str(), O_RDONLY | O_CLOEXEC))) return;
+    if (errno != ENOENT && errno != ESTALE) fail_file("find", pass_, errno);
+    throw file_error(
+        "continue the sweep in", dir_,
+        "the folder was deleted or moved while it ran, or this copy was cut off from it and "
+        "others have taken its trials. Put it back, or start again");
+  }
+
+  void take_reports() const { file_.lock(reports); }
+
+  void take_turn() {
+    file_.lock(turn);
+    has_turn_ = true;
+  }
+  [[nodiscard]] bool try_turn() { return has_turn_ = file_.try_lock(turn); }
+  void end_turn() noexcept {
+    file_.unlock(turn, 1);
+    has_turn_ = false;
+  }
+
+  /// Finds out which other copies live, and evicts the rest.
+  void look_around() {
+    std::map<std::size_t, std::size_t> living;
+    std::error_code gone;  // which `require_held` reports
+    for (const auto& entry : std::filesystem::directory_iterator(journal_folder(dir_), gone)) {
+      const std::string name = entry.path().filename();
+      const auto words = split(name, "-");
+      if (words.size() != 3 || (words[0] != "copy" && words[0] != "lost")) continue;
+      const std::size_t slot = leading_number(words[1]).value_or(0);
+      const std::size_t id = leading_number(words[2]).value_or(id_);
+      if (id == id_) continue;
+      if (words[0] == "copy" && !file_.is_free(id, 1)) {
+        living.emplace(id, slot);
+      } else {
+        evict(slot, id);
+      }
     }
-    if (!file_.is_free(1, first - 1) || !file_.is_free(first + most_shards, lock_file::no_end)) {
-      fail("another process is running the sweep in ", dir, " with a shard count other than ",
-           part.count, ". Wait for it to end, or choose another folder");
-    }
+    for (const std::size_t id : others_ | std::views::keys)
+      departed_ = departed_ || !living.contains(id);
+    others_ = std::move(living);
   }
 
-  /// Waits until no other shard is entering the folder, deciding for all or writing the reports,
-  /// and keeps them from those until `end_turn`.
-  void take_turn() const { file_.lock(turn); }
-  void end_turn() const noexcept { file_.unlock(turn, 1); }
+  /// As of its last look.
+  [[nodiscard]] bool is_alone() const noexcept { return others_.empty(); }
+  [[nodiscard]] bool lives(std::size_t other) const { return others_.contains(other); }
+  [[nodiscard]] std::size_t id() const noexcept { return id_; }
+  /// Whether it has seen a copy go since the last call.
+  [[nodiscard]] bool take_departures() noexcept { return std::exchange(departed_, false); }
 
-  /// Whether no other shard is running.
-  [[nodiscard]] bool is_alone() const { return file_.is_free(1, lock_file::no_end); }
-
-  /// Throws `file_error` if the folder has been deleted or moved, and `error` in a forked child.
-  void require_held() const { file_.require_in_place(); }
-
-  /// For a config that any shard may run: takes it, unless another shard has.
-  [[nodiscard]] bool claim(std::size_t first) {
-    if (!claims_) claims_.emplace(file_.path().parent_path() / "claims");
-    return claims_->try_lock(first);
-  }
-  void release_claims() const noexcept {
-    if (claims_) claims_->unlock(0, lock_file::no_end);
-  }
+  /// Takes a config, unless another copy has. Look around before you trust it.
+  [[nodiscard]] bool claim(std::size_t first) const { return file_.try_lock(claims + first); }
+  void release(std::size_t first) const noexcept { file_.unlock(claims + first, 1); }
+  void release_all() const noexcept { file_.unlock(claims, lock_file::no_end); }
 
  private:
+  /// The byte of whoever is entering or leaving the folder, or deciding for all.
+  static constexpr std::size_t turn = 0;
+  /// A byte for each config, past all ids.
+  static constexpr std::size_t claims = std::size_t{1} << 48U;
+
+  /// It does so in turn, and whoever comes next finishes what a kill has left.
+  void evict(std::size_t slot, std::size_t id) {
+    const bool borrows_turn = !has_turn_;
+    if (borrows_turn) take_turn();
+    const auto give_back = on_release([&] {
+      if (borrows_turn) end_turn();
+    });
+    if (!pass_.empty()) require_held();
+    const auto named = [&](const char* state) {
+      return journal_folder(dir_) / concat(state, slot, '-', id);
+    };
+    if (std::rename(named("copy-").c_str(), named("lost-").c_str()) != 0 && errno != ENOENT)
+      fail_file("rename", named("copy-"), errno);
+    if (!exists(named("lost-"))) return;
+    // Its open descriptor then leads to a file that nobody reads.
+    copy_durably(journal_file(dir_, slot), journal_file(dir_, slot));
+    ::rmdir(named("lost-").c_str());
+    departed_ = true;
+  }
+
+  std::filesystem::path dir_;
   lock_file file_;
-  std::optional<lock_file> claims_;  // a byte for each trial
+  std::filesystem::path pass_;
+  std::size_t id_ = 0;
+  std::map<std::size_t, std::size_t> others_;  // their slots, by id
+  bool has_turn_ = false;
+  bool departed_ = false;
+  home_process home_;
 };
 
 }  // namespace drover::detail::trials

@@ -8,6 +8,7 @@
 #include <optional>
 #include <ranges>
 #include <set>
+#include <string>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -22,14 +23,15 @@
 namespace drover::detail::trials {
 
 /// What the records add up to. Each journal must be applied in its own order, but the journals of
-/// several shards may be interleaved in any way.
+/// several copies may be interleaved in any way.
 class history {
  public:
   /// Its goal is that of the latest run.
   history() = default;
-  explicit history(objective goal) : goal_(std::move(goal)), goal_since_(for_good) {}
+  explicit history(objective goal, trade_terms terms = {})
+      : goal_(std::move(goal)), terms_(std::move(terms)), goal_since_(for_good) {}
 
-  /// Throws `error` if two shards gave one number to different configs.
+  /// Throws `error` if two copies gave one number to different configs.
   void apply(const record& next) {
     std::visit([this](const auto& each) { take(each); }, next);
   }
@@ -45,6 +47,7 @@ class history {
   }
 
   [[nodiscard]] const objective& goal() const noexcept { return goal_; }
+  [[nodiscard]] const trade_terms& terms() const noexcept { return terms_; }
   [[nodiscard]] const std::vector<run_record>& runs() const noexcept { return runs_; }
   [[nodiscard]] const std::map<std::size_t, trial_history>& trials() const noexcept {
     return trials_;
@@ -72,6 +75,23 @@ class history {
   }
   /// Whether there may be work that no recorded trial's status shows.
   [[nodiscard]] bool plans_more() const { return lacks_trials() || plan().choosing; }
+  [[nodiscard]] bool out_of_time() const { return plan().limit_reached.has_value(); }
+  /// For how long any trial has been running, and at least the largest limit that it has reached.
+  [[nodiscard]] seconds time_spent() const {
+    std::multimap<double, double> spans;
+    for (const auto& [number, trial] : trials_) {
+      for (const auto& [count, each] : trial.attempts) {
+        if (each.where.started > 0) spans.emplace(each.where.started, each.seconds());
+      }
+    }
+    double total = 0;
+    double until = 0;
+    for (const auto& [start, length] : spans) {
+      total += std::max(start + length - std::max(start, until), 0.0);
+      until = std::max(until, start + length);
+    }
+    return seconds(std::max(total, largest_limit_));
+  }
   [[nodiscard]] plan_record plan() const noexcept { return plan_.value_or(plan_record{}); }
   [[nodiscard]] std::optional<std::size_t> planned() const noexcept { return plan().trials; }
 
@@ -86,12 +106,23 @@ class history {
   }
   /// Enters a config at a rung.
   void enter(const verdict_record& entry) {
-    rungs_[entry.rung].enter(entry.trial, entry.value, goal_);
+    if (terms_.empty()) return rungs_[entry.rung].enter(entry.trial, entry.value, goal_);
+    if (!defines(entry.trial) || !std::isfinite(entry.value)) return;
+    const auto judged_at = [&](std::size_t each) {
+      return goal_.first_from(trials_.at(each).points, entry.rung);
+    };
+    trade_off found = terms_.weigh(other_values(entry.trial, judged_at, false), 0);
+    // Without all its objectives, a config that is on the front would be pruned for its score
+    // alone.
+    if (!found.is_known()) return;
+    found.losses.push_back(goal_.loss(entry.value));
+    pareto_rungs_[entry.rung].enter(entry.trial, std::move(found.losses), found.excess);
   }
   /// The same, and says whether it goes on.
   [[nodiscard]] bool survives(const verdict_record& entry, const asha& rule) {
     enter(entry);
-    return rungs_[entry.rung].survives(entry.trial, rule);
+    return terms_.empty() ? rungs_[entry.rung].survives(entry.trial, rule)
+                          : pareto_rungs_[entry.rung].survives(entry.trial, rule);
   }
 
   [[nodiscard]] trial_status status(std::size_t number) const {
@@ -139,18 +170,47 @@ class history {
     return report != nullptr ? std::optional(report->value) : std::nullopt;
   }
 
+  /// The terms' metrics for the models of a config, as means over its repeats. Those are the last
+  /// values by the epoch of a trial's score, or else the first after it. They are NaN where a
+  /// repeat has none.
+  [[nodiscard]] std::map<std::string, double> other_values(std::size_t first) const {
+    return other_values(first, [this](std::size_t each) { return scoring(each); }, true);
+  }
+
  private:
+  /// `report_of(trial)` gives the epoch, or null for its last.
+  template <class ReportOf>
+  [[nodiscard]] std::map<std::string, double> other_values(std::size_t first, ReportOf report_of,
+                                                           bool or_later) const {
+    std::map<std::string, double> means;
+    for (const std::string& metric : terms_.metrics()) {
+      double sum = 0;
+      for (const std::size_t each : repeats_of(first)) {
+        const point* const at = report_of(each);
+        const std::vector<point>& points = trials_.at(each).points;
+        const point* value = objective{metric}.last_within(
+            points, at != nullptr ? at->epoch : trials_.at(each).epochs);
+        if (value == nullptr && or_later) value = objective{metric}.first_from(points, 0);
+        sum += value != nullptr ? value->value : NAN;
+      }
+      means[metric] = sum / static_cast<double>(repeats_of(first).size());
+    }
+    return means;
+  }
+
   static constexpr double for_good = std::numeric_limits<double>::infinity();
 
   void take(const run_record& run) {
     runs_.push_back(run);
     if (run.time < goal_since_) return;
     goal_ = run.goal;
+    terms_ = run.terms;
     goal_since_ = run.time;
   }
 
   void take(const plan_record& plan) {
     if (!plan_ || plan.time >= plan_->time) plan_ = plan;
+    largest_limit_ = std::max(largest_limit_, plan.limit_reached.value_or(0));
   }
 
   void take(const trial_record& next) {
@@ -166,7 +226,8 @@ class history {
         return;
       }
       fail("trial ", number, " is recorded both as ", known.config.dump(), " and as ",
-           next.config.dump(), ". Give every shard the same configs, in a new folder");
+           next.config.dump(),
+           ". Give every copy of the program the same configs, in a new folder");
     }
     for (std::size_t i = 0; i != next.repeats; ++i) {
       trials_[next.trial + i].definition = next;
@@ -202,7 +263,11 @@ class history {
 
   void take(const end_record& next) {
     trial_history& trial = trials_[next.trial];
-    if (!trial.end || next.attempt >= trial.end->attempt) trial.end = next;
+    // A failure that is to be tried again gets a second end, which may be read before its first.
+    const auto order = [](const end_record& end) {
+      return std::pair(end.attempt, end.outcome != outcome::failed);
+    };
+    if (!trial.end || order(next) >= order(*trial.end)) trial.end = next;
     if (next.attempt >= trial.furthest && next.outcome != outcome::paused) trial.adder = {};
   }
 
@@ -248,15 +313,18 @@ class history {
   }
 
   objective goal_;
+  trade_terms terms_;
   double goal_since_ = -for_good;
   std::vector<run_record> runs_;
   std::map<std::size_t, trial_history> trials_;
   std::vector<std::size_t> configs_;
   std::optional<plan_record> plan_;
   std::map<int, rung> rungs_;
+  std::map<int, pareto_rung> pareto_rungs_;           // in their place, if there are terms
   std::set<std::pair<std::size_t, int>> judged_;      // configs, and their rungs
   std::set<std::pair<int, std::size_t>> extensions_;  // their epochs, and how many of the best
   int next_generation_ = 0;
+  double largest_limit_ = 0;
 };
 
 }  // namespace drover::detail::trials

@@ -76,7 +76,8 @@ inline std::optional<record> parse_journal_line(std::string_view line) {
   }
 }
 
-/// Follows the journals of all shards, and writes nothing. Failures throw `file_error`.
+/// Follows the journals of all copies of the program, and writes nothing. Failures throw
+/// `file_error`.
 class journal_reader {
  public:
   /// Applies all that is recorded to `known`.
@@ -155,7 +156,7 @@ class journal_reader {
   std::map<std::filesystem::path, std::size_t> consumed_;  // the bytes of whole lines
 };
 
-/// Appends to the journal of one shard, whose lock the caller holds. The file is untouched until
+/// Appends to one journal, which the caller has to itself. The file is untouched until
 /// the first `flush`. Failures throw `file_error`.
 class journal_writer {
  public:
@@ -166,7 +167,7 @@ class journal_writer {
 
   /// The record reaches the file with the next `flush`.
   void append(const record& entry) {
-    pending_ += about_file("write", path_, [&] { return journal_line(entry, longest_line_); });
+    pending_ += about_file("write", shown_, [&] { return journal_line(entry, longest_line_); });
   }
 
   /// After this, a kill loses nothing.
@@ -191,10 +192,11 @@ class journal_writer {
 
  private:
   void check(bool succeeded) const {
-    if (!succeeded) fail_file("write", path_, errno);
+    if (!succeeded) fail_file("write", shown_, errno);
   }
 
   std::filesystem::path path_;
+  std::filesystem::path shown_ = without_pass(path_);
   std::size_t whole_bytes_;
   std::size_t longest_line_;
   unique_fd file_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -96,13 +98,13 @@ class model_shelf {
 
   /// Shows a new model, and returns its checksum.
   std::string add(const std::vector<named_ref>& tensors, const std::string& config, int epochs,
-                  std::optional<double> score, syncing when = syncing::now) {
-    metadata notes{{"drover.config", config}, {"drover.epochs", std::to_string(epochs)}};
+                  std::optional<double> score, metadata notes = {}) {
+    notes.insert({{"drover.config", config}, {"drover.epochs", std::to_string(epochs)}});
     if (score) notes["drover.score"] = score_text(*score);
     notes = sealed(digest_of(tensors), std::move(notes));
     if (notes[checksum_note] == shown_) return shown_;
     put_away();
-    write_safetensors(folder_ / best_file, tensors, notes, when);
+    write_safetensors(folder_ / best_file, tensors, notes);
     return shown_ = notes[checksum_note];
   }
 
@@ -180,14 +182,21 @@ class model_shelf {
 
 // A copy of a paused trial's files, from which its forks start. Failures throw `file_error`.
 
+/// Nothing if there is no such file. A size from `stat` will not do as a check, since NFS caches
+/// that.
+inline std::optional<std::string> read_whole(const std::filesystem::path& path) {
+  const unique_fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
+  struct stat opened{};
+  if (!file || ::fstat(file.get(), &opened) != 0) fail_file("read", path, errno);
+  std::string bytes = read_all(file.get());
+  if (std::ssize(bytes) < opened.st_size) fail_file("read", path, errno);
+  return bytes;
+}
+
 /// Does nothing if there is no such file.
 inline void copy_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
-  std::error_code problem;
-  const auto size = std::filesystem::file_size(from, problem);
-  if (problem == std::errc::no_such_file_or_directory) return;
-  const std::string bytes = read_text(from);
-  if (problem || bytes.size() != size) fail_file("copy", from, problem ? problem.value() : errno);
-  write_atomically(to, bytes);
+  if (const std::optional<std::string> bytes = read_whole(from)) write_atomically(to, *bytes);
 }
 
 /// Copies all that a checkpoint leads to: its reports, and its models, which then wait.

@@ -55,6 +55,9 @@ struct objective {
 
   friend bool operator==(const objective&, const objective&) = default;
 
+  /// Less of it is better.
+  [[nodiscard]] double loss(double value) const noexcept { return maximize ? -value : value; }
+
   /// A value that is not finite is worse than any that is.
   [[nodiscard]] bool better(double a, double b) const noexcept {
     if (!std::isfinite(a) || !std::isfinite(b)) return std::isfinite(a);

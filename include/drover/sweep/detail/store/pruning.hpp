@@ -4,13 +4,16 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <iterator>
 #include <limits>
 #include <map>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include <drover/sweep/detail/store/objective.hpp>
+#include <drover/sweep/detail/store/trade_offs.hpp>
 #include <drover/sweep/options.hpp>
 
 namespace drover::detail::trials {
@@ -30,7 +33,7 @@ class rung {
 
   /// In place of any earlier value of that trial.
   void enter(std::size_t trial, double value, const objective& goal) {
-    double loss = goal.maximize ? -value : value;
+    double loss = goal.loss(value);
     if (!std::isfinite(loss)) loss = std::numeric_limits<double>::infinity();
     if (has(trial)) {
       ahead_.erase({losses_[trial], trial});
@@ -57,6 +60,57 @@ class rung {
   std::map<std::size_t, double> losses_;  // by trial; less is better
   std::set<entry> ahead_;
   std::set<entry> behind_;
+};
+
+/// The same for several objectives or bounds. A config is behind those that break the bounds by
+/// less, and otherwise those that dominate it. It is ranked by how many it is behind, among the
+/// newest.
+class pareto_rung {
+ public:
+  /// It does nothing for a config that it has.
+  void enter(std::size_t trial, std::vector<double> losses, double excess) {
+    if (find(trial) != entries_.end()) return;
+    if (entries_.size() == most_entries) {
+      for (entry& each : entries_) each.ahead -= entries_.front().beats(each) ? 1 : 0;
+      entries_.pop_front();
+    }
+    entry fresh{trial, std::move(losses), excess};
+    for (entry& each : entries_) {
+      each.ahead += fresh.beats(each) ? 1 : 0;
+      fresh.ahead += each.beats(fresh) ? 1 : 0;
+    }
+    entries_.push_back(std::move(fresh));
+  }
+
+  /// The whole front does, and so does a config that it lacks.
+  [[nodiscard]] bool survives(std::size_t trial, const asha& rule) const {
+    const auto own = find(trial);
+    if (own == entries_.end()) return true;
+    const auto places = std::max<std::ptrdiff_t>(std::ssize(entries_) / rule.reduction, 1);
+    return std::ranges::count_if(
+               entries_, [&](const entry& each) { return each.ahead < own->ahead; }) < places;
+  }
+
+ private:
+  static constexpr std::size_t most_entries = 1000;
+
+  struct entry {
+    std::size_t trial;
+    std::vector<double> losses;
+    double excess;
+    int ahead = 0;
+
+    [[nodiscard]] bool beats(const entry& other) const {
+      if (excess != other.excess) return excess < other.excess;
+      return losses == other.losses ? trial < other.trial : dominates(losses, other.losses);
+    }
+  };
+
+  [[nodiscard]] std::deque<entry>::const_iterator find(std::size_t trial) const {
+    return std::ranges::find(entries_, trial, &entry::trial);
+  }
+
+  std::deque<entry> entries_;
 };
 
 }  // namespace drover::detail::trials

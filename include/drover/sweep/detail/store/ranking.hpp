@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -28,7 +29,11 @@ struct config_standing {
   std::optional<double> score{};  ///< the mean; empty unless every repeat has one
   std::optional<double> spread{};
   int epochs = 0;         ///< the least
-  bool contends = false;  ///< it has a score, which no failure puts in doubt
+  bool contends = false;  ///< it has a score, which no failure puts in doubt, and keeps the bounds
+  trade_off trade{};      ///< it is empty unless it has such a score
+
+  /// Whether it would contend, were it not for any bounds.
+  [[nodiscard]] bool is_sound() const noexcept { return contends || trade.excess > 0; }
 };
 
 /// What all of a config's repeats took.
@@ -80,9 +85,18 @@ inline config_standing standing_of(const history& known, std::size_t first) {
   double squares = 0;
   for (const double score : scores) squares += (score - mean) * (score - mean);
   all.score = mean;
-  all.contends = sound;
+  if (sound)
+    all.trade =
+        known.terms().weigh(known.other_values(first), std::numeric_limits<double>::infinity());
+  all.contends = sound && all.trade.excess == 0;
   if (scores.size() > 1) all.spread = std::sqrt(squares / (count - 1));
   return all;
+}
+
+inline bool has_work_left(const history& known) {
+  return known.plans_more() || std::ranges::any_of(known.configs(), [&](std::size_t first) {
+           return standing_of(known, first).status < trial_status::completed;
+         });
 }
 
 /// The means of the points that all of a config's repeats have, in order of epoch.
@@ -121,7 +135,7 @@ inline std::size_t best_repeat(const history& known, std::size_t first) {
 
 /// The first trial of each config, from best to worst.
 inline std::vector<std::size_t> ranking(const history& known) {
-  std::vector<std::tuple<int, double, bool, bool, std::size_t>> keys;
+  std::vector<std::tuple<int, double, double, bool, bool, std::size_t>> keys;
   for (const std::size_t first : known.configs()) {
     const config_standing overall = standing_of(known, first);
     int tier = overall.status == trial_status::failed ? 2 : 1;
@@ -133,14 +147,39 @@ inline std::vector<std::size_t> ranking(const history& known) {
         inherited = false;
     }
     // A fork that does no better than its parent did shares its score, but did not earn it.
-    keys.emplace_back(overall.contends ? 0 : tier,
-                      overall.score.value_or(0) * (known.goal().maximize ? -1 : 1), inherited,
+    keys.emplace_back(overall.is_sound() ? 0 : tier, overall.trade.excess,
+                      known.goal().loss(overall.score.value_or(0)), inherited,
                       overall.stopped_by == stop_reason::replacement, first);
   }
   std::ranges::sort(keys);
   std::vector<std::size_t> numbers(keys.size());
-  std::ranges::transform(keys, numbers.begin(), [](const auto& key) { return std::get<4>(key); });
+  std::ranges::transform(keys, numbers.begin(), [](const auto& key) { return std::get<5>(key); });
   return numbers;
+}
+
+/// The configs that contend and that none of those dominates, in the order of their scores. With
+/// one objective, they are those that share the best score.
+inline std::vector<std::size_t> pareto_front(const history& known) {
+  std::vector<std::pair<std::vector<double>, std::size_t>> all;
+  for (const std::size_t first : known.configs()) {
+    config_standing overall = standing_of(known, first);
+    if (!overall.contends || !overall.trade.is_known()) continue;
+    overall.trade.losses.insert(overall.trade.losses.begin(), known.goal().loss(*overall.score));
+    all.emplace_back(std::move(overall.trade.losses), first);
+  }
+  std::ranges::sort(all);  // so that none is dominated by a later one
+  std::vector<std::size_t> front;
+  std::vector<const std::vector<double>*> kept;
+  for (const auto& each : all) {
+    const std::vector<double>& losses = each.first;
+    const bool tied = !kept.empty() && *kept.back() == losses;
+    if (!tied && std::ranges::any_of(kept | std::views::reverse,
+                                     [&](const auto* other) { return dominates(*other, losses); }))
+      continue;
+    if (!tied) kept.push_back(&losses);
+    front.push_back(each.second);
+  }
+  return front;
 }
 
 /// The first of the ranking, if it contends.

@@ -20,10 +20,11 @@
 #include <drover/pool/codec.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
 #include <drover/sweep/detail/store/objective.hpp>
+#include <drover/sweep/detail/store/trade_offs.hpp>
 #include <drover/sweep/results.hpp>
 
 // What a sweep's folder holds. The names of these fields are the journal's keys: see
-// docs/folders.md before changing one.
+// docs/checkpoints.md before changing one.
 namespace drover::detail::trials {
 
 inline constexpr int journal_version = 2;
@@ -82,14 +83,15 @@ struct run_record {
   int version = journal_version;
   identity sweep{};
   objective goal{};
-  std::size_t shard = 0;
-  std::size_t shards = 1;
+  trade_terms terms{};
   std::size_t threads = 0;
   double time = 0;
   std::string build{};                        ///< of the program
   std::vector<std::string> argument_names{};  ///< as `names_in` gives them
   std::vector<std::string> logarithmic{};     ///< the fields that are searched on such a scale
   bool unchecked = false;  ///< whether this build has yet to show that it plans the same epochs
+  std::size_t copy = 0;    ///< the id of the copy of the program
+  std::uint64_t list = 0;  ///< a digest of its list of configs
 };
 
 /// How many trials the sweep is to have. The latest counts.
@@ -98,6 +100,7 @@ struct plan_record {
   std::optional<std::size_t> trials{};  ///< empty while a search has not said
   bool choosing = false;                ///< which are to train for longer is yet to be decided
   double time = 0;
+  std::optional<double> limit_reached{};  ///< in seconds; no more is then to be done
 };
 
 /// A config, and its trials: `repeats` of them, numbered from `trial` on.
@@ -221,8 +224,21 @@ inline std::filesystem::path journal_folder(const std::filesystem::path& dir) {
   return dir / "journal";
 }
 
-inline std::filesystem::path journal_file(const std::filesystem::path& dir, std::size_t shard) {
-  return journal_folder(dir) / concat("shard-", shard, ".log");
+inline std::filesystem::path journal_file(const std::filesystem::path& dir, std::size_t slot) {
+  return journal_folder(dir) / concat("shard-", slot, ".log");
+}
+
+/// A copy of the program writes by way of its *pass*: `<dir>/journal/copy-<slot>-<id>/../..`. This
+/// takes that out of any paths in a text.
+inline std::string without_pass(std::string text) {
+  constexpr std::string_view start = "/journal/copy-";
+  constexpr std::string_view end = "/../..";
+  for (std::size_t at = text.find(start); at != std::string::npos; at = text.find(start, at + 1)) {
+    const std::size_t after = text.find_first_not_of("0123456789-", at + start.size());
+    if (after != std::string::npos && text.compare(after, end.size(), end) == 0)
+      text.erase(at, after + end.size() - at);
+  }
+  return text;
 }
 
 inline std::filesystem::path trial_folder(const std::filesystem::path& dir, std::size_t trial) {
@@ -256,9 +272,12 @@ inline constexpr const char* previous_file = "drover-previous.safetensors";
 inline constexpr const char* reports_file = "drover-reports.log";
 inline constexpr const char* best_file = "best.safetensors";
 inline constexpr const char* earned_file = "drover-earned.safetensors";
+inline constexpr const char* targets_file = "drover-targets.safetensors";
 inline constexpr const char* value_file = "value.json";
 
-inline void make_folder(const std::filesystem::path& path) {
+/// It never makes a pass again.
+inline void make_folder(const std::filesystem::path& wanted) {
+  const std::filesystem::path path = without_pass(wanted);
   std::error_code problem;
   std::filesystem::create_directories(path, problem);
   if (problem) fail_file("create", path, problem.value());

@@ -18,7 +18,7 @@ using result_sink = std::function<void(trial_result<json, json>&)>;
 /// What there is to say of a sweep beside its results.
 struct sweep_account {
   std::string summary;
-  bool plans_more = false;
+  bool finished = false;
   bool has_best = false;
 };
 
@@ -32,7 +32,7 @@ struct result_list {
       ranked.push_back(typed(each));
       for (auto& repeat : each.repeats) ranked.back().repeats.push_back(typed(repeat));
     });
-    return {std::move(ranked), std::move(account.summary), account.plans_more, account.has_best};
+    return {std::move(ranked), std::move(account.summary), account.finished, account.has_best};
   }
 
  private:
@@ -52,7 +52,10 @@ struct result_list {
                                        .stopped_by = from.stopped_by,
                                        .spread = from.spread,
                                        .parent = from.parent,
-                                       .build = std::move(from.build)};
+                                       .build = std::move(from.build),
+                                       .other_values = std::move(from.other_values),
+                                       .within_bounds = from.within_bounds,
+                                       .on_front = from.on_front};
     if constexpr (!std::is_void_v<Value>) {
       if (from.value) result.value.emplace(decode<Value>(*from.value));
     }

@@ -74,6 +74,11 @@ struct trial_history {
     return found != attempts.end() ? found->second.where.build : "";
   }
 
+  /// Or was, when its copy of the program died.
+  [[nodiscard]] bool is_running() const noexcept {
+    return last_attempt() > (end ? end->attempt : 0);
+  }
+
   [[nodiscard]] bool paused() const noexcept {
     return end && end->outcome == outcome::paused && end->attempt == last_attempt();
   }

@@ -2,14 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include <drover/os/linkage.hpp>
@@ -37,21 +34,6 @@ class group_state {
   [[nodiscard]] bool in_epoch() const noexcept { return lead().in_epoch(); }
   /// Whether the members turned out to have checkpoints from which they cannot go on together.
   [[nodiscard]] bool out_of_step() const noexcept { return out_of_step_; }
-  /// The size that it has asked for in place of its own, or zero.
-  [[nodiscard]] std::size_t better_size() const noexcept { return better_size_; }
-  /// The kept variables cannot change between two calls of `gather` that see the same moment.
-  [[nodiscard]] std::uint64_t moment() const noexcept { return moment_; }
-  /// A place for what the stack modules know about the members.
-  [[nodiscard]] std::shared_ptr<void>& attachment() noexcept { return attachment_; }
-
-  /// Nothing if no limit is known.
-  using size_limit = std::optional<std::size_t>;
-
-  /// Throws `interruption` if it has more members than this, and the sweep chose its size.
-  DROVER_RUNTIME void prefer_size(size_limit most);
-  /// The same for a limit that only a step of training can tell. `step_done` asks until it
-  /// gets one, but not after a save or an epoch: to start again must be as if it had never started.
-  void prefer_size_later(std::function<size_limit()> most) { later_size_ = std::move(most); }
 
   /// Makes `kept_by(member)` each member's variables, and restores them if there is a checkpoint.
   /// Returns whether there was.
@@ -69,8 +51,6 @@ class group_state {
                                   std::span<const double> values);
   DROVER_RUNTIME void save(save_kind kind);
   DROVER_RUNTIME void interruption_point();
-  /// The program has finished with a batch. That is no place to resume, but one to start afresh.
-  DROVER_RUNTIME void step_done();
   /// In the name of one member.
   DROVER_RUNTIME void warn(std::string text);
   DROVER_RUNTIME void returned();
@@ -94,10 +74,6 @@ class group_state {
   DROVER_RUNTIME void give_up_if_stop_was_seen() const;
   /// Calls `act` for each member that has not paused. Throws `interruption` if there is none.
   DROVER_RUNTIME void for_each(const member_action& act);
-  /// The same for an action that may write checkpoints. Those refer to models, which must reach the
-  /// disk first.
-  DROVER_RUNTIME void for_each_durably(const member_action& act);
-  DROVER_RUNTIME void sync();
   DROVER_RUNTIME std::vector<ruling> send_news(std::vector<std::size_t> asking = {});
   DROVER_RUNTIME void undo_partial_save();
   DROVER_RUNTIME void enter_epoch();
@@ -106,13 +82,7 @@ class group_state {
   std::uint64_t seed_;
   std::vector<progress_record> outbox_;
   std::vector<std::unique_ptr<trial_state>> members_;
-  std::shared_ptr<void> attachment_;
-  std::function<size_limit()> later_size_;
-  std::exception_ptr put_off_;
   std::uint64_t stops_seen_before_;
-  std::uint64_t moment_ = 0;
-  std::size_t better_size_ = 0;
-  bool resizable_;
   bool attached_ = false;
   bool out_of_step_ = false;
   bool gave_up_ = false;  // an epoch, which has left its mark on the variables

@@ -17,6 +17,7 @@
 #include <drover/os/descriptor.hpp>
 #include <drover/sweep/detail/store/digest.hpp>
 #include <drover/sweep/detail/store/encode.hpp>
+#include <drover/sweep/detail/store/model_shelf.hpp>
 #include <drover/sweep/detail/store/objective.hpp>
 
 namespace drover::detail::trials {
@@ -37,11 +38,16 @@ class report_log {
   void shorten() {
     if (recent_.size() <= most_recent) return;
     const std::string line = json_text(encode(recent_)) + '\n';
-    const unique_fd file(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-    if (!file || ::ftruncate(file.get(), static_cast<off_t>(bytes_)) != 0 ||
-        !write_all(file.get(), line) ||
-        uninterrupted([&] { return ::fdatasync(file.get()); }) != 0) {
-      fail_file("save", path_, errno);
+    if (owns_file_) {
+      const unique_fd file(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+      if (!file || ::ftruncate(file.get(), static_cast<off_t>(bytes_)) != 0 ||
+          !write_all(file.get(), line) ||
+          uninterrupted([&] { return ::fdatasync(file.get()); }) != 0) {
+        fail_file("save", path_, errno);
+      }
+    } else {  // an earlier attempt that was cut off may still have it open
+      write_atomically(path_, read(bytes_) + line);
+      owns_file_ = true;
     }
     bytes_ += line.size();
     hash_.add(line);
@@ -52,7 +58,7 @@ class report_log {
   /// does not have them.
   std::optional<std::vector<point>> go_back(std::uint64_t bytes, std::uint64_t hash,
                                             const std::vector<point>& recent) {
-    const std::string text = bytes > 0 ? read().substr(0, bytes) : "";
+    const std::string text = read(bytes);
     hash_ = digest().add(text);
     if (bytes > 0 && hash_.value() != hash) return std::nullopt;
     bytes_ = bytes;
@@ -75,14 +81,8 @@ class report_log {
   static constexpr std::size_t most_recent = 32;
 
   /// A file that cannot be read for now is not taken for a damaged one.
-  [[nodiscard]] std::string read() const {
-    const unique_fd file(::open(path_.c_str(), O_RDONLY | O_CLOEXEC));
-    if (!file && errno == ENOENT) return {};
-    if (!file) fail_file("read", path_, errno);
-    std::string text = read_all(file.get());
-    const int code = errno;
-    if (text.size() < std::filesystem::file_size(path_)) fail_file("read", path_, code);
-    return text;
+  [[nodiscard]] std::string read(std::uint64_t bytes) const {
+    return bytes > 0 ? read_whole(path_).value_or("").substr(0, bytes) : "";
   }
 
   std::filesystem::path path_;
@@ -90,6 +90,7 @@ class report_log {
   digest hash_;
   std::vector<point> recent_;
   point_adder adder_;
+  bool owns_file_ = false;
 };
 
 }  // namespace drover::detail::trials

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include <drover/sweep/detail/store/objective.hpp>
 
@@ -34,6 +35,10 @@ class standing {
     return last_leads_ ? last : settled;
   }
   [[nodiscard]] std::string best_model() const { return best() ? best()->model : ""; }
+  /// There must be a best.
+  void set_best_model(std::string model) {
+    (last_leads_ ? last : settled)->model = std::move(model);
+  }
   [[nodiscard]] int epoch_before_last() const noexcept { return epoch_before_last_; }
 
   std::optional<entry> settled;

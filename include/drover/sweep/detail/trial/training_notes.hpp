@@ -3,7 +3,9 @@
 // What a trial and its training code tell each other, with no reference between them.
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 
 #include <drover/os/this_process.hpp>
@@ -28,7 +30,12 @@ struct step_tally {
   std::string compiled;   ///< what `describe` said of the first of each
   std::string other;
 
-  [[nodiscard]] const std::string& of_most() const noexcept { return lead > 0 ? compiled : other; }
+  std::map<std::size_t, std::string> stacked;  ///< the same of a stack's members, by their trials
+
+  [[nodiscard]] const std::string& of(std::size_t trial) const {
+    if (stacked.contains(trial)) return stacked.at(trial);
+    return lead > 0 ? compiled : other;
+  }
 };
 
 DROVER_VISIBLE inline step_tally& steps_so_far() {

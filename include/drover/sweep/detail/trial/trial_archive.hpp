@@ -63,8 +63,8 @@ class trial_archive {
   };
 
   /// `order` must outlive it. It touches no file before `open`.
-  trial_archive(const trial_order& order, syncing when)
-      : order_(&order), when_(when), shelf_(order.folder), log_(order.folder / reports_file) {}
+  explicit trial_archive(const trial_order& order)
+      : order_(&order), shelf_(order.folder), log_(order.folder / reports_file) {}
 
   [[nodiscard]] const standing& scores() const noexcept { return scores_; }
   /// Differs between any two checkpoints that hold different work; zero if there is none.
@@ -72,8 +72,6 @@ class trial_archive {
 
   /// That of the checkpoint that `open` restored.
   [[nodiscard]] std::uint64_t mark() const noexcept { return mark_; }
-  /// Whether it has left a file to be synced later, since the last call.
-  [[nodiscard]] bool take_unsynced() noexcept { return std::exchange(unsynced_, false); }
 
   /// The marks of the latest checkpoint and the one before.
   struct saved_marks {
@@ -84,6 +82,8 @@ class trial_archive {
   /// Where a checkpoint is yet to come, the mark is that of the trial's start. It reads only
   /// headers, and leaves any damage for `open` to find.
   [[nodiscard]] saved_marks peek() const {
+    const unique_fd afresh(
+        ::open(order_->folder.c_str(), O_RDONLY | O_CLOEXEC));  // or NFS may not look
     const auto origin =
         order_->snapshot.empty() ? std::nullopt : peek_at(order_->snapshot / latest_file);
     const std::uint64_t start = origin ? origin->mark() : 0;
@@ -130,7 +130,7 @@ class trial_archive {
       of_previous_ = std::move(found);
     } else {
       ::unlink((order_->folder / previous_file).c_str());
-      if (scores_.last) record_model(scores_, kept);  // of a report that came before the variables
+      record_best_model(kept);  // of a report that came before the variables
     }
     shelf_.show(scores_.best_model());
     if (!damaged.empty()) {
@@ -146,7 +146,10 @@ class trial_archive {
   void add_report(const point& fresh, const kept_variables* kept) {
     if (fresh.metric == order_->goal.metric) {
       standing next = scores_;
-      if (next.add(order_->goal, fresh.epoch, fresh.value) && kept != nullptr) {
+      const bool leads = next.add(order_->goal, fresh.epoch, fresh.value);
+      if (kept != nullptr && kept->keep_their_best) {
+        next.set_best_model(scores_.best_model());  // until the next checkpoint
+      } else if (leads && kept != nullptr) {
         record_model(next, *kept);
       } else if (kept == nullptr && !scores_.last) {
         next.last->model = final_model_;
@@ -157,11 +160,16 @@ class trial_archive {
     log_.add(fresh);
   }
 
+  /// Shows the model of the best report so far, which the variables must give.
+  void record_best_model(const kept_variables& kept) {
+    if (scores_.last) record_model(scores_, kept);
+  }
+
   /// For a trial that has not reported the sweep's metric: shows the weights that it has now.
   void record_final_model(int epochs, const kept_variables& kept) {
     if (scores_.last || shelf_.shows_own_file()) return;
-    final_model_ = shelf_.add(kept.gather(save_kind::best_model).tensors, order_->config, epochs,
-                              std::nullopt, next_write());
+    const checkpoint_contents model = kept.gather(save_kind::best_model);
+    final_model_ = shelf_.add(model.tensors, order_->config, epochs, std::nullopt, model.notes);
     tidy();
   }
 
@@ -186,7 +194,7 @@ class trial_archive {
     const std::uint64_t tensors = digest_of(contents.tensors);
     set_aside(order_->folder / latest_file, order_->folder / previous_file);
     write_safetensors(order_->folder / latest_file, contents.tensors,
-                      sealed(tensors, {{"drover.trial", json_text(encode(mark))}}), next_write());
+                      sealed(tensors, {{"drover.trial", json_text(encode(mark))}}));
     has_checkpoint_ = true;
     of_previous_ = models_of(std::exchange(saved_scores_, scores_));
     saved_work_ = tensors + static_cast<std::uint64_t>(at.epochs);
@@ -220,20 +228,16 @@ class trial_archive {
     return std::nullopt;
   }
 
-  syncing next_write() noexcept {
-    unsynced_ = when_ == syncing::later;
-    return when_;
-  }
-
   static std::set<std::string> models_of(const standing& scores) {
     return {scores.settled ? scores.settled->model : "", scores.best_model()};
   }
 
   void record_model(standing& scores, const kept_variables& kept) {
-    standing::entry& last = *scores.last;
-    if (!std::isfinite(last.value)) return;
-    last.model = shelf_.add(kept.gather(save_kind::best_model).tensors, order_->config, last.epoch,
-                            last.value, next_write());
+    const standing::entry& best = *scores.best();
+    if (!std::isfinite(best.value)) return;
+    const checkpoint_contents model = kept.gather(save_kind::best_model);
+    scores.set_best_model(
+        shelf_.add(model.tensors, order_->config, best.epoch, best.value, model.notes));
   }
 
   void start_from_snapshot(const kept_variables& kept, opening& result) {
@@ -329,7 +333,6 @@ class trial_archive {
   }
 
   const trial_order* order_;
-  syncing when_;
   model_shelf shelf_;
   report_log log_;
   standing scores_;
@@ -341,7 +344,6 @@ class trial_archive {
   std::uint64_t mark_ = 0;
   bool opened_ = false;
   bool has_checkpoint_ = false;  // of its own
-  bool unsynced_ = false;
 };
 
 }  // namespace drover::detail::trials

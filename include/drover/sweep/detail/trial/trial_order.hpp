@@ -31,7 +31,8 @@ struct trial_order {
   std::string owner{};   ///< marks the checkpoints of this config on this data
   std::filesystem::path folder{};
   objective goal{};
-  bool judged = false;    ///< whether it must ask if it goes on
+  std::vector<std::string> other_metrics{};  ///< that the sweep weighs or bounds
+  bool judged = false;                       ///< whether it must ask if it goes on
   bool may_fork = false;  ///< whether other trials may start from its checkpoints
   /// Where a fork starts from; empty for any other trial.
   std::filesystem::path snapshot{};
@@ -65,6 +66,7 @@ struct bulletin {
   std::vector<progress_record> news{};
   std::vector<std::size_t> asking{};  ///< the trials that wait for a ruling on it
   bool last = false;
+  bool restored = false;  ///< whether its reports are those of a checkpoint
 };
 
 /// Takes a bulletin to the sweep, and returns a ruling for each trial that asks.
@@ -78,6 +80,7 @@ struct checkpoint_contents {
   std::shared_ptr<void> owner{};
   /// A digest of the part that belongs to a whole group, and not to this member.
   std::uint64_t common = 0;
+  metadata notes{};  ///< for a model's file
 };
 
 /// What a restore is told beside its file.
@@ -103,6 +106,9 @@ struct kept_variables {
   std::function<bool()> resumable{};
   /// Whether they will tell the trial before they go, by `detach`.
   bool announce_their_end = false;
+  /// Whether the model that they give is always the best so far. It is then written with each
+  /// checkpoint, and not at each report.
+  bool keep_their_best = false;
 };
 
 /// Where a trial is in its function.

@@ -26,12 +26,14 @@ class trial_state {
  public:
   /// It adds its news to `outbox`, which must outlive it.
   DROVER_RUNTIME trial_state(trial_order order, std::size_t attempt,
-                             std::vector<progress_record>& outbox, syncing when);
+                             std::vector<progress_record>& outbox);
   trial_state(const trial_state&) = delete;
   trial_state& operator=(const trial_state&) = delete;
   DROVER_RUNTIME ~trial_state();
 
   [[nodiscard]] const trial_order& order() const noexcept { return order_; }
+  /// That of its order, by a path that outlasts this run.
+  [[nodiscard]] const std::filesystem::path& plain_folder() const noexcept { return plain_folder_; }
   [[nodiscard]] int epoch() const noexcept { return at_.epochs; }
   /// The total that the probed loop has asked for, or zero.
   [[nodiscard]] int probed_total() const noexcept {
@@ -108,6 +110,7 @@ class trial_state {
   DROVER_RUNTIME void pause();
 
   trial_order order_;
+  std::filesystem::path plain_folder_;
   std::size_t attempt_;
   std::vector<progress_record>* outbox_;
   kept_variables kept_;
@@ -137,5 +140,7 @@ class trial_state {
 }  // namespace drover::detail::trials
 
 #ifndef DROVER_SEPARATE_COMPILATION
+#include <filesystem>
+
 #include <drover/sweep/detail/trial/impl/trial_state.ipp>
 #endif

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,7 +24,8 @@
 namespace drover::detail::trials {
 
 struct verdict {
-  std::size_t attempt = 0;  ///< of the first trial in the bulletin that it answers
+  std::size_t trial = 0;  ///< the first in the bulletin that it answers
+  std::size_t attempt = 0;
   std::vector<ruling> answers{};
 };
 
@@ -56,6 +58,29 @@ DROVER_RUNTIME void conclude(std::vector<trial_exit>& exits, const group_state& 
                              bool returned);
 
 DROVER_RUNTIME void keep_value(trial_exit& ending, const trial_state& member, const json& value);
+
+/// Trials that share a task and nothing else. Each has its own epochs and checkpoint, and may throw
+/// `interruption` while the others go on.
+class trial_list {
+ public:
+  /// `line` must outlive it.
+  DROVER_RUNTIME trial_list(group_order order, const trial_channels& line);
+
+  [[nodiscard]] std::size_t size() const noexcept { return trials_.size(); }
+  [[nodiscard]] group_state& operator[](std::size_t i) const { return *trials_.at(i); }
+
+  /// Throws `interruption` if it has more trials than this, and the sweep chose its size.
+  DROVER_RUNTIME void prefer_size(std::size_t most);
+
+  /// `train` gives a value for each trial, or nothing for one that was interrupted.
+  DROVER_RUNTIME std::vector<trial_exit> run(
+      const std::function<std::vector<std::optional<json>>()>& train);
+
+ private:
+  std::vector<std::shared_ptr<group_state>> trials_;
+  std::size_t better_size_ = 0;
+  bool resizable_;
+};
 
 /// Calls a function that takes a `trial`, and returns its value as a group's function would.
 template <auto Function, class Config, class... Arguments>
@@ -113,6 +138,24 @@ std::vector<trial_exit> run_trials(group_order order, const trial_channels& line
   }
   state->sign_off();
   return exits;
+}
+
+/// The same for a function that takes a `trial_list`.
+template <auto Function, class Value, class Config, class... Arguments>
+std::vector<trial_exit> run_listed(group_order order, const trial_channels& line,
+                                   Arguments... arguments) {
+  std::vector<Config> configs;
+  configs.reserve(order.members.size());
+  for (const trial_order& each : order.members)
+    configs.push_back(decode<Config>(parse_json(each.config)));
+  trial_list all(std::move(order), line);
+  return all.run([&] {
+    std::vector<std::optional<json>> values;
+    for (const std::optional<Value>& each : Function(all, configs, arguments...)) {
+      values.push_back(each ? std::optional(encode<purpose::record, Value>(*each)) : std::nullopt);
+    }
+    return values;
+  });
 }
 
 }  // namespace drover::detail::trials

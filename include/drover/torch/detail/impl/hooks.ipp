@@ -14,6 +14,7 @@
 namespace drover::detail {
 
 inline void start_torch_worker(std::size_t threads) {
+  at::globalContext().setAllowTF32CuDNN(false);  // so that float32 means the same on every device
   at::set_num_threads(static_cast<int>(threads));
   try {
     at::set_num_interop_threads(static_cast<int>(threads));

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <concepts>
-#include <memory>
+#include <functional>
+#include <type_traits>
+#include <utility>
 
 #include <torch/types.h>
 
@@ -14,25 +16,27 @@ namespace drover::detail::trials {
 class any_variable {
  public:
   template <class T>
-  static any_variable of(T& variable) noexcept {
+  static any_variable of(T& variable) {
+    return found_by([&variable]() -> T& { return variable; });
+  }
+
+  /// The same for one that may move, as an element of a vector does.
+  template <class Find, class T = std::remove_reference_t<std::invoke_result_t<Find>>>
+  static any_variable found_by(Find find) {
     any_variable made;
-    made.variable_ = std::addressof(variable);
-    made.encode_ = [](const void* from) { return encode(*static_cast<const T*>(from)); };
-    made.decode_ = [](const json& from, void* to) { *static_cast<T*>(to) = decode<T>(from); };
-    if constexpr (std::same_as<T, torch::Tensor>) made.tensor_ = &variable;
+    made.encoded = [find] { return encode(std::as_const(find())); };
+    made.assign = [find](const json& from) { find() = decode<T>(from); };
+    if constexpr (std::same_as<T, torch::Tensor>) made.tensor_ = find;
     return made;
   }
 
-  [[nodiscard]] json encoded() const { return encode_(variable_); }
-  void assign(const json& encoded) const { decode_(encoded, variable_); }
+  std::function<json()> encoded;
+  std::function<void(const json&)> assign;
   /// Null if it is of another type.
-  [[nodiscard]] torch::Tensor* as_tensor() const noexcept { return tensor_; }
+  [[nodiscard]] torch::Tensor* as_tensor() const { return tensor_ ? &tensor_() : nullptr; }
 
  private:
-  void* variable_ = nullptr;
-  json (*encode_)(const void*) = nullptr;
-  void (*decode_)(const json&, void*) = nullptr;
-  torch::Tensor* tensor_ = nullptr;
+  std::function<torch::Tensor&()> tensor_;
 };
 
 }  // namespace drover::detail::trials

@@ -76,6 +76,13 @@ class model_part final : public part {
     }
   }
 
+  void restore_stacked(const json& /*common*/, const json& /*own*/, const tensor_dict& file,
+                       restore_context& /*from*/) override {
+    json modes = json_array();
+    for (const torch::nn::Module* each : modules()) add_item(modes, each->is_training());
+    restore_version_1(modes, file);
+  }
+
   void restore_version_1(const json& saved, const tensor_dict& file) override {
     tensor_dict own;
     for (const auto& [name, tensor] : file) {

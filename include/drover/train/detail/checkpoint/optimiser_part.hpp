@@ -191,6 +191,19 @@ class optimiser_part final : public part {
     }
   }
 
+  /// A fork keeps its own options.
+  void restore_stacked(const json& common, const json& own, const tensor_dict& file,
+                       restore_context& from) override {
+    auto& group = optimiser_->param_groups().at(0);
+    if (!from.forks) restore_options(group.options(), own);
+    json saved = common;
+    add_field(saved, "lr", encode(std::vector{group.options().get_lr()}));
+    restore_version_1(saved, file);
+    for (std::size_t i = 0; const torch::Tensor& each : group.params())
+      each.mutable_grad() = stored_like(file, concat(i++, "/grad"), each);
+    schedules_.restore(common, from);
+  }
+
  private:
   void settle() const {
     if (auto* const fused = dynamic_cast<device_optimiser*>(optimiser_)) fused->settle();

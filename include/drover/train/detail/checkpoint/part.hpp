@@ -10,7 +10,8 @@
 
 namespace drover::detail::trials {
 
-/// The tensor of a stacked trial's checkpoint that holds, as JSON text, its own values.
+/// Only the checkpoint of a member of a `drover::stack` has this tensor: its own values, as JSON
+/// text.
 inline constexpr const char* member_tensor = "drover/member";
 
 struct save_context {
@@ -52,6 +53,13 @@ class part {
   virtual void restore(const json& saved, restore_context& from) = 0;
   virtual void restore_version_1(const json& saved, const tensor_dict& file) = 0;
 
+  /// From the checkpoint of a member of a `drover::stack`, whose tensors have the names of
+  /// version 1. `common` is what the members shared of this part, and `own` the rest.
+  virtual void restore_stacked(const json& common, const json& own, const tensor_dict& file,
+                               restore_context& /*from*/) {
+    restore_version_1(common.is_null() ? own : common, file);
+  }
+
   /// Whether the trial was saved within a loop over this part.
   [[nodiscard]] virtual bool was_in_loop(const json& /*saved*/) const { return false; }
   /// As `kept_variables::resumable`.
@@ -64,7 +72,8 @@ class part {
   /// Adds what belongs in the file of the best model.
   virtual void add_weights(tensor_dict& /*weights*/) {}
 
-  std::string prefix;  ///< "drover/<position>/"
+  std::string prefix;   ///< "drover/<position>/"
+  bool shared = false;  ///< whether the members of a group must agree in it
 
  protected:
   /// A tensor of a file of version 1, with the device, dtype and layout of `like`, whose shape it

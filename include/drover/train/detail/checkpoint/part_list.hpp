@@ -1,8 +1,10 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <functional>
 #include <memory>
+#include <string>
 #include <type_traits>
 #include <utility>
 
@@ -79,11 +81,6 @@ class part_list {
       add_model(model_in(thing));
     } else if constexpr (script_module<T>) {
       add_model(script_model<T>(thing));
-    } else if constexpr (
-        requires { optimises_stack(thing); } || requires { optimises_stack(thing.optimiser()); }) {
-      static_assert(!std::same_as<T, T>,
-                    "drover: an optimiser of drover::stack belongs in the checkpoint of a group. "
-                    "Make the sweep's function take a drover::trial_group&");
     } else if constexpr (std::derived_from<T, torch::optim::Optimizer>) {
       add_optimiser(thing);
     } else if constexpr (requires { resumable_step(thing); }) {
@@ -105,19 +102,48 @@ class part_list {
     }
   }
 
-  DROVER_TORCH_RUNTIME void add_part(std::unique_ptr<part> next);
+  /// The same for one member of a group. It has an element of each list, and a copy of the rest.
+  template <class T>
+  void add_for(std::size_t member, T& thing, const group_state& group) {
+    constexpr bool common = std::is_scalar_v<T> || std::same_as<T, std::string> ||
+                            std::same_as<T, at::Generator> ||
+                            requires { queue_access::line_of(thing); };
+    constexpr bool listed =
+        !std::same_as<T, torch::Tensor> && !model_handle<T> && requires { thing.at(thing.size()); };
+    static_assert(
+        common || listed,
+        "drover: a group's checkpoint cannot tell which member this part belongs to. Give it a "
+        "std::vector with an element for each member");
+    share(common && !std::same_as<T, at::Generator>);
+    if constexpr (common) {
+      add(thing);
+    } else if constexpr (listed) {
+      const auto find = [&thing, &group, member]() -> auto& {
+        group.require_one_each(thing.size(), "element of a vector in its checkpoint");
+        return thing.at(member);
+      };
+      using element = std::remove_reference_t<decltype(find())>;
+      if constexpr (model_handle<element> || std::derived_from<element, torch::nn::Module>) {
+        add_model([find]() -> torch::nn::Module& { return model_in(find())(); });
+      } else if constexpr (machinery<element> || handle_of_part<element> ||
+                           script_module<element> || std::same_as<element, at::Generator>) {
+        add(find());
+      } else {
+        add_value(any_variable::found_by(find));
+      }
+    }
+    share(false);
+  }
 
   /// Call it once, after the last `add`. Throws `error` for a part that could not be saved.
   DROVER_TORCH_RUNTIME kept_variables variables();
-
-  /// The same for a function that takes a single trial, to which it attaches them. Returns whether
-  /// there was anything to restore.
-  DROVER_TORCH_RUNTIME bool attach_to_one();
 
   /// Whatever the program does to the parts from here to its epochs is meant, and stands.
   DROVER_TORCH_RUNTIME void keep_changes();
 
  private:
+  DROVER_TORCH_RUNTIME void share(bool on);
+  DROVER_TORCH_RUNTIME void add_part(std::unique_ptr<part> next);
   DROVER_TORCH_RUNTIME void add_model(std::function<torch::nn::Module&()> model);
   DROVER_TORCH_RUNTIME void add_queue(std::function<pipeline*()> line);
   DROVER_TORCH_RUNTIME void add_generator(at::Generator& generator);
@@ -156,7 +182,6 @@ class part_list {
          "optimiser. Keep the state of your own in tensors, and give the checkpoint those");
   }
 
-  group_state* trial_;
   std::unique_ptr<part_saver> saver_;
 };
 

@@ -12,6 +12,7 @@
 
 #include <ATen/Context.h>
 
+#include <drover/sweep/detail/store/sealed_file.hpp>
 #include <drover/sweep/detail/trial/group_state.hpp>
 #include <drover/sweep/detail/trial/training_notes.hpp>
 #include <drover/sweep/trial.hpp>
@@ -32,8 +33,12 @@ class part_saver {
 
   void add_part(std::unique_ptr<part> next) {
     next->prefix = concat("drover/", parts_.size(), '/');
+    next->shared = sharing;
     parts_.push_back(std::move(next));
   }
+
+  bool sharing =
+      false;  ///< whether the members of a group must agree in the parts that are added now
 
   void add_model(std::function<torch::nn::Module&()> model) {
     ++models_;
@@ -66,19 +71,6 @@ class part_saver {
             .repeating = [this] { return trial_->in_epoch() && is_due(restoring::before_batches); },
             .resumable = [this] { return std::ranges::all_of(parts_, &part::resumable); },
             .announce_their_end = true};
-  }
-
-  /// The same for a function that takes a single trial.
-  kept_variables variables_of_one() {
-    kept_variables kept = variables();
-    kept.restore = [this](const tensor_file& file, const restore_request& request) {
-      if (std::ranges::count(file.all(), member_tensor, &stored_tensor::name) > 0) {
-        fail("it was saved by a function that takes a trial_group. Finish the sweep with that, or ",
-             "delete the trial's folder to start it again");
-      }
-      restore(file, request);
-    };
-    return kept;
   }
 
   /// Whatever the program does to the parts from here to its epochs is meant, and stands.
@@ -132,6 +124,11 @@ class part_saver {
     json common = json_object();
     if (gpu_part_) add_field(common, "cuda", gpu_part_->save(to));
     checkpoint_contents contents = contents_of(to.table.elements());
+    for (std::size_t i = 0; i != parts_.size(); ++i) {
+      if (parts_[i]->shared)
+        contents.common =
+            digest().add(concat(contents.common, json_text(item_of(values, i)))).value();
+    }
     add_field(common, "tensors", encode(std::move(to.table).finish()));
     add_item(values, std::move(common));
     add_values(contents, values);
@@ -141,6 +138,8 @@ class part_saver {
   void restore(const tensor_file& file, const restore_request& request) {
     tensor_dict elements = read_state_dict(file.path());
     if (file.metadata().at("drover.version") == "1") return restore_version_1(file, elements);
+    if (elements.contains(member_tensor))
+      return restore_stacked(file, elements, request.amend != nullptr);
     json values = read_values(file, parts_.size(), 1);
     const json& common = item_of(values, parts_.size());
     restore_context from{.table = {decode<std::vector<tensor_entry>>(field_of(common, "tensors")),
@@ -193,6 +192,21 @@ class part_saver {
     }
     if (gpu_part_ && elements.contains(gpu_part_->prefix + "state")) {
       gpu_part_->restore_version_1(json_null(), elements);
+    }
+  }
+
+  /// Such a file has one more part before the generator, and lists only some parts' own values.
+  void restore_stacked(const tensor_file& file, tensor_dict elements, bool forks) {
+    const json common = read_values(file, parts_.size() + 1, 1);
+    const json own = parse_json(text_in(file, member_tensor));
+    restore_context from{.forks = forks, .table = {{}, {}}, .warn = warn_once()};
+    elements[parts_.back()->prefix + "state"] =
+        elements.at(concat("drover/", parts_.size(), "/state"));
+    for (std::size_t i = 0, listed = 0; i != parts_.size(); ++i) {
+      const bool has_own =
+          parts_[i]->saved_with() != part::stage::value || item_of(common, i).is_null();
+      parts_[i]->restore_stacked(item_of(common, i), has_own ? item_of(own, listed++) : json(),
+                                 elements, from);
     }
   }
 

@@ -20,16 +20,11 @@ class queue_position_part final : public part {
       : part(stage::value),
         line_(std::move(line)),
         trial_(&trial),
-        before_resuming_(std::move(before_resuming)) {
-    watch();
-  }
+        before_resuming_(std::move(before_resuming)) {}
   queue_position_part(const queue_position_part&) = delete;
   queue_position_part& operator=(const queue_position_part&) = delete;
   ~queue_position_part() override {
-    if (pipeline* const line = line_()) {
-      line->after_batch() = nullptr;
-      line->before_resuming() = nullptr;
-    }
+    if (pipeline* const line = line_()) line->before_resuming() = nullptr;
   }
 
   [[nodiscard]] bool was_in_loop(const json& saved) const override {
@@ -51,7 +46,12 @@ class queue_position_part final : public part {
     // A pass that comes before the epochs skips nothing.
     if (from.when == restoring::before_epochs && decode<queue_position>(saved).batches > 0) return;
     seek(saved);
-    if (was_in_loop(saved)) line_()->before_resuming() = before_resuming_;
+    if (!was_in_loop(saved)) return;
+    // The members of a group share a queue.
+    line_()->before_resuming() = [others = line_()->before_resuming(), own = before_resuming_] {
+      if (others) others();
+      own();
+    };
   }
 
   void restore_version_1(const json& saved, const tensor_dict& /*file*/) override { seek(saved); }
@@ -66,7 +66,6 @@ class queue_position_part final : public part {
     ++epochs_begun_;
     batches_before_epoch_ = line_()->stats().batches;
     passes_before_epoch_ = line_()->passes();
-    if (line_() != watched_) watch();  // the variable may have been given a new queue
   }
 
  private:
@@ -79,15 +78,7 @@ class queue_position_part final : public part {
     line_()->seek(resumed_at_);
   }
 
-  void watch() {
-    watched_ = line_();
-    watched_->after_batch() = [this] {
-      if (trial_->in_epoch()) trial_->step_done();
-    };
-  }
-
   std::function<pipeline*()> line_;
-  pipeline* watched_ = nullptr;
   group_state* trial_;
   std::function<void()> before_resuming_;
   queue_position resumed_at_;

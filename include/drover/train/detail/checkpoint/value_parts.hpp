@@ -18,7 +18,7 @@ namespace drover::detail::trials {
 /// Anything that a trial could return, with any tensors inside it.
 class value_part final : public part {
  public:
-  explicit value_part(any_variable value) : part(stage::value), value_(value) {}
+  explicit value_part(any_variable value) : part(stage::value), value_(std::move(value)) {}
 
   json save(save_context& to) override {
     to.table.name_next(prefix + "tensor");

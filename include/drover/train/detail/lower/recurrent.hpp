@@ -60,8 +60,8 @@ class recurrent_pass {
     }
     call_.emplace(how_,
                   recurrent::operands{all[0], all[1], all[2], all[3], all[4], all[5], all[6]});
-    if (goes_back_) tape_ = call_->new_tape();
-    const recurrent::results made = call_->forward(tape_);
+    tape_.clear();
+    const recurrent::results made = call_->forward(goes_back_ ? &tape_ : nullptr);
     output.home->set(made.output);
     h.home->set(made.h);
     c.home->set(made.c);
@@ -110,7 +110,7 @@ class recurrent_pass {
   recurrent::direction how_;
   operands in_;
   std::optional<recurrent::kernel_call> call_;
-  Tensor tape_;
+  std::vector<Tensor> tape_;
   bool goes_back_ = false;
 };
 

@@ -10,7 +10,7 @@
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
 
-#include <drover/kernels/dense_job.hpp>
+#include <drover/kernels/update_job.hpp>
 
 namespace drover::detail {
 

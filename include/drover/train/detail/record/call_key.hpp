@@ -24,6 +24,13 @@ inline bool is_round(double number) {
   return std::abs(number) <= 4 && std::floor(2 * number) == 2 * number;
 }
 
+/// Whether an argument is a number that can change with no change to the results' shapes.
+inline bool may_vary(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments,
+                     std::size_t i) {
+  return arguments[i].isDouble() || (arguments[i].isInt() && schema.arguments()[i].type()->kind() ==
+                                                                 c10::TypeKind::NumberType);
+}
+
 class call_key {
  public:
   /// A graph has all numbers and addresses built in. It adds to `externals` those that it meets.
@@ -39,11 +46,7 @@ class call_key {
       numbers.push_back(static_cast<int>(at::autocast::get_autocast_dtype(at::kCUDA)));
     for (std::size_t i = 0; i != arguments.size(); ++i) {
       const c10::IValue& each = arguments[i];
-      const bool may_vary =
-          !for_graph_ &&
-          (each.isDouble() ||
-           (each.isInt() && schema.arguments()[i].type()->kind() == c10::TypeKind::NumberType));
-      if (!may_vary) {
+      if (for_graph_ || !may_vary(schema, arguments, i)) {
         note(each);
         continue;
       }

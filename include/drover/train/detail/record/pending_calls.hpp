@@ -30,7 +30,21 @@ inline std::optional<recurrent::cell> cell_of(const c10::OperatorHandle& op) {
 
 inline void invoke(const c10::OperatorHandle& op, std::optional<recurrent::cell> kernel,
                    torch::jit::Stack& stack) {
-  if (!kernel || !recurrent::run_on_kernel(*kernel, stack)) op.callBoxed(stack);
+  if (!kernel) return op.callBoxed(stack);
+  if (!recurrent::run_on_kernel(*kernel, stack)) recurrent::run_on_libtorch(op, stack);
+}
+
+/// Calls `work` with the settings that the thread had at some call.
+inline void with_settings(c10::impl::LocalDispatchKeySet keys, bool gradients,
+                          at::ScalarType autocast, c10::function_ref<void()> work) {
+  const c10::InferenceMode normal(false);
+  const c10::AutoGradMode mode(gradients);
+  const c10::impl::ForceDispatchKeyGuard as_then(keys);
+  const auto before = at::autocast::get_autocast_dtype(at::kCUDA);
+  const auto restore =
+      c10::make_scope_exit([&] { at::autocast::set_autocast_dtype(at::kCUDA, before); });
+  at::autocast::set_autocast_dtype(at::kCUDA, autocast);
+  work();
 }
 
 struct pending_call {
@@ -156,16 +170,9 @@ struct pending_calls {
       source.set_engine(*before_noise_);
   }
 
-  /// With the settings that the thread had at the call.
   static torch::jit::Stack run(const pending_call& call, torch::jit::Stack stack) {
-    const c10::InferenceMode normal(false);
-    const c10::AutoGradMode gradients(call.gradients);
-    const c10::impl::ForceDispatchKeyGuard keys(call.keys);
-    const auto before = at::autocast::get_autocast_dtype(at::kCUDA);
-    const auto restore =
-        c10::make_scope_exit([&] { at::autocast::set_autocast_dtype(at::kCUDA, before); });
-    at::autocast::set_autocast_dtype(at::kCUDA, call.autocast);
-    invoke(call.op, call.kernel, stack);
+    with_settings(call.keys, call.gradients, call.autocast,
+                  [&] { invoke(call.op, call.kernel, stack); });
     return stack;
   }
 

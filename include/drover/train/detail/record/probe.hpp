@@ -1,6 +1,6 @@
 #pragma once
 
-// Finds out whether a call can be put off on the CPU, and what it would return.
+// Finds out whether a call can be put off, and what it would return.
 
 #include <algorithm>
 #include <cstddef>
@@ -16,7 +16,7 @@
 
 namespace drover::detail::record {
 
-/// What a program for the CPU can make of an operator.
+/// What a program or a stack can make of an operator.
 enum class treatment : std::uint8_t {
   unknown,
   known,
@@ -66,22 +66,24 @@ inline bool has_bad_index(c10::ArrayRef<c10::IValue> arguments) {
              : !are_within(indices, count, indices.const_data_ptr<std::int32_t>());
 }
 
-/// Empty if there is none.
+/// Empty if there is none. The calls of a `stack` are for that device, and may write to a buffer.
 inline std::string obstacle_to(const c10::FunctionSchema& schema,
-                               c10::ArrayRef<c10::IValue> arguments, treatment how) {
+                               c10::ArrayRef<c10::IValue> arguments, treatment how,
+                               std::optional<at::Device> stack) {
   if (how == treatment::unknown || how == treatment::set_data)
     return concat("it calls ", schema.name());
-  if (at::autocast::is_autocast_enabled(at::kCPU) || c10::InferenceMode::is_enabled()) {
+  if ((!stack && at::autocast::is_autocast_enabled(at::kCPU)) || c10::InferenceMode::is_enabled()) {
     return "it runs under autocast or inference mode";
   }
   bool plain = true;
   for_each_tensor(arguments, [&](const Tensor& each) {
-    plain = plain && each.is_cpu() && each.layout() == at::kStrided && !each.is_nested() &&
-            each.numel() > 0 && !each.is_neg() && !each._is_zerotensor();
+    plain = plain && each.device() == stack.value_or(at::kCPU) && each.layout() == at::kStrided &&
+            !each.is_nested() && each.numel() > 0 && !each.is_neg() && !each._is_zerotensor();
   });
   if (!plain)
-    return concat(schema.name(), " takes a tensor that is empty, sparse or not on the CPU");
-  for (std::size_t i = 0; i != arguments.size(); ++i) {
+    return concat(schema.name(), " takes a tensor that is empty, sparse or not on the ",
+                  stack && stack->is_cuda() ? "GPU" : "CPU");
+  for (std::size_t i = 0; !stack && i != arguments.size(); ++i) {
     if (!writes_to(schema, arguments, treatment::known, i)) continue;
     if (i != 0 || !arguments[i].isTensor() || placeholder::in(arguments[i].toTensor()) == nullptr) {
       return concat(schema.name(), " writes into a tensor that is not from a layer or a weight");
@@ -95,8 +97,9 @@ inline Tensor zeros_for(const Tensor& like) {
       at::detail::computeStorageNbytes(like.sizes(), like.strides(), like.itemsize(),
                                        static_cast<std::size_t>(like.storage_offset()));
   Tensor zeros = at::empty({0}, like.options());
-  zeros.set_(at::zeros({static_cast<std::int64_t>(bytes)}, at::kByte).storage(),
-             like.storage_offset(), like.sizes(), like.strides());
+  zeros.set_(
+      at::zeros({static_cast<std::int64_t>(bytes)}, like.options().dtype(at::kByte)).storage(),
+      like.storage_offset(), like.sizes(), like.strides());
   if (like.requires_grad()) torch::autograd::impl::set_gradient_edge(zeros, {new_relay(zeros), 0});
   return zeros;
 }
@@ -113,8 +116,9 @@ inline std::optional<call_node> probe(const c10::OperatorHandle& op,
   std::vector<Tensor> given;
   torch::jit::Stack stack = with_tensors(arguments, [&](const Tensor& each) {
     if (placeholder::in(each) != nullptr) return given.emplace_back(zeros_for(each));
-    return given.emplace_back(how == treatment::batch_norm && !each.requires_grad() ? each.clone()
-                                                                                    : each);
+    const bool may_write =
+        how == treatment::batch_norm ? !each.requires_grad() : op.schema().is_mutable();
+    return given.emplace_back(may_write ? each.clone() : each);
   });
   call_node node;
   const c10::FunctionSchema& schema = op.schema();

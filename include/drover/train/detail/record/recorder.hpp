@@ -22,6 +22,7 @@
 #include <drover/model/detail/recurrent/kernel_choice.hpp>
 #include <drover/os/text.hpp>
 #include <drover/os/this_process.hpp>
+#include <drover/torch/detail/process_state.hpp>
 #include <drover/train/detail/record/call_key.hpp>
 #include <drover/train/detail/record/pending_calls.hpp>
 #include <drover/train/detail/record/probe.hpp>
@@ -33,7 +34,8 @@ namespace drover::detail::record {
 /// follows.
 ///
 /// For a program on the CPU, a call that depends on nothing that learns runs at once, and numbers
-/// and the addresses of tensors may change. A CUDA graph has them all built in.
+/// and the addresses of tensors may change. A stack differs only in that it puts off nearly
+/// every call. A CUDA graph has all numbers and addresses built in.
 class DROVER_VISIBLE recorder final : public deferrer {
  public:
   using treatments = treatment (*)(const c10::FunctionSchema&);
@@ -43,8 +45,9 @@ class DROVER_VISIBLE recorder final : public deferrer {
     call_node* end;  ///< of this sequence of calls; null if it gave up
   };
 
-  /// Without `of`, it is for a graph.
-  explicit recorder(treatments of = nullptr) : treatment_of_(of) {}
+  /// Without `of`, it is for a graph. With a device, it is for a `stack` there.
+  explicit recorder(treatments of = nullptr, std::optional<at::Device> stack = {})
+      : treatment_of_(of), stack_(stack) {}
   recorder(const recorder&) = delete;
   recorder& operator=(const recorder&) = delete;
   ~recorder() = default;
@@ -119,7 +122,7 @@ class DROVER_VISIBLE recorder final : public deferrer {
         active() = outer;
         recurrent::deferred_calls() = {};
       });
-      recurrent::deferred_calls() = {.is_on = treatment_of_ != nullptr};
+      recurrent::deferred_calls() = {.is_on = true};
       result = function();
     } catch (...) {
       give_up("it threw");
@@ -170,18 +173,33 @@ class DROVER_VISIBLE recorder final : public deferrer {
     recorder* const self = active();
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
     bool& owes_kernel = recurrent::deferred_calls().owes_kernel;
-    const std::optional<recurrent::cell> kernel = owes_kernel ? cell_of(op) : std::nullopt;
+    const bool on_gpu = arguments.size() == recurrent::argument::count && arguments[0].isTensor() &&
+                        arguments[0].toTensor().is_cuda();
+    const std::optional<recurrent::cell> kernel =
+        owes_kernel || on_gpu ? cell_of(op) : std::nullopt;
     owes_kernel = owes_kernel && !kernel;
     if (self == nullptr) {  // another thread, which may have been handed a placeholder
       for_each_tensor(arguments, [](const Tensor& each) { static_cast<void>(each.has_storage()); });
     } else if (is_query(op.schema())) {
       return op.callBoxed(stack);
+    } else if (self->stack_ && is_self_attention(op.schema(), arguments)) {
+      torch::jit::drop(*stack, 2);
+      return torch::jit::push(*stack, true);
     } else if (self->state_ == state::following) {
-      return self->run_and_note(op, *stack);
+      return self->run_and_note(op, kernel, *stack);
     } else if (self->state_ == state::deferring && self->put_off(op, kernel, *stack)) {
       return;
     }
     invoke(op, kernel, *stack);
+  }
+
+  /// LibTorch's attention asks the GPU whether its query equals its key, even if they are one
+  /// tensor.
+  static bool is_self_attention(const c10::FunctionSchema& schema,
+                                c10::ArrayRef<c10::IValue> arguments) {
+    return arguments.size() == 2 && schema.name() == "aten::equal" &&
+           arguments[0].toTensor().dim() == 3 &&
+           arguments[0].toTensor().is_same(arguments[1].toTensor());
   }
 
   /// Returns false if the call is to run now.
@@ -216,7 +234,7 @@ class DROVER_VISIBLE recorder final : public deferrer {
 
     pending_.calls.push_back({op, kernel, node, pending_.arguments.size(), pending_.results.size(),
                               keys, gradients, at::autocast::get_autocast_dtype(at::kCUDA)});
-    if (node->draws) pending_.draw_noise();
+    if (node->draws && !stack_) pending_.draw_noise();
     hand_out(*(at_ = node), stack, arguments.size());
     return true;
   }
@@ -318,9 +336,10 @@ class DROVER_VISIBLE recorder final : public deferrer {
   call_node* learn(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
                    treatment how) {
     std::string why = treatment_of_ == nullptr ? "its calls have changed"
-                                               : obstacle_to(op.schema(), arguments, how);
+                                               : obstacle_to(op.schema(), arguments, how, stack_);
     if (pending_.calls.size() == most_calls) why = concat("it makes over ", most_calls, " calls");
     if (why.empty()) {
+      const kept_generators undrawn(stack_.has_value());
       if (std::optional<call_node> node = probe(op, arguments, how)) {
         node->key = key_.numbers;
         return &tree_.add(*at_, *std::move(node));
@@ -331,13 +350,14 @@ class DROVER_VISIBLE recorder final : public deferrer {
     return nullptr;
   }
 
-  void run_and_note(const c10::OperatorHandle& op, stack_type& stack) {
+  void run_and_note(const c10::OperatorHandle& op, std::optional<recurrent::cell> kernel,
+                    stack_type& stack) {
     const c10::FunctionSchema& schema = op.schema();
     key_.set(schema, torch::jit::last(stack, schema.arguments().size()));
     std::vector<Tensor> given;
     given.reserve(key_.given.size());
     for (const Tensor* const each : key_.given) given.push_back(*each);
-    op.callBoxed(stack);
+    invoke(op, kernel, stack);
     const auto returned = torch::jit::last(stack, schema.returns().size());
     call_node node{.key = key_.numbers};
     const auto on_host = [](const Tensor& each) { return each.is_cpu() && each.numel() != 0; };
@@ -357,6 +377,7 @@ class DROVER_VISIBLE recorder final : public deferrer {
   }
 
   treatments treatment_of_;
+  std::optional<at::Device> stack_;
   std::unordered_map<const c10::FunctionSchema*, treatment> treatments_;
   call_tree tree_;
   std::string reason_;

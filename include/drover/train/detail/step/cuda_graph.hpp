@@ -4,9 +4,7 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 
-#include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/core/Event.h>
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -48,15 +46,8 @@ class side_stream {
   }
 
   /// A graph may be replayed only while this is as it was at its capture. LibTorch frees the
-  /// stream's cuBLAS workspaces with any of its graphs, and cuDNN's dropout state after a new seed.
-  [[nodiscard]] std::uint64_t generation() {
-    at::Generator generator = at::cuda::detail::getDefaultCUDAGenerator(stream_.device_index());
-    const std::scoped_lock lock(generator.mutex());
-    if (generator.current_seed() != seed_ || generator.get_offset() < offset_) ++generation_;
-    seed_ = generator.current_seed();
-    offset_ = generator.get_offset();
-    return generation_;
-  }
+  /// stream's cuBLAS workspaces with any of its graphs.
+  [[nodiscard]] std::uint64_t generation() const noexcept { return generation_; }
 
   void note_destroyed_graph() noexcept { ++generation_; }
 
@@ -69,8 +60,6 @@ class side_stream {
 
   c10::cuda::CUDAStream stream_;
   std::uint64_t generation_ = 0;
-  std::uint64_t seed_ = 0;
-  std::uint64_t offset_ = 0;
 };
 
 /// The kernels that some work launched, with their addresses.

@@ -103,10 +103,8 @@ class host_update {
     for (const learner& each : learners_) {
       const at::Tensor& weight = *each.weight;
       const auto& options = static_cast<const Options&>(*each.options);
-      kernels::update_job job{.rules = &rule,
-                              .count = weight.numel(),
-                              .weights = floats_of(weight),
-                              .gradients = each.gradient};
+      kernels::update_job job{
+          .count = weight.numel(), .weights = floats_of(weight), .gradients = each.gradient};
       std::int64_t number = 1;
       if constexpr (requires { options.betas(); }) {
         auto& state = fused::state_for<State>(optimiser, weight);
@@ -125,13 +123,13 @@ class host_update {
           std::exchange(rule_is_for, now) != now) {
         rule = rule_of(options, number);
       }
-      form_->update(job, 0, 1);
+      form_->update(rule, job);
       weight.unsafeGetTensorImpl()->bump_version();
     }
     return true;
   }
 
-  const kernels::dense_form* form_ = kernels::fastest_dense_form();
+  const kernels::update_form* form_ = kernels::fastest_update_form();
   std::vector<learner> learners_;
   std::vector<float> unkept_;
 };

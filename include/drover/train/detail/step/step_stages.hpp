@@ -12,7 +12,6 @@
 #include <drover/os/error.hpp>
 #include <drover/torch/autocast.hpp>
 #include <drover/train/detail/optim/device_optimiser.hpp>
-#include <drover/train/detail/optim/member_wise.hpp>
 #include <drover/train/detail/step/stepper.hpp>
 #include <drover/train/optimisers.hpp>
 #include <drover/train/step_options.hpp>
@@ -69,15 +68,8 @@ class step_stages {
  public:
   /// Throws `error` for options that make no sense.
   step_stages(torch::optim::Optimizer& optimiser, const step_options& options)
-      : optimiser_(&optimiser),
-        stack_(dynamic_cast<member_wise_optimiser*>(&optimiser)),
-        fused_(stack_ != nullptr ? stack_ : as_fused(optimiser)),
-        options_(options) {
+      : optimiser_(&optimiser), fused_(as_fused(optimiser)), options_(options) {
     require_precision(options.precision);
-    if (stack_ != nullptr && scales()) {
-      fail("a stack cannot train in float16, since one member's overflow would make all skip a ",
-           "step. Use bfloat16");
-    }
     if (!std::isfinite(options.clip_norm) || options.clip_norm < 0) {
       fail("clip_norm must be above 0, or 0 for no clipping, not ", options.clip_norm);
     }
@@ -91,7 +83,6 @@ class step_stages {
 
   [[nodiscard]] const step_options& options() const noexcept { return options_; }
   [[nodiscard]] bool scales() const noexcept { return options_.precision == at::kHalf; }
-  [[nodiscard]] bool is_stack() const noexcept { return stack_ != nullptr; }
   [[nodiscard]] torch::optim::Optimizer& optimiser() const noexcept { return *optimiser_; }
   /// Only with `graph`.
   [[nodiscard]] device_optimiser& fused() const noexcept { return *fused_; }
@@ -120,16 +111,9 @@ class step_stages {
   [[nodiscard]] Tensor forward(loss_function loss_of, at::TensorList batch) const {
     const autocast lowered(options_.precision);
     Tensor loss = loss_of(batch);
-    if (stack_ != nullptr) {
-      if (loss.defined() && loss.dim() == 1 && loss.size(0) == stack_->members()) return loss;
-      fail("the loss of a stack must have one number for each of its ", stack_->members(),
-           " member(s), but has the shape ", loss.defined() ? c10::str(loss.sizes()) : "[]",
-           ". Use a loss of drover::stack, or take the mean over all dimensions but the first");
-    }
     if (!loss.defined() || loss.numel() != 1) {
       fail("a training step's loss must be one number, but it has ",
-           loss.defined() ? loss.numel() : 0,
-           " elements; return their mean. A stack needs an optimiser of drover::stack instead");
+           loss.defined() ? loss.numel() : 0, " elements; return their mean");
     }
     return loss;
   }
@@ -137,7 +121,7 @@ class step_stages {
   void backward(Tensor loss) {
     if (scales()) loss = scaler.scaled(loss);
     if (options_.accumulate > 1) loss = loss / options_.accumulate;
-    loss.backward(stack_ != nullptr ? at::ones_like(loss) : Tensor());
+    loss.backward();
   }
 
   void update() {
@@ -171,9 +155,7 @@ class step_stages {
     const std::vector<Tensor> all = gradients();
     if (all.empty()) return {};
     Tensor overflow = scales() ? scaler.unscale(all) : Tensor();
-    if (stack_ != nullptr) {
-      clip_each_member(all, options_.clip_norm);
-    } else if (options_.clip_norm > 0) {
+    if (options_.clip_norm > 0) {
       const Tensor norm = at::linalg_vector_norm(at::stack(at::_foreach_norm(all)));
       at::_foreach_mul_(all, (options_.clip_norm / (norm + 1e-6)).clamp_max_(1));
     }
@@ -181,8 +163,7 @@ class step_stages {
   }
 
   torch::optim::Optimizer* optimiser_;
-  member_wise_optimiser* stack_;  // the same, if it is a stack's
-  device_optimiser* fused_;       // the same, if it is drover's
+  device_optimiser* fused_;  // the same, if it is drover's
   step_options options_;
 };
 

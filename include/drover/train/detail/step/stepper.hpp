@@ -39,6 +39,7 @@ struct progress {
   double scale = 65536;
   int good_steps = 0;  ///< since the scale last changed
   attempts compiling{};
+  std::int64_t taken = 0;  ///< steps beside other models, which decide its random numbers
 };
 
 using loss_function = c10::function_ref<at::Tensor(at::TensorList batch)>;

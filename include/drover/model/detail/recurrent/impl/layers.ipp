@@ -12,6 +12,7 @@
 
 #include <drover/model/detail/recurrent/autograd.hpp>
 #include <drover/model/detail/recurrent/direction.hpp>
+#include <drover/model/detail/recurrent/gpu_check.hpp>
 #include <drover/model/detail/recurrent/kernel_choice.hpp>
 #include <drover/model/detail/recurrent/layers.hpp>
 #include <drover/os/error.hpp>
@@ -68,35 +69,61 @@ bool ignores_autocast(const Tensor& input) {
          at::autocast::get_autocast_dtype(at::kCUDA) == at::kBFloat16;
 }
 
+inline bool has_kernel(const Tensor& rows, const step_layout& layout) {
+  if (!plain(rows, rows.device()) || rows.numel() == 0) return false;
+  if (rows.is_cuda()) return !layout.lengths.defined();
+  return rows.is_cpu() && chosen_kernel().form != nullptr;
+}
+
+/// `has` says whether a tensor has some sizes.
+template <class Has>
+bool weights_fit(const operands& of, const kernels::recurrent_shape& layer, bool bias, Has has) {
+  const std::int64_t gates = (layer.kind == cell::lstm ? 4 : 3) * layer.hidden;
+  return has(of.input_weights, {gates, layer.inputs}) &&
+         has(of.hidden_weights, {gates, layer.hidden}) &&
+         (!bias || (has(of.input_bias, {gates}) && has(of.hidden_bias, {gates})));
+}
+
+inline bool is_worthwhile(const kernels::recurrent_shape& layer, at::Device device) {
+  if (device.is_cuda()) return runs_on_gpu(layer.kind, layer.hidden, layer.inputs, device);
+  return chosen_kernel().even_if_slower || kernel_pays(layer, chosen_kernel().form->lanes);
+}
+
 bool layer_stack::suits(const Tensor& rows, const step_layout& layout,
                         const module_state& initial) const {
-  const kernel_choice& choice = chosen_kernel();
-  if (choice.form == nullptr || options.proj_size() != 0 || !plain(rows) ||
-      rows.dim() != (layout.packed() ? 2 : 3) || rows.numel() == 0 ||
-      rows.size(-1) != options.input_size()) {
-    return false;
-  }
+  if (!rows.defined() || !has_kernel(rows, layout) || options.proj_size() != 0) return false;
+  const bool stacked =
+      rows.is_cuda() && rows.dim() == 4 && !weights.empty() && weights.front().dim() == 3;
+  const int rank = layout.packed() ? 2 : 3;
+  if ((!stacked && rows.dim() != rank) || rows.size(-1) != options.input_size()) return false;
+  const auto has = [&](const Tensor& tensor, c10::DimVector sizes) {
+    if (stacked) sizes.insert(sizes.begin(), rows.size(0));
+    return plain(tensor, rows.device()) && tensor.sizes() == c10::IntArrayRef(sizes);
+  };
   const std::int64_t batch = layout.batch(rows);
   const std::int64_t hidden = options.hidden_size();
   const std::int64_t count = options.num_layers() * directions();
-  if (initial.h.defined() || initial.c.defined()) {
-    if (!plain(initial.h, {count, batch, hidden})) return false;
-    if (kind == cell::lstm && !plain(initial.c, {count, batch, hidden})) return false;
-  }
+  const auto is_state = [&](const Tensor& given) { return has(given, {count, batch, hidden}); };
+  const bool from_zero = !initial.h.defined() && !initial.c.defined();
+  if (!from_zero && (!is_state(initial.h) || (kind == cell::lstm && !is_state(initial.c))))
+    return false;
   if (hidden < 1 || count < 1 || std::ssize(weights) != count * weights_each()) return false;
-  const std::int64_t gates = (kind == cell::lstm ? 4 : 3) * hidden;
   for (std::int64_t i = 0; i != count; ++i) {
     const std::int64_t inputs = i < directions() ? rows.size(-1) : directions() * hidden;
-    const operands of = operands_of(i, {}, {});
-    const bool fits =
-        plain(of.input_weights, {gates, inputs}) && plain(of.hidden_weights, {gates, hidden}) &&
-        (!options.bias() || (plain(of.input_bias, {gates}) && plain(of.hidden_bias, {gates})));
-    const kernels::recurrent_shape shape{kind, layout.steps(rows), batch, inputs, hidden};
-    if (!fits || !(choice.even_if_slower || kernel_pays(shape, choice.form->lanes))) return false;
+    const kernels::recurrent_shape layer{kind, layout.steps(rows), batch, inputs, hidden};
+    if (!weights_fit(operands_of(i, {}, {}), layer, options.bias(), has) ||
+        !is_worthwhile(layer, rows.device()))
+      return false;
   }
+  return true;
+}
+
+bool layer_stack::takes(const Tensor& rows, const step_layout& layout,
+                        const module_state& initial) const {
   deferral& deferred = deferred_calls();
-  deferred.owes_kernel = deferred.is_on && !layout.lengths.defined();
-  return !deferred.owes_kernel;
+  if (!deferred.is_on || layout.lengths.defined()) return suits(rows, layout, initial);
+  deferred.owes_kernel = rows.defined() && rows.is_cpu() && suits(rows, layout, initial);
+  return false;
 }
 
 std::vector<results> layer_stack::run(Tensor rows, const step_layout& layout,
@@ -112,7 +139,8 @@ std::vector<results> layer_stack::run(Tensor rows, const step_layout& layout,
       all.push_back(run_direction(how, operands_of(std::ssize(all), rows, initial)));
       output = at::cat({output, std::exchange(all.back().output, {})}, -1);
     }
-    rows = last ? output : at::dropout(output, options.dropout(), training);
+    rows = output;
+    if (!last) rows = drop ? drop(output) : at::dropout(output, options.dropout(), training);
   }
   all.back().output = rows;
   return all;
@@ -122,35 +150,37 @@ operands layer_stack::operands_of(std::int64_t index, const Tensor& rows,
                                   const module_state& initial) const {
   const auto own = weights.begin() + (index * weights_each());
   return {.input = rows,
-          .h = initial.h.defined() ? initial.h[index] : Tensor(),
-          .c = initial.c.defined() ? initial.c[index] : Tensor(),
+          .h = initial.h.defined() ? initial.h.select(-3, index) : Tensor(),
+          .c = initial.c.defined() ? initial.c.select(-3, index) : Tensor(),
           .input_weights = own[0],
           .hidden_weights = own[1],
           .input_bias = options.bias() ? own[2] : Tensor(),
           .hidden_bias = options.bias() ? own[3] : Tensor()};
 }
 
-/// One part of each of the results, along a new first dimension. Undefined if they lack it.
+/// One part of each of the results, along a new dimension before the samples. Undefined if they
+/// lack it.
 inline Tensor stacked(const std::vector<results>& all, Tensor results::* part) {
   variable_list parts;
   for (const results& each : all) parts.push_back(each.*part);
-  return parts.front().defined() ? at::stack(parts) : Tensor();
+  return parts.front().defined() ? at::stack(parts, -3) : Tensor();
 }
 
 module_state final_state(const std::vector<results>& all) {
   return {.h = stacked(all, &results::h), .c = stacked(all, &results::c)};
 }
 
-bool run_on_kernel(cell kind, torch::jit::Stack& stack, bool every_step, bool with_state) {
+bool run_on_kernel(cell kind, torch::jit::Stack& stack, bool every_step, bool with_state,
+                   const own_dropout& drop) {
   const auto given = torch::jit::last(stack, argument::count);
   const std::vector<Tensor> weights = given[argument::params].toTensorVector();
   const std::vector<Tensor> states = kind == cell::lstm
                                          ? given[argument::hx].toTensorVector()
                                          : std::vector{given[argument::hx].toTensor(), Tensor()};
-  if (weights.size() < 2 || states.size() != 2 || given[argument::input].toTensor().dim() != 3)
+  if (weights.size() < 2 || states.size() != 2 || given[argument::input].toTensor().dim() < 3)
     return false;
   const auto steps_first = [swap = given[argument::batch_first].toBool()](const Tensor& rows) {
-    return swap ? rows.transpose(0, 1) : rows;
+    return swap ? rows.transpose(-3, -2) : rows;
   };
   const auto options =
       torch::nn::detail::RNNOptionsBase(torch::kLSTM, weights[0].size(-1), weights[1].size(-1))
@@ -158,7 +188,7 @@ bool run_on_kernel(cell kind, torch::jit::Stack& stack, bool every_step, bool wi
           .bias(given[argument::has_biases].toBool())
           .dropout(given[argument::dropout].toDouble())
           .bidirectional(given[argument::bidirectional].toBool());
-  const layer_stack layers{kind, options, weights, given[argument::train].toBool()};
+  const layer_stack layers{kind, options, weights, given[argument::train].toBool(), drop};
   const Tensor rows = steps_first(given[argument::input].toTensor());
   const module_state initial{states[0], states[1]};
   if (!layers.suits(rows, {}, initial)) return false;
@@ -167,10 +197,44 @@ bool run_on_kernel(cell kind, torch::jit::Stack& stack, bool every_step, bool wi
   const auto all = layers.run(rows, {}, initial, every_step);
   const auto final = with_state ? final_state(all) : module_state{};
   torch::jit::drop(stack, argument::count);
-  torch::jit::push(stack, steps_first(every_step ? all.back().output : all.back().h.unsqueeze(0)),
+  torch::jit::push(stack, steps_first(every_step ? all.back().output : all.back().h.unsqueeze(-3)),
                    final.h);
   if (kind == cell::lstm) stack.emplace_back(final.c);
   return true;
+}
+
+void run_on_libtorch(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  if (!torch::jit::peek(stack, argument::input, argument::count).toTensor().is_cuda())
+    return op.callBoxed(stack);
+  torch::jit::Stack given = torch::jit::pop(stack, argument::count);
+  const bool training = given[argument::train].toBool();
+  const double rate = std::exchange(given[argument::dropout], 0.0).toDouble();
+  given[argument::train] =
+      training || at::GradMode::is_enabled();  // or cuDNN keeps nothing to go back with
+  const std::int64_t parts =
+      training && rate > 0 ? std::exchange(given[argument::num_layers], 1).toInt() : 1;
+  const bool lstm = given[argument::hx].isTensorList();
+  const variable_list weights = given[argument::params].toTensorVector();
+  const variable_list states =
+      lstm ? given[argument::hx].toTensorVector() : variable_list{given[argument::hx].toTensor()};
+  std::vector<variable_list> finals(states.size());
+  Tensor rows = given[argument::input].toTensor();
+  for (std::int64_t part = 0; part != parts; ++part) {
+    torch::jit::Stack call = given;
+    variable_list own = states;
+    for (Tensor& each : own) each = each.chunk(parts).at(static_cast<std::size_t>(part));
+    const std::int64_t share = std::ssize(weights) / parts;
+    call[argument::input] = part == 0 ? rows : at::dropout(rows, rate, true);
+    call[argument::hx] = lstm ? c10::IValue(own) : c10::IValue(own.front());
+    call[argument::params] =
+        variable_list(weights.begin() + (part * share), weights.begin() + ((part + 1) * share));
+    op.callBoxed(call);
+    rows = call.front().toTensor();
+    for (std::size_t i = 0; i != finals.size(); ++i) finals[i].push_back(call[i + 1].toTensor());
+  }
+  stack.emplace_back(std::move(rows));
+  for (const variable_list& each : finals)
+    stack.emplace_back(parts == 1 ? each.front() : at::cat(each));
 }
 
 }  // namespace drover::detail::recurrent

@@ -4,7 +4,7 @@
 
 namespace drover::detail::trials {
 
-/// Learning curves, score by parameter, and a population's schedule.
+/// Learning curves, score by parameter, the Pareto front, and a population's schedule.
 inline constexpr std::string_view charts_script = R"js(
 /** The finite points of [row, x, y, x, y, ...]. */
 function pointsOf(line) {
@@ -80,6 +80,35 @@ function drawParameters(selection) {
            (each, width) => scatterChart(each, rows, y, selection, width));
   byId('parameters').append(note(legend(selection), `Each dot is a trial's ${scoreName}.`),
                             ...sampleNote(rows.length, scored.length, 'dot'));
+}
+
+/** `up` and `across` each have a name and cells. With two objectives, a staircase joins the front. */
+function frontChart([up, across], rows, front, width) {
+  const scaleFor = ({cells}) => metricScale(rows.map(row => cells[row]), front.map(row => cells[row]));
+  const chart = new Chart({width, height: 320, title: up.name, across: across.name,
+                           x: scaleFor(across), y: scaleFor(up), count: rows.length / 8});
+  const place = row => [across.cells[row], up.cells[row]];
+  if (sweep.terms.objectives.length === 1 && front.length > 1) {
+    const steps = front.flatMap((row, i) =>
+      i === 0 ? [place(row)] : [[across.cells[front[i - 1]], up.cells[row]], place(row)]);
+    chart.add('path', {class: 'pause', fill: 'none', d: chart.pathOf(steps)});
+  }
+  for (const row of sampled(rows)) chart.addDot(row, 'rest', ...place(row), 3.5);
+  for (const row of front) chart.addDot(row, 'top c0', ...place(row));
+  return chart.figure;
+}
+
+function drawFront(selection) {
+  const axes = [{name: scoreName, cells: scores}, ...sweep.terms.objectives.map(
+    ({metric}) => ({name: metric, cells: ownCells(`${metric} of model`)}))];
+  const rows = selection.rows.filter(row => axes.every(axis => isNumber(axis.cells[row])));
+  if (axes.length === 1 || rows.length === 0) return byId('front').replaceChildren();
+  const onFront = ownCells('on front');
+  const front = rows.filter(row => onFront[row] === 'true');
+  const pairs = axes.flatMap((up, i) => axes.slice(i + 1).map(across => [up, across]));
+  drawGrid('front', pairs, 400, (pair, width) => frontChart(pair, rows, front, width));
+  byId('front').append(note(
+    'No trial within the bounds beats a coloured one in one objective without losing in another.'));
 }
 
 /** Each setting that changed among the best trial's forebears, by the count of epochs done. */

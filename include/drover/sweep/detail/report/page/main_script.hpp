@@ -31,6 +31,7 @@ function drawSelection() {
   const selection = selectRows();
   drawControls(selection);
   drawParallel(selection);
+  drawFront(selection);
   drawLeaderboard(selection);
   drawCurves('curves', sweep.epochCurves, 'epoch', sweep.mostEpochCurves,
              'Each repeat has a curve. A dot is its best, and a dashed line the score: their mean.',
@@ -54,6 +55,7 @@ function clearFilters() {
 
 function drawCharts() {
   drawSelection();
+  drawReview();
   drawSchedule();
   drawTimeline();
 }
@@ -119,6 +121,7 @@ document.title = byId('title').textContent = sweep.title;
 byId('summary').textContent = sweep.summary;
 byId('clear').onclick = clearFilters;
 drawActivity();
+drawEdges();
 drawImportance();
 drawCharts();
 drawFailures();

@@ -21,6 +21,7 @@ inline constexpr std::string_view page_body = R"html(
 </header>
 <noscript>This page draws itself with JavaScript. results.csv has its table.</noscript>
 <p id="summary"></p>
+<p id="edges"></p>
 
 <nav>
   <span id="statuses"></span>
@@ -29,7 +30,9 @@ inline constexpr std::string_view page_body = R"html(
 </nav>
 
 <section><h2>Parallel coordinates</h2><div id="parallel"></div></section>
+<section><h2>Pareto front</h2><div id="front" class="charts"></div></section>
 <section><h2>Leaderboard</h2><div id="leaderboard"></div></section>
+<section><h2>The best model</h2><div id="review" class="charts"></div></section>
 <section><h2>Learning curves</h2><div id="curves" class="charts"></div></section>
 <section><h2>By step</h2><div id="steps" class="charts"></div></section>
 <div class="pair">

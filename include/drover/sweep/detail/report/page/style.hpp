@@ -173,6 +173,14 @@ path.record { fill: none; stroke: var(--accent); stroke-width: 2; pointer-events
 .track { fill: transparent; cursor: crosshair; touch-action: none }
 .brush { fill: var(--accent); fill-opacity: .3; stroke: var(--accent); pointer-events: none }
 
+/* The best model */
+#edges { padding-left: .7em; white-space: pre-line; border-left: 3px solid #e6b13c }
+#edges:empty { display: none }
+#review th { position: static; cursor: default }
+#review figure { overflow-x: auto }
+#review table { margin-top: 6px }
+td.count { text-align: center; background: color-mix(in srgb, var(--accent) var(--share), transparent) }
+
 /* Importance */
 .bars { display: grid; grid-template-columns: fit-content(45%) 1fr 3em; gap: .45em .8em }
 .bar { align-self: center; height: 1em; background: var(--accent); border-radius: 2px }

@@ -10,15 +10,14 @@
 #include <vector>
 
 #include <drover/os/error.hpp>
+#include <drover/sweep/detail/search/front_ranking.hpp>
 #include <drover/sweep/detail/search/tpe_model.hpp>
 #include <drover/sweep/detail/search/tpe_state.hpp>
 
 namespace drover::detail::search {
 
 tpe_state::tpe_state(layout dimensions, std::size_t planned, std::uint64_t seed)
-    : layout_(std::move(dimensions)), planned_(planned), random_(seed) {
-  if (planned == 0) fail("tpe needs to know how many configs to try: set .trials");
-}
+    : layout_(std::move(dimensions)), planned_(planned > 0 ? planned : unlimited), random_(seed) {}
 
 void tpe_state::aim(bool maximize) {
   maximize_ = maximize;
@@ -77,13 +76,20 @@ void tpe_state::adopt(const location& config) {
 void tpe_state::tell(const location& config, outcome end) {
   if (!running_.contains(config.nearest)) adopt(config);
   const std::size_t trial = running_.extract(running_.lower_bound(config.nearest)).mapped();
-  if (!std::isfinite(end.score)) return;
-  scored_.push_back({trial, end});
+  if (!std::isfinite(end.score) ||
+      !std::ranges::all_of(end.others, [](double each) { return std::isfinite(each); }))
+    return;
+  if (!scored_.empty() && scored_.front().end.others.size() != end.others.size()) {
+    fail("tpe was told of ", scored_.front().end.others.size() + 1,
+         " objective(s) before, and now of ", end.others.size() + 1);
+  }
+  scored_.push_back({trial, std::move(end)});
   rank(scored_.back());
 }
 
 void tpe_state::rank(const ranked& entry) {
   const auto better = [this](const ranked& a, const ranked& b) {
+    if (a.end.excess != b.end.excess) return a.end.excess < b.end.excess;
     if (a.end.epochs != b.end.epochs) return a.end.epochs > b.end.epochs;
     if (a.end.score != b.end.score) return (a.end.score > b.end.score) == maximize_;
     return a.trial > b.trial;  // whichever was told first
@@ -95,6 +101,8 @@ void tpe_state::rank(const ranked& entry) {
 std::optional<point> tpe_state::most_promising(generator random) const {
   std::vector<std::size_t> good(tpe_model::good_count(scored_.size()));
   for (std::size_t i = 0; i != good.size(); ++i) good[i] = best_[i].trial;
+  if (!scored_.front().end.others.empty())
+    good = best_along_rays(scored_, maximize_, good.size(), random.fork(0));
   const tpe_model model(layout_, positions_, good);
 
   std::optional<point> chosen;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <functional>
 #include <memory>
 #include <set>
@@ -13,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include <drover/io/detail/atomic_file.hpp>
 #include <drover/os/error.hpp>
 #include <drover/pool/this_task.hpp>
 #include <drover/sweep/detail/trial/group_state.hpp>
@@ -23,26 +21,13 @@
 namespace drover::detail::trials {
 
 group_state::group_state(group_order order, std::size_t attempt, news_line send)
-    : send_(std::move(send)),
-      seed_(order.seed),
-      stops_seen_before_(current_task().stops_seen),
-      resizable_(order.resizable) {
+    : send_(std::move(send)), seed_(order.seed), stops_seen_before_(current_task().stops_seen) {
   steps_so_far() = {};
-  // A sync for each file would take longer than a small model's epoch.
-  const syncing when = order.members.size() > 1 ? syncing::later : syncing::now;
   for (trial_order& each : order.members) {
     const std::size_t own_attempt = each.earlier_attempts + attempt;
-    members_.push_back(std::make_unique<trial_state>(std::move(each), own_attempt, outbox_, when));
+    members_.push_back(std::make_unique<trial_state>(std::move(each), own_attempt, outbox_));
   }
   send_news();
-}
-
-void group_state::prefer_size(size_limit most) {
-  if (!most) return;
-  later_size_ = nullptr;
-  if (!resizable_ || size() <= *most) return;
-  better_size_ = *most;
-  throw interruption{};
 }
 
 bool group_state::attach(const std::function<kept_variables(std::size_t)>& kept_by) {
@@ -58,7 +43,7 @@ bool group_state::attach(const std::function<kept_variables(std::size_t)>& kept_
       resumed = member.attach(kept_by(i));
       marks.insert(member.archive().mark());
     });
-    send_news();
+    if (!outbox_.empty()) send_({.news = std::exchange(outbox_, {}), .restored = true});
     out_of_step_ = marks.size() > 1;
     if (out_of_step_) throw interruption{};
   } catch (...) {
@@ -88,8 +73,6 @@ void group_state::undo_partial_save() {
 }
 
 void group_state::detach(bool done) noexcept {
-  later_size_ = nullptr;
-  ++moment_;
   for (const auto& each : members_) each->detach(done && !saw_stop());
 }
 
@@ -102,8 +85,7 @@ void group_state::begin_epochs(int planned) {
 
 void group_state::next_epoch() {
   give_up_if_stop_was_seen();
-  later_size_ = nullptr;
-  for_each_durably([](trial_state& member, std::size_t) { member.end_epoch(); });
+  for_each([](trial_state& member, std::size_t) { member.end_epoch(); });
   enter_epoch();
 }
 
@@ -122,8 +104,7 @@ void group_state::enter_epoch() {
   }
   goes_on = goes_on && std::ranges::all_of(members_, &trial_state::has_epochs_left);
   const bool stopping = goes_on && current_task().stop_is_due();
-  for_each_durably(
-      [&](trial_state& member, std::size_t) { member.cross_boundary(goes_on, stopping); });
+  for_each([&](trial_state& member, std::size_t) { member.cross_boundary(goes_on, stopping); });
   if (stopping) throw interruption{};
   for_each([&](trial_state& member, std::size_t) {
     if (goes_on) member.begin_epoch();
@@ -132,13 +113,6 @@ void group_state::enter_epoch() {
 
 void group_state::end_epochs(bool done) noexcept {
   gave_up_ = gave_up_ || (in_epoch() && saw_stop());
-  later_size_ = nullptr;
-  try {
-    sync();
-  } catch (...) {
-    put_off_ = std::current_exception();
-  }
-  ++moment_;
   for (const auto& each : members_) each->end_epochs(done && !saw_stop());
 }
 
@@ -162,20 +136,14 @@ void group_state::report_step(std::string_view metric, std::int64_t step,
 
 void group_state::save(save_kind kind) {
   if (kind != save_kind::mid_epoch && in_epoch()) give_up_if_stop_was_seen();
-  later_size_ = nullptr;
-  for_each_durably([&](trial_state& member, std::size_t) { member.save(kind); });
+  for_each([&](trial_state& member, std::size_t) { member.save(kind); });
 }
 
 void group_state::interruption_point() {
   if (current_task().stop_is_due() && lead().could_resume_here()) {
-    for_each_durably([](trial_state& member, std::size_t) { member.save_for_stop(); });
+    for_each([](trial_state& member, std::size_t) { member.save_for_stop(); });
     throw interruption{};
   }
-  step_done();
-}
-
-void group_state::step_done() {
-  if (later_size_) prefer_size(later_size_());
 }
 
 void group_state::warn(std::string text) {
@@ -194,15 +162,16 @@ void group_state::score_by(std::span<const double> values) {
 }
 
 void group_state::close() {
-  sync();
   for_each([](trial_state& member, std::size_t) { member.close(); });
 }
 
 void group_state::sign_off() {
   send_news();
   bulletin message{.last = true};
-  for (const auto& each : members_) message.news.push_back(each->news());
-  message.news.front().step = steps_so_far().of_most();
+  for (const auto& each : members_) {
+    message.news.push_back(each->news());
+    message.news.back().step = steps_so_far().of(each->order().number);
+  }
   send_(message);
 }
 
@@ -225,24 +194,10 @@ void group_state::give_up_if_stop_was_seen() const {
 
 void group_state::for_each(const member_action& act) {
   // The function may have caught the first one.
-  if (gave_up_ || out_of_step_ || better_size_ > 0 || lead().paused()) throw interruption{};
-  if (put_off_) std::rethrow_exception(std::exchange(put_off_, nullptr));
-  ++moment_;
+  if (gave_up_ || out_of_step_ || lead().paused()) throw interruption{};
   for (std::size_t i = 0; i != size(); ++i) {
     if (!members_[i]->paused()) act(*members_[i], i);
   }
-}
-
-void group_state::for_each_durably(const member_action& act) {
-  sync();
-  for_each(act);
-  sync();
-}
-
-void group_state::sync() {
-  bool needed = false;
-  for (const auto& each : members_) needed = each->archive().take_unsynced() || needed;
-  if (needed) sync_file_system(lead().order().folder);
 }
 
 std::vector<ruling> group_state::send_news(std::vector<std::size_t> asking) {

@@ -26,11 +26,12 @@
 namespace drover::detail::trials {
 
 trial_state::trial_state(trial_order order, std::size_t attempt,
-                         std::vector<progress_record>& outbox, syncing when)
+                         std::vector<progress_record>& outbox)
     : order_(std::move(order)),
+      plain_folder_(without_pass(order_.folder)),
       attempt_(attempt),
       outbox_(&outbox),
-      archive_(std::make_unique<trial_archive>(order_, when)),
+      archive_(std::make_unique<trial_archive>(order_)),
       steps_(std::make_unique<step_log>(order_.folder)),
       waits_before_(process_wide<data_waits>().nanoseconds) {
   outbox_->push_back(news());
@@ -70,7 +71,7 @@ bool trial_state::attach(kept_variables kept) {
 
 void trial_state::detach(bool done) noexcept {
   const kept_variables kept = std::exchange(kept_, {});
-  if (!done || !kept.gather || !home_.is_here()) return;
+  if (!done || !kept.gather || kept.keep_their_best || !home_.is_here()) return;
   try {
     left_behind_.gather = [weights = kept.gather(save_kind::best_model)](save_kind) {
       return weights;
@@ -194,6 +195,7 @@ void trial_state::save_for_stop() {
 
 void trial_state::warn(std::string text) {
   progress_record update = news();
+  text = without_pass(std::move(text));
   notice(text);
   update.warning = std::move(text);
   outbox_->push_back(update);
@@ -240,6 +242,7 @@ void trial_state::write_checkpoint(save_kind kind) {
   trial_place place = at_;
   if (in_epoch_) place.mid_epoch = true;
   steps_->write();
+  if (kept_.keep_their_best) archive_->record_best_model(kept_);
   archive_->save(place, kept_.gather(kind));
   unsaved_ = false;
   saved_epochs_ = place.mid_epoch ? -1 : place.epochs;

@@ -11,8 +11,7 @@
 
 namespace drover::detail::trials {
 
-part_list::part_list(group_state& trial)
-    : trial_(&trial), saver_(std::make_unique<part_saver>(trial)) {}
+part_list::part_list(group_state& trial) : saver_(std::make_unique<part_saver>(trial)) {}
 
 part_list::~part_list() = default;
 
@@ -20,9 +19,7 @@ void part_list::add_part(std::unique_ptr<part> next) { saver_->add_part(std::mov
 
 kept_variables part_list::variables() { return saver_->variables(); }
 
-bool part_list::attach_to_one() {
-  return trial_->attach([this](std::size_t /*member*/) { return saver_->variables_of_one(); });
-}
+void part_list::share(bool on) { saver_->sharing = on; }
 
 void part_list::keep_changes() { saver_->keep_changes(); }
 
@@ -36,7 +33,9 @@ void part_list::add_generator(at::Generator& generator) {
   add_part(std::make_unique<generator_part>(generator));
 }
 
-void part_list::add_value(any_variable value) { add_part(std::make_unique<value_part>(value)); }
+void part_list::add_value(any_variable value) {
+  add_part(std::make_unique<value_part>(std::move(value)));
+}
 
 template <class Options, class State>
 void part_list::add_optimiser_with(torch::optim::Optimizer& optimiser, const char* kind,
