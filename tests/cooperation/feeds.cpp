@@ -126,7 +126,7 @@ TEST_CASE("folds that start alike get their own batches from one feed") {
   const shared_feed feed(drover::arena{}, {.bytes = 1U << 20U});
   for (const int fold : {1, 2, 3}) {
     const auto [train, held_out] = drover::k_fold(helpers::numbers{40}, {.folds = 4, .fold = fold});
-    prefetch_queue fed{train, {.batch_size = 5}, feed};
+    prefetch_queue fed{train, {.batch_size = 5}, feed.labelled("numbers")};
     prefetch_queue alone{train, {.batch_size = 5}};
     CHECK(helpers::column<std::int64_t>(fed.epoch(0)) ==
           helpers::column<std::int64_t>(alone.epoch(0)));
@@ -143,16 +143,54 @@ TEST_CASE("lists of files that start alike get their own batches from one feed")
   }
 }
 
-TEST_CASE("labels keep apart queues that their first batch cannot tell apart") {
+TEST_CASE(
+    "data that differs in one element, or in its padding, gets its own batches from one feed") {
   const shared_feed feed(drover::arena{}, {.bytes = 1U << 20U});
-  for (const std::int64_t marked : {20, 21}) {
+  const auto check = [&](const auto& source) {
+    prefetch_queue fed{source, {.batch_size = 2}, feed};
+    prefetch_queue alone{source, {.batch_size = 2}};
+    CHECK(digests_of(fed.epoch(0)) == digests_of(alone.epoch(0)));
+  };
+  for (const int last : {1, 2}) {
+    const std::vector series{0, 0, 0, 0, 0, 0, 0, 0, 0, last};
+    check(drover::rows(series));
+    check(drover::windows(series, {.length = 2}));
+    const auto ragged = [](const std::vector<std::vector<int>>& rows) {
+      return drover::ragged_tensor::from_rows(drover::arena{}, rows);
+    };
+    check(drover::rows(ragged({{0}, {0}, {0}, {last}})));
+    check(drover::rows(drover::padded(ragged({{0}, {0}, {0}, {0, 0}}), {.value = 1.0 * last})));
+  }
+}
+
+TEST_CASE("a transform with settings of its own is shared only under a label") {
+  const bool labelled = GENERATE(false, true);
+  const shared_feed feed(drover::arena{}, {.bytes = 1U << 20U});
+  const shared_tensor data = helpers::counting<std::int64_t>({30});
+  for (const std::int64_t marked : {20, 21, 21}) {
     const auto mark = [marked](drover::field_refs batch, drover::generator& /*random*/) {
       std::ranges::replace(batch[0].values<std::int64_t>(), marked, std::int64_t{-1});
     };
-    prefetch_queue batches{
-        helpers::numbers{30}, {.batch_size = 5}, mark, feed.labelled(std::to_string(marked))};
+    prefetch_queue batches{drover::rows(data),
+                           {.batch_size = 5, .threads = 0},
+                           mark,
+                           labelled ? feed.labelled(std::to_string(marked)) : feed};
     CHECK(helpers::column<std::int64_t>(batches.epoch(0)).at(static_cast<std::size_t>(marked)) ==
           -1);
+  }
+  // A queue that shares makes one more, by which it is known.
+  CHECK(feed.stats().made == (labelled ? 7 + 7 + 1 : 3 * 6));
+}
+
+TEST_CASE("sources of one's own that start alike get their own batches from one feed") {
+  const shared_feed feed(drover::arena{}, {.bytes = 1U << 20U});
+  for (int repeat = 0; repeat != 2; ++repeat) {
+    int reads = 0;
+    prefetch_queue batches{helpers::numbers{30, [&](std::int64_t /*sample*/) { ++reads; }},
+                           {.batch_size = 5, .threads = 0},
+                           feed};
+    CHECK(helpers::column<std::int64_t>(batches.epoch(0)) == helpers::count_up(0, 30));
+    CHECK(reads == 30);
   }
 }
 
@@ -186,8 +224,8 @@ TEST_CASE("a queue that is stuck in a batch holds up no other, nor does its fail
   };
   const auto reject = [](std::int64_t sample) { expect(sample != 5, "unreadable"); };
   const drover::queue_options options{.batch_size = 1, .threads = 0};
-  prefetch_queue slow{helpers::numbers{8, stick}, options, feed};
-  prefetch_queue quick{helpers::numbers{8, reject}, options, feed};
+  prefetch_queue slow{helpers::numbers{8, stick}, options, feed.labelled("numbers")};
+  prefetch_queue quick{helpers::numbers{8, reject}, options, feed.labelled("numbers")};
   std::thread other([&] { helpers::contents(slow.epoch(0)); });
   stuck.wait();
 

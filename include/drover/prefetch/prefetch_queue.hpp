@@ -8,6 +8,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <type_traits>
 #include <typeinfo>
 #include <utility>
 
@@ -49,6 +50,12 @@ template <class Source>
 inline constexpr bool own_part<side_by_side<Source>> = own_part<Source>;
 template <class Order>
 inline constexpr bool own_part<sharded<Order>> = own_part<Order>;
+
+/// Whether a part holds something that decides its batches, and that a feed cannot compare. An
+/// order does not, since the feed compares each batch's samples.
+template <class Part>
+inline constexpr bool hides_settings = !(own_part<Part> || std::is_empty_v<Part> ||
+                                         sample_order<Part> || std::same_as<Part, shared_feed>);
 
 }  // namespace drover::detail
 
@@ -93,7 +100,7 @@ class prefetch_queue {
 
   /// Throws `error` for bad options, or a transform that does not suit its field.
   explicit prefetch_queue(Source source, queue_options options = {}, Parts... parts) {
-    const std::uint64_t selection = detail::selection_of(source);
+    const std::uint64_t selection = has_feed ? detail::selection_of(source) : 0;
     detail::recipe steps(detail::erase_source(std::move(source)), options, selection);
     (add(steps, std::move(parts)), ...);
     line_ = detail::make_pipeline(std::move(steps),
@@ -132,10 +139,14 @@ class prefetch_queue {
  private:
   friend detail::queue_access;
 
+  static constexpr bool has_feed = (std::same_as<Parts, shared_feed> || ...);
+
   template <class Part>
   static void add(detail::recipe& steps, Part part) {  // NOLINT(*-value-param): most are moved
     if constexpr (std::same_as<Part, shared_feed>) {
-      steps.use_cache(std::make_unique<detail::feed_client>(part, typeid(prefetch_queue).name()));
+      steps.use_cache(std::make_unique<detail::feed_client>(
+          part, typeid(prefetch_queue).name(),
+          (detail::hides_settings<Source> || ... || detail::hides_settings<Parts>)));
     } else {
       steps.add(std::move(part));
     }

@@ -105,7 +105,7 @@ class column_set {
   DROVER_RUNTIME void describe(std::span<field> fields) const;
   [[nodiscard]] DROVER_RUNTIME std::vector<std::byte> padding(std::size_t field) const;
   DROVER_RUNTIME void copy(std::span<const std::int64_t> samples, field_refs out) const;
-  /// Of the count of rows, and of the middle row of each column that is not ragged.
+  /// Of all the data, which it reads, and of how that is cut and padded.
   [[nodiscard]] DROVER_RUNTIME std::uint64_t digest() const;
 
  private:
@@ -140,8 +140,7 @@ class row_source {
     return columns_.padding(key.field);
   }
 
-  /// @private By this a shared feed tells apart files of one length, which may be parts of a larger
-  /// source.
+  /// @private By this a shared feed tells apart data that starts alike.
   [[nodiscard]] std::uint64_t selection(detail::selection_key /*key*/) const {
     return columns_.digest();
   }

@@ -35,16 +35,18 @@ struct feed_stats {
 /// it to tasks like any argument, and to each queue after its options. A queue gives the same
 /// batches with it as without, each in memory of its own. Every member is thread-safe.
 ///
-/// Queues share a batch if they have the same type, seed and label, drew the same samples for it,
-/// and make the same bytes for the first batch of epoch 0.
+/// Queues share a batch if they have the same type, data, seed and label, drew the same samples for
+/// it, and make the same bytes for the first batch of epoch 0. Each reads its tensors once, to
+/// compare them.
 class shared_feed {
  public:
   /// Throws `out_of_memory`, or `error` if `options.bytes` is too few to hold anything.
   explicit shared_feed(const arena& memory, feed_options options = {})
       : cache_(detail::cell_cache::create(memory, checked(options.bytes))) {}
 
-  /// The same feed, for queues that share only with others of this label. Use it for a difference
-  /// that one batch may not show, such as the odds of a rare transform.
+  /// The same feed, for queues that share only with others of this label. A queue needs one
+  /// to share at all if your own source or transform has members or captures: put their values in
+  /// it.
   [[nodiscard]] shared_feed labelled(std::string_view label) const {
     return {cache_, detail::concat(label_, label.size(), ':', label)};
   }

@@ -22,8 +22,10 @@ namespace drover::detail {
 /// ones after it meanwhile. A claim is only advice: whoever tires of waiting makes the batch too.
 class feed_client final : public batch_cache {
  public:
-  /// `queue_type` is the name of the queue's C++ type.
-  DROVER_RUNTIME feed_client(const shared_feed& feed, std::string_view queue_type);
+  /// `queue_type` is the name of the queue's C++ type. If that `needs_label` and the feed has none,
+  /// the queue shares nothing.
+  DROVER_RUNTIME feed_client(const shared_feed& feed, std::string_view queue_type,
+                             bool needs_label);
 
   DROVER_RUNTIME host_batch get(const recipe& steps, const epoch_plan& plan, std::int64_t index,
                                 const std::shared_ptr<std::byte>& slot,
@@ -44,8 +46,8 @@ class feed_client final : public batch_cache {
     recipe::reader* read;
   };
 
-  /// Names the queue's stream of batches by making one, which shows the data and the settings of
-  /// sources and transforms whose insides cannot be compared.
+  /// Names the queue's stream of batches by making one, which shows the settings of drover's own
+  /// transforms, and most of what a label has left out.
   DROVER_RUNTIME void introduce(const job& work) noexcept;
 
   /// Consecutive batches, across epochs too, lie side by side. Each stream starts somewhere else.
@@ -72,6 +74,7 @@ class feed_client final : public batch_cache {
 
   cell_cache cache_;
   std::string identity_;
+  bool lacks_label_;
   std::once_flag introduced_;
   std::optional<generator> stream_;  // empty if the queue cannot share
   clock::duration patience_{};

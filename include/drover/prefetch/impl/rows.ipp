@@ -147,12 +147,32 @@ std::vector<std::byte> column_set::padding(std::size_t field) const {
 
 std::uint64_t column_set::digest() const {
   generator all(static_cast<std::uint64_t>(rows_));
+  const auto absorb = [&](auto values) {
+    all = all.fork(static_cast<std::int64_t>(hash_of(values)));
+  };
+  const auto absorb_tensor = [&](const held_tensor& tensor) {
+    const row_gather steps(tensor);
+    const auto at_once = static_cast<std::int64_t>(((64U << 10U) / (steps.row_bytes() + 1)) + 1);
+    std::vector<std::byte> part;
+    for (std::int64_t begin = 0; begin < steps.rows(); begin += at_once) {
+      const std::int64_t end = std::min(begin + at_once, steps.rows());
+      part.resize(static_cast<std::size_t>(end - begin) * steps.row_bytes());
+      steps.copy(begin, end, part.data());
+      absorb(std::span(part));
+    }
+  };
   for (const column& each : *columns_) {
-    const auto* const dense = std::get_if<row_gather>(&each);
-    if (dense == nullptr || rows_ == 0 || dense->row_bytes() == 0) continue;
-    std::vector<std::byte> row(dense->row_bytes());
-    dense->copy(rows_ / 2, (rows_ / 2) + 1, row.data());
-    all = all.fork(static_cast<std::int64_t>(hash_of(std::span(row))));
+    if (const auto* const ragged = std::get_if<padded>(&each)) {
+      absorb_tensor(ragged->steps_.whole());
+      absorb_tensor(hold(ragged->rows_.offsets()));
+      absorb(std::span(ragged->filler_));
+      all = all.fork(ragged->options_.length.value_or(0));
+    } else {
+      const auto& dense = std::get<row_gather>(each);
+      const sliding slide = dense.slide().value_or(sliding{});
+      absorb_tensor(dense.whole());
+      all = all.fork(slide.first).fork(slide.stride);
+    }
   }
   return all();
 }

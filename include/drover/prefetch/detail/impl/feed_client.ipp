@@ -20,8 +20,10 @@
 
 namespace drover::detail {
 
-feed_client::feed_client(const shared_feed& feed, std::string_view queue_type)
-    : cache_(feed.cache_), identity_(concat(queue_type, ' ', feed.label_)) {}
+feed_client::feed_client(const shared_feed& feed, std::string_view queue_type, bool needs_label)
+    : cache_(feed.cache_),
+      identity_(concat(queue_type, ' ', feed.label_)),
+      lacks_label_(needs_label && feed.label_.empty()) {}
 
 host_batch feed_client::get(const recipe& steps, const epoch_plan& plan, std::int64_t index,
                             const std::shared_ptr<std::byte>& slot, recipe::reader& read) {
@@ -45,6 +47,11 @@ host_batch feed_client::get(const recipe& steps, const epoch_plan& plan, std::in
 
 void feed_client::introduce(const job& work) noexcept {
   try {
+    if (lacks_label_) {
+      return notice("this queue shares nothing with its feed, which cannot compare the members of ",
+                    "your own source or transform. Give it feed.labelled(text), with their "
+                    "settings in the text");
+    }
     const epoch_plan first = work.steps->plan(0);
     if (first.batches == 0) return;
     if (cells_per_batch(first) > cache_.cells()) {
