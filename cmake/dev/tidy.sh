@@ -15,7 +15,7 @@ precompiled_for() {
       ;;
     tests/simulator/* | tests/rehearsal/* | */rehearsal_operators.dir/*) echo none ;;
     */lstm_example*_tests.dir/*) echo plain ;;
-    examples/torch/* | */torch_examples.cpp | */tests/torch*/* | */bench_torch.dir/* | */bench_gpu.dir/*)
+    examples/torch/* | tests/soak/fits.cpp | */torch_examples.cpp | */tests/torch*/* | */bench_torch.dir/* | */bench_gpu.dir/*)
       echo torch
       ;;
     *) echo plain ;;

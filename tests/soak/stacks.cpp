@@ -2,7 +2,7 @@
 // trials end, brings the pool to a known state and measures it. No later sample may exceed the
 // first, beyond what the sweep must remember.
 //
-// Usage: GLIBC_TUNABLES=glibc.malloc.tcache_count=0 soak FOLDER SECONDS SEED
+// Usage: GLIBC_TUNABLES=glibc.malloc.tcache_count=0 soak_stacks FOLDER SECONDS SEED
 
 #include <algorithm>
 #include <array>
@@ -401,7 +401,7 @@ void run(const std::filesystem::path& dir, std::chrono::seconds length, std::uin
   if (kills.survivors > 0) faults += "\n  workers outlived their fork server";
   if (kills.servers == 0 || kills.workers == 0) faults += "\n  too little was killed";
   if (!faults.empty()) fail("failed:", faults);
-  std::puts("soak: passed");
+  std::puts("soak of stacks: passed");
 }
 
 }  // namespace
@@ -413,6 +413,6 @@ int main(int argc, char** argv) try {
   soak::run(argv[1], std::chrono::seconds(std::stoi(argv[2])), std::stoull(argv[3]));
 } catch (const std::exception& e) {
   std::fflush(stdout);
-  std::fprintf(stderr, "soak: %s\n", e.what());
+  std::fprintf(stderr, "soak of stacks: %s\n", e.what());
   return EXIT_FAILURE;
 }
