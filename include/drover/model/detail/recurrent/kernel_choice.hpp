@@ -41,9 +41,10 @@ inline const kernels::recurrent_form* form_for(const kernels::recurrent_form* ch
   return batch >= 128 && !ragged && 10 * paid_for <= 11 * batch ? wide : chosen;
 }
 
-/// Whether the kernel is the faster on a layer. The bounds come from timing both on a grid of
-/// shapes; docs/training-step.md gives the method. The two round differently, so the answer depends
-/// on nothing but the shape and the instruction set: no clock, and no count of threads.
+/// Whether the kernel is the faster on a layer. The bounds come from timing both on an AVX2 core,
+/// with 1 to 64 steps, batches of 1 to 1,024, 4 to 512 inputs and 4 to 256 units. The two round
+/// differently, so the answer depends on nothing but the shape and the instruction set: no clock,
+/// and no count of threads.
 inline bool kernel_pays(const kernels::recurrent_shape& shape, std::int64_t lanes) noexcept {
   // The weights of one gate. The portable form is slower by about this factor.
   const std::int64_t size = shape.hidden * (shape.hidden + shape.inputs) * (lanes < 8 ? 4 : 1);
@@ -58,6 +59,11 @@ inline bool kernel_pays(const kernels::recurrent_shape& shape, std::int64_t lane
   // An empty lane costs as much as a full one.
   const std::int64_t paid_for = kernels::work_plan::divide_up(shape.batch, lanes) * lanes;
   return size * paid_for <= 9216 * shape.batch;
+}
+
+/// Whether a layer on a CPU goes to the chosen kernel, of which there must be one.
+inline bool runs_on_cpu_kernel(const kernels::recurrent_shape& shape) {
+  return chosen_kernel().even_if_slower || kernel_pays(shape, chosen_kernel().form->lanes);
 }
 
 }  // namespace drover::detail::recurrent

@@ -63,6 +63,16 @@ inline std::vector<Tensor> never_alone(std::vector<Tensor> batch) {
   return batch;
 }
 
+/// All of them, if `window` is 0.
+inline Tensor last_steps(const Tensor& batch, std::int64_t window) {
+  if (window == 0) return batch;
+  if (window < 0 || batch.dim() < 2 || window > batch.size(1)) {
+    fail("a window of ", window, " steps does not fit an input of the shape ",
+         shape_text(batch.sizes().slice(1)), ". Cut the data to the longest that is searched");
+  }
+  return batch.slice(1, -window).contiguous();
+}
+
 class member {
  public:
   /// `units` has a scale for each input, and then the target's.
@@ -99,7 +109,7 @@ class member {
   /// For a batch from such a queue.
   [[nodiscard]] Tensor outputs(torch::TensorList batch) const {
     c10::SmallVector<Tensor, most_inputs> inputs(batch.slice(0, form_.inputs.size()));
-    if (form_.window > 0) inputs[0] = inputs[0].slice(1, -form_.window).contiguous();
+    inputs[0] = last_steps(inputs[0], form_.window);
     for (std::size_t f = 0; f != inputs.size(); ++f) {
       const torch::Dtype wanted = to_scalar_type(form_.inputs[f].type.value);
       if (inputs[f].scalar_type() != wanted) inputs[f] = inputs[f].to(wanted);

@@ -31,16 +31,6 @@ inline std::vector<torch::Dtype> types_to_try(const Tensor& input) {
   return {input.scalar_type(), torch::kInt64, torch::kFloat32};
 }
 
-/// All of them, if `window` is 0.
-inline Tensor last_steps(const Tensor& batch, std::int64_t window) {
-  if (window == 0) return batch;
-  if (window < 0 || batch.dim() < 2 || window > batch.size(1)) {
-    fail("a window of ", window, " steps does not fit an input of the shape ",
-         shape_text(batch.sizes().slice(1)), ". Cut the data to the longest that is searched");
-  }
-  return batch.slice(1, -window).contiguous();
-}
-
 /// Throws `error`, with the first failure, unless it takes them in some types.
 inline trial_run try_out(const learner& model, std::vector<Tensor> given) {
   const std::int64_t window = model.options.window;

@@ -148,7 +148,7 @@ inline std::vector<value> recurrent_layers(const call& c, recurrent::cell kind) 
     }
     std::copy_n(weights.begin() + (i * each), each, given.begin() + 3);
     const kernels::recurrent_shape shape{kind, x.size(0), x.size(1), x.size(2), given[4].size(1)};
-    if (!choice.even_if_slower && !recurrent::kernel_pays(shape, choice.form->lanes)) {
+    if (!recurrent::runs_on_cpu_kernel(shape)) {
       refuse("a recurrent layer of ", shape.hidden, " units is too wide to gain");
     }
     const auto pass = emit_pass(c.on(), {choice.form, kind, i % directions == 1}, given);

@@ -86,7 +86,7 @@ bool weights_fit(const operands& of, const kernels::recurrent_shape& layer, bool
 
 inline bool is_worthwhile(const kernels::recurrent_shape& layer, at::Device device) {
   if (device.is_cuda()) return runs_on_gpu(layer.kind, layer.hidden, layer.inputs, device);
-  return chosen_kernel().even_if_slower || kernel_pays(layer, chosen_kernel().form->lanes);
+  return runs_on_cpu_kernel(layer);
 }
 
 bool layer_stack::suits(const Tensor& rows, const step_layout& layout,
