@@ -42,7 +42,6 @@ endforeach()
 add_library(manual OBJECT EXCLUDE_FROM_ALL ${plain} ${with_torch})
 drover_use_torch(manual)
 set_source_files_properties(${plain} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-target_link_libraries(manual PRIVATE Catch2::Catch2)
 # Nothing links them, and most of their time would go to generating code.
 target_compile_options(manual PRIVATE -fsyntax-only)
 set_target_properties(manual PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -80,7 +80,8 @@ class arena {
   /// Views the one tensor of a file where it lies, so it may be larger than RAM and counts against
   /// no cap. Fortran order gives a strided view. Data that is compressed, big-endian or not aligned
   /// is loaded instead, with a notice on standard error, or throws `out_of_memory` if it does not
-  /// fit. Throws `file_error` as `load` does.
+  /// fit. Throws `file_error` as `load` does. Bool arrays and the members of a .npz are read once,
+  /// to check them.
   ///
   /// A mapped file must not be rewritten in place. It may be deleted, or replaced as drover's saves
   /// do it; but once a process uses half of the descriptors that `ulimit -n` allows, workers open

@@ -23,8 +23,8 @@
 #include <drover/sweep/detail/store/trade_offs.hpp>
 #include <drover/sweep/results.hpp>
 
-// What a sweep's folder holds. The names of these fields are the journal's keys: see
-// docs/checkpoints.md before changing one.
+// What a sweep's folder holds. The names of these fields are the journal's keys, so none may
+// change. Times are seconds since 1970. A `point` is one report of a metric.
 namespace drover::detail::trials {
 
 inline constexpr int journal_version = 2;

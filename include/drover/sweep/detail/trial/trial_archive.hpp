@@ -27,21 +27,21 @@ namespace drover::detail::trials {
 /// the best, so a checkpoint needs nothing from the journal and the two need not be in step.
 struct bookmark {
   using format = extensible;
-  std::string owner{};
+  std::string owner{};  ///< a hash of the config and the data
   int epochs = 0;
   int planned = 0;
   int loop = 0;
   bool mid_epoch = false;
   bool left_early = false;
   bool pruned = false;
-  std::vector<point> points{};
-  std::uint64_t logged_bytes = 0;
+  std::vector<point> points{};     ///< the latest reports
+  std::uint64_t logged_bytes = 0;  ///< of the earlier ones, in `reports_file`
   std::uint64_t logged_hash = 0;
-  std::string metric{};  ///< by which the next two were chosen
-  std::string settled_model{};
-  std::string last_model{};
-  std::uint64_t common = 0;  ///< as in `checkpoint_contents`
-  bool first = false;        ///< whether the trial had no checkpoint of its own before
+  std::string metric{};         ///< by which the next two were chosen
+  std::string settled_model{};  ///< the checksum of the best model before the last report
+  std::string last_model{};     ///< that of the last report's model
+  std::uint64_t common = 0;     ///< as in `checkpoint_contents`
+  bool first = false;           ///< whether the trial had no checkpoint of its own before
 
   /// Trials can go on as one group from checkpoints that agree in this. It is never zero, which
   /// stands for the start.

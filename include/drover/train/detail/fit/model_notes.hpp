@@ -68,11 +68,11 @@ struct member_form {
 struct model_notes {
   using format = trials::extensible;
   int version = model_version;
-  std::vector<shape> inputs{};
+  std::vector<shape> inputs{};  ///< of one sample, as is the target
   shape target{};
   std::int64_t classes = 0;
-  std::vector<bool> padded{};
-  bool walks_forward = false;
+  std::vector<bool> padded{};  ///< by input
+  bool walks_forward = false;  ///< if so, only the last member counts
   std::vector<member_form> members{};
 
   [[nodiscard]] fit_context context(int draw) const { return {inputs, target, classes, draw}; }
