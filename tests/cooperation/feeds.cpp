@@ -143,12 +143,11 @@ TEST_CASE("lists of files that start alike get their own batches from one feed")
   }
 }
 
-TEST_CASE(
-    "data that differs in one element, or in its padding, gets its own batches from one feed") {
+TEST_CASE("queues whose first batches agree get their own later ones from one feed") {
   const shared_feed feed(drover::arena{}, {.bytes = 1U << 20U});
-  const auto check = [&](const auto& source) {
-    prefetch_queue fed{source, {.batch_size = 2}, feed};
-    prefetch_queue alone{source, {.batch_size = 2}};
+  const auto check = [&](const auto& source, auto... parts) {
+    prefetch_queue fed{source, {.batch_size = 2}, parts..., feed};
+    prefetch_queue alone{source, {.batch_size = 2}, parts...};
     CHECK(digests_of(fed.epoch(0)) == digests_of(alone.epoch(0)));
   };
   for (const int last : {1, 2}) {
@@ -160,7 +159,11 @@ TEST_CASE(
     };
     check(drover::rows(ragged({{0}, {0}, {0}, {last}})));
     check(drover::rows(drover::padded(ragged({{0}, {0}, {0}, {0, 0}}), {.value = 1.0 * last})));
+    check(drover::rows(std::vector{0.0, 0.0, 1.0}),
+          drover::normalize{.mean = {0}, .stddev = {1.0 * last}});
   }
+  check(drover::rows(std::vector<std::int8_t>{0, 0, -1}), drover::cast<float>{});
+  check(drover::rows(std::vector<std::uint8_t>{0, 0, 255}), drover::cast<float>{});
 }
 
 TEST_CASE("a transform with settings of its own is shared only under a label") {

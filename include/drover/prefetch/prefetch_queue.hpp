@@ -8,6 +8,8 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <span>
+#include <string>
 #include <type_traits>
 #include <typeinfo>
 #include <utility>
@@ -16,6 +18,7 @@
 #include <drover/prefetch/batch_range.hpp>
 #include <drover/prefetch/concatenated.hpp>
 #include <drover/prefetch/detail/feed_client.hpp>
+#include <drover/prefetch/detail/hash.hpp>
 #include <drover/prefetch/detail/pipeline.hpp>
 #include <drover/prefetch/detail/recipe.hpp>
 #include <drover/prefetch/orders.hpp>
@@ -56,6 +59,40 @@ inline constexpr bool own_part<sharded<Order>> = own_part<Order>;
 template <class Part>
 inline constexpr bool hides_settings = !(own_part<Part> || std::is_empty_v<Part> ||
                                          sample_order<Part> || std::same_as<Part, shared_feed>);
+
+template <class Part>
+std::string settings_of(const Part& /*part*/) {
+  return {};
+}
+template <class T>
+std::string settings_of(const cast<T>& part) {
+  return concat(part.field);
+}
+inline std::string settings_of(const gaussian_noise& part) {
+  return concat(part.field, ' ', hash_of(std::span(&part.stddev, 1)));
+}
+inline std::string settings_of(const normalize& part) {
+  return concat(part.field, ' ', part.dim, ' ', hash_of(std::span(part.mean)), ' ',
+                hash_of(std::span(part.stddev)));
+}
+
+/// It is empty unless one of the parts is a feed.
+template <class Source, class... Parts>
+queue_identity identity_of(const Source& source, const Parts&... parts) {
+  queue_identity known;
+  if constexpr ((std::same_as<Parts, shared_feed> || ...)) {
+    known = {
+        .settings = concat(typeid(void (*)(Source*, Parts*...)).name(), ' ', selection_of(source)),
+        .can_read_source = own_part<Source>,
+        .needs_label = (hides_settings<Source> || ... || hides_settings<Parts>)};
+    for (std::size_t f = 0; f != field_count<Source>; ++f) {
+      const std::vector<std::byte> filler = padding_of(source, f);
+      known.settings += concat(',', hash_of(std::span(filler)));
+    }
+    ((known.settings += ',' + settings_of(parts)), ...);
+  }
+  return known;
+}
 
 }  // namespace drover::detail
 
@@ -100,9 +137,9 @@ class prefetch_queue {
 
   /// Throws `error` for bad options, or a transform that does not suit its field.
   explicit prefetch_queue(Source source, queue_options options = {}, Parts... parts) {
-    const std::uint64_t selection = has_feed ? detail::selection_of(source) : 0;
-    detail::recipe steps(detail::erase_source(std::move(source)), options, selection);
-    (add(steps, std::move(parts)), ...);
+    const detail::queue_identity identity = detail::identity_of(source, parts...);
+    detail::recipe steps(detail::erase_source(std::move(source)), options);
+    (add(steps, std::move(parts), identity), ...);
     line_ = detail::make_pipeline(std::move(steps),
                                   (detail::own_part<Source> && ... && detail::own_part<Parts>));
   }
@@ -139,14 +176,11 @@ class prefetch_queue {
  private:
   friend detail::queue_access;
 
-  static constexpr bool has_feed = (std::same_as<Parts, shared_feed> || ...);
-
   template <class Part>
-  static void add(detail::recipe& steps, Part part) {  // NOLINT(*-value-param): most are moved
+  static void add(detail::recipe& steps, Part part,  // NOLINT(*-value-param): most are moved
+                  const detail::queue_identity& identity) {
     if constexpr (std::same_as<Part, shared_feed>) {
-      steps.use_cache(std::make_unique<detail::feed_client>(
-          part, typeid(prefetch_queue).name(),
-          (detail::hides_settings<Source> || ... || detail::hides_settings<Parts>)));
+      steps.use_cache(std::make_unique<detail::feed_client>(part, identity));
     } else {
       steps.add(std::move(part));
     }

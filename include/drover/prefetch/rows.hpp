@@ -105,8 +105,6 @@ class column_set {
   DROVER_RUNTIME void describe(std::span<field> fields) const;
   [[nodiscard]] DROVER_RUNTIME std::vector<std::byte> padding(std::size_t field) const;
   DROVER_RUNTIME void copy(std::span<const std::int64_t> samples, field_refs out) const;
-  /// Of all the data, which it reads, and of how that is cut and padded.
-  [[nodiscard]] DROVER_RUNTIME std::uint64_t digest() const;
 
  private:
   std::shared_ptr<const std::vector<column>> columns_;
@@ -138,11 +136,6 @@ class row_source {
   /// @private The element that fills a field's shorter rows.
   [[nodiscard]] std::vector<std::byte> padding(detail::padding_key key) const {
     return columns_.padding(key.field);
-  }
-
-  /// @private By this a shared feed tells apart data that starts alike.
-  [[nodiscard]] std::uint64_t selection(detail::selection_key /*key*/) const {
-    return columns_.digest();
   }
 
   /// Copies these samples to `out`. Every index is in [0, size()).

@@ -35,9 +35,9 @@ struct feed_stats {
 /// it to tasks like any argument, and to each queue after its options. A queue gives the same
 /// batches with it as without, each in memory of its own. Every member is thread-safe.
 ///
-/// Queues share a batch if they have the same type, data, seed and label, drew the same samples for
-/// it, and make the same bytes for the first batch of epoch 0. Each reads its tensors once, to
-/// compare them.
+/// Queues share a batch if they have the same type, settings, data, seed and label, and drew the
+/// same samples for it. To compare a source of drover's, each reads it through before its first
+/// batch; the data must not change after that.
 class shared_feed {
  public:
   /// Throws `out_of_memory`, or `error` if `options.bytes` is too few to hold anything.

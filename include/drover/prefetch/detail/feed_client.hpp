@@ -6,7 +6,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include <drover/generator.hpp>
 #include <drover/os/linkage.hpp>
@@ -16,16 +15,20 @@
 
 namespace drover::detail {
 
+/// What decides a queue's batches, beside its seed, its order and its data.
+struct queue_identity {
+  std::string settings{};        ///< its type, and whatever its parts show of themselves
+  bool can_read_source = false;  ///< whether the source is drover's own, and so cheap to compare
+  bool needs_label = false;      ///< whether only the user can say what its other settings are
+};
+
 /// One queue's use of a feed. Thread-safe.
 ///
 /// Queues in lockstep all miss the same batch, so the first claims it, and the others make the
 /// ones after it meanwhile. A claim is only advice: whoever tires of waiting makes the batch too.
 class feed_client final : public batch_cache {
  public:
-  /// `queue_type` is the name of the queue's C++ type. If that `needs_label` and the feed has none,
-  /// the queue shares nothing.
-  DROVER_RUNTIME feed_client(const shared_feed& feed, std::string_view queue_type,
-                             bool needs_label);
+  DROVER_RUNTIME feed_client(const shared_feed& feed, queue_identity identity);
 
   DROVER_RUNTIME host_batch get(const recipe& steps, const epoch_plan& plan, std::int64_t index,
                                 const std::shared_ptr<std::byte>& slot,
@@ -46,8 +49,8 @@ class feed_client final : public batch_cache {
     recipe::reader* read;
   };
 
-  /// Names the queue's stream of batches by making one, which shows the settings of drover's own
-  /// transforms, and most of what a label has left out.
+  /// Names the queue's stream of batches. The name includes a first batch, which shows most of what
+  /// a label has left out.
   DROVER_RUNTIME void introduce(const job& work) noexcept;
 
   /// Consecutive batches, across epochs too, lie side by side. Each stream starts somewhere else.
@@ -73,8 +76,8 @@ class feed_client final : public batch_cache {
   [[nodiscard]] DROVER_RUNTIME host_batch make_for_all(const job& work, std::int64_t index) const;
 
   cell_cache cache_;
-  std::string identity_;
-  bool lacks_label_;
+  queue_identity identity_;
+  std::string label_;
   std::once_flag introduced_;
   std::optional<generator> stream_;  // empty if the queue cannot share
   clock::duration patience_{};

@@ -56,9 +56,7 @@ class recipe {
  public:
   using reader = source_reader;
 
-  /// `selection` is as `selection_of` gives it.
-  DROVER_RUNTIME recipe(any_source source, const queue_options& options,
-                        std::uint64_t selection = 0);
+  DROVER_RUNTIME recipe(any_source source, const queue_options& options);
   DROVER_RUNTIME recipe(recipe&& other) noexcept;
   recipe& operator=(recipe&&) = delete;
   DROVER_RUNTIME ~recipe();
@@ -86,7 +84,7 @@ class recipe {
   void use_cache(std::unique_ptr<batch_cache> cache) noexcept { cache_ = std::move(cache); }
 
   [[nodiscard]] const queue_options& options() const noexcept { return options_; }
-  [[nodiscard]] std::uint64_t selection() const noexcept { return selection_; }
+  [[nodiscard]] any_source source() const { return {samples_, source_fields_, open_}; }
   /// The fields as the last transform leaves them.
   [[nodiscard]] const std::vector<field>& fields() const noexcept { return fields_; }
 
@@ -126,7 +124,6 @@ class recipe {
 
   queue_options options_;
   std::int64_t samples_;
-  std::uint64_t selection_;  // which samples of a larger source these are
   std::vector<field> source_fields_;
   std::vector<field> fields_;
   std::vector<std::int64_t> sample_bytes_;
@@ -135,6 +132,17 @@ class recipe {
   std::vector<std::function<void(field_refs, generator&)>> transforms_;
   std::unique_ptr<batch_cache> cache_;
 };
+
+/// How many samples stay in a core's cache, even as float64.
+inline std::int64_t cached_batch_size(const any_source& source) {
+  std::size_t bytes = 1;
+  for (const field& each : source.fields) bytes += dense_bytes(dtype::float64, each.sample_shape);
+  return static_cast<std::int64_t>(((128U << 10U) / bytes) + 1);
+}
+
+/// Shows `visit` each batch of the first epoch, on this thread.
+DROVER_RUNTIME void read_through(const recipe& steps,
+                                 const std::function<void(const host_batch&)>& visit);
 
 }  // namespace drover::detail
 

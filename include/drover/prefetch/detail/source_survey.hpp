@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <ranges>
 #include <span>
@@ -26,15 +25,9 @@ namespace drover::detail::folds {
 
 /// Calls `visit(batch)` for all of a source in order, with every field as float64.
 inline void scan(const any_source& source, const std::function<void(const host_batch&)>& visit) {
-  std::size_t bytes = 1;
-  for (const field& each : source.fields) bytes += dense_bytes(dtype::float64, each.sample_shape);
-  recipe steps(source, {.batch_size = static_cast<std::int64_t>(((128U << 10U) / bytes) + 1)});
+  recipe steps(source, {.batch_size = cached_batch_size(source)});
   for (std::size_t f = 0; f != source.fields.size(); ++f) steps.add(cast<double>{f});
-  const epoch_plan all = steps.plan(0);
-  std::vector<std::byte> room(all.offsets.back());
-  const std::shared_ptr<std::byte> slot(std::shared_ptr<void>(), room.data());
-  source_reader reader;
-  for (std::int64_t i = 0; i != all.batches; ++i) visit(steps.make(all, i, slot, reader));
+  read_through(steps, visit);
 }
 
 inline std::string name_of_field(const any_source& source, std::size_t f) {

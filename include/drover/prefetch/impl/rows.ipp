@@ -13,13 +13,11 @@
 
 #include <drover/arena/arena.hpp>
 #include <drover/arena/ragged_tensor.hpp>
-#include <drover/generator.hpp>
 #include <drover/io/dtype.hpp>
 #include <drover/os/error.hpp>
 #include <drover/prefetch/detail/convert.hpp>
 #include <drover/prefetch/detail/copiers.hpp>
 #include <drover/prefetch/detail/gather.hpp>
-#include <drover/prefetch/detail/hash.hpp>
 #include <drover/prefetch/field.hpp>
 #include <drover/prefetch/rows.hpp>
 
@@ -143,38 +141,6 @@ std::vector<std::byte> column_set::padding(std::size_t field) const {
     next += ragged != nullptr ? 2 : 1;
   }
   return {};
-}
-
-std::uint64_t column_set::digest() const {
-  generator all(static_cast<std::uint64_t>(rows_));
-  const auto absorb = [&](auto values) {
-    all = all.fork(static_cast<std::int64_t>(hash_of(values)));
-  };
-  const auto absorb_tensor = [&](const held_tensor& tensor) {
-    const row_gather steps(tensor);
-    const auto at_once = static_cast<std::int64_t>(((64U << 10U) / (steps.row_bytes() + 1)) + 1);
-    std::vector<std::byte> part;
-    for (std::int64_t begin = 0; begin < steps.rows(); begin += at_once) {
-      const std::int64_t end = std::min(begin + at_once, steps.rows());
-      part.resize(static_cast<std::size_t>(end - begin) * steps.row_bytes());
-      steps.copy(begin, end, part.data());
-      absorb(std::span(part));
-    }
-  };
-  for (const column& each : *columns_) {
-    if (const auto* const ragged = std::get_if<padded>(&each)) {
-      absorb_tensor(ragged->steps_.whole());
-      absorb_tensor(hold(ragged->rows_.offsets()));
-      absorb(std::span(ragged->filler_));
-      all = all.fork(ragged->options_.length.value_or(0));
-    } else {
-      const auto& dense = std::get<row_gather>(each);
-      const sliding slide = dense.slide().value_or(sliding{});
-      absorb_tensor(dense.whole());
-      all = all.fork(slide.first).fork(slide.stride);
-    }
-  }
-  return all();
 }
 
 void column_set::copy(std::span<const std::int64_t> samples, field_refs out) const {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <string_view>
+#include <string>
 #include <utility>
 
 #include <drover/arena/detail/block_window.hpp>
@@ -20,10 +20,21 @@
 
 namespace drover::detail {
 
-feed_client::feed_client(const shared_feed& feed, std::string_view queue_type, bool needs_label)
-    : cache_(feed.cache_),
-      identity_(concat(queue_type, ' ', feed.label_)),
-      lacks_label_(needs_label && feed.label_.empty()) {}
+inline generator with_batch(generator name, const host_batch& batch) {
+  const auto absorb = [&](auto values) {
+    name = name.fork(static_cast<std::int64_t>(hash_of(values)));
+  };
+  absorb(std::span(*batch.samples));
+  for (const batch_tensor& values : batch.fields) {
+    name = name.fork(static_cast<std::int64_t>(values.dtype()));
+    absorb(std::span(values.shape()));
+    absorb(std::span(values.data(), values.nbytes()));
+  }
+  return name;
+}
+
+feed_client::feed_client(const shared_feed& feed, queue_identity identity)
+    : cache_(feed.cache_), identity_(std::move(identity)), label_(feed.label_) {}
 
 host_batch feed_client::get(const recipe& steps, const epoch_plan& plan, std::int64_t index,
                             const std::shared_ptr<std::byte>& slot, recipe::reader& read) {
@@ -47,7 +58,7 @@ host_batch feed_client::get(const recipe& steps, const epoch_plan& plan, std::in
 
 void feed_client::introduce(const job& work) noexcept {
   try {
-    if (lacks_label_) {
+    if (identity_.needs_label && label_.empty()) {
       return notice("this queue shares nothing with its feed, which cannot compare the members of ",
                     "your own source or transform. Give it feed.labelled(text), with their "
                     "settings in the text");
@@ -64,18 +75,15 @@ void feed_client::introduce(const job& work) noexcept {
     const host_batch probe = make({work.steps, &first, &room, work.read}, 0);
     patience_ = (2 * (clock::now() - start)) + time_slice;
 
+    const std::string text = concat(identity_.settings, ' ', label_);
     generator name = generator(work.steps->options().seed)
-                         .fork(static_cast<std::int64_t>(work.steps->selection()));
-    const auto absorb = [&](auto values) {
-      name = name.fork(static_cast<std::int64_t>(hash_of(values)));
-    };
-    absorb(std::span(identity_));
-    absorb(std::span(*probe.samples));
-    for (const batch_tensor& values : probe.fields) {
-      absorb(std::span(values.shape()));
-      absorb(std::span(values.data(), values.nbytes()));
+                         .fork(static_cast<std::int64_t>(hash_of(std::span(text))));
+    if (identity_.can_read_source) {
+      const any_source source = work.steps->source();
+      read_through(recipe(source, {.batch_size = cached_batch_size(source)}),
+                   [&](const host_batch& each) { name = with_batch(name, each); });
     }
-    stream_ = name;
+    stream_ = with_batch(name, probe);
     tensor_access::owner_of(cache_.storage())->pages().populate();
   } catch (...) {
     // The queue shares nothing, and its loop meets the failure if it reaches that batch.

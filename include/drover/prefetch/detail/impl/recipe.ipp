@@ -19,10 +19,9 @@
 
 namespace drover::detail {
 
-recipe::recipe(any_source source, const queue_options& options, std::uint64_t selection)
+recipe::recipe(any_source source, const queue_options& options)
     : options_(options),
       samples_(source.size),
-      selection_(selection),
       source_fields_(std::move(source.fields)),
       fields_(source_fields_),
       sample_bytes_(fields_.size()),
@@ -90,6 +89,14 @@ host_batch recipe::make_afresh(const epoch_plan& plan, std::int64_t index,
         slot, view.data(), dense_layout(view.dtype(), view.shape())));
   }
   return result;
+}
+
+void read_through(const recipe& steps, const std::function<void(const host_batch&)>& visit) {
+  const epoch_plan all = steps.plan(0);
+  std::vector<std::byte> room(all.offsets.back());
+  const std::shared_ptr<std::byte> slot(std::shared_ptr<void>(), room.data());
+  source_reader reader;
+  for (std::int64_t i = 0; i != all.batches; ++i) visit(steps.make(all, i, slot, reader));
 }
 
 void recipe::make_room() {
