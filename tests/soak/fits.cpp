@@ -93,7 +93,9 @@ class job {
       const auto& trial = got[rank];
       const auto twin = std::ranges::find(alone, trial.number, &results::value_type::number);
       std::map<int, double> expected = twin->metrics.at("val_loss");
-      if (!has_population()) expected.erase(expected.upper_bound(trial.epochs), expected.end());
+      if (trial.stopped_by == drover::stop_reason::asha) {
+        expected.erase(expected.upper_bound(trial.epochs), expected.end());
+      }
       if (trial.metrics.at("val_loss") != expected) fail("trial ", trial.number, " is wrong");
       const auto twin_rank = static_cast<std::size_t>(twin - alone.begin());
       if (trial.epochs == twin->epochs &&
@@ -153,6 +155,7 @@ struct tally {
   std::size_t pruned = 0;
   std::size_t forks = 0;
   std::size_t taken_over = 0;  ///< counted under TPE, where no trial pauses
+  int shared_populations = 0;  ///< those in which a second copy trained
   int kills = 0;
 };
 
@@ -176,6 +179,10 @@ void play_round(drover::process_pool<>& pool, const fs::path& dir, std::uint64_t
     if (each.stopped_by == drover::stop_reason::asha) ++done.pruned;
     if (each.parent) ++done.forks;
     if (!work.has_population() && each.attempts > 1) ++done.taken_over;
+  }
+  if (work.has_population() &&
+      read_text(dir / "shared/journal/shard-1.log").find("\"progress\"") != std::string::npos) {
+    ++done.shared_populations;
   }
   fs::remove_all(dir);
 }
@@ -227,6 +234,7 @@ void run(const fs::path& dir, std::chrono::seconds length, std::uint64_t seed) {
   std::puts(report.c_str());
   if (done.pruned == 0 || done.forks == 0) faults += "\n  nothing was pruned, or nothing forked";
   if (done.taken_over == 0) faults += "\n  no copy was killed in a trial";
+  if (done.shared_populations == 0) faults += "\n  no copy joined a population";
   if (!faults.empty()) fail("failed:", faults);
   std::puts("soak of fits: passed");
 }
