@@ -70,7 +70,8 @@ class arena {
   /// exactly one tensor, and `out_of_memory`. Sizes are checked before anything is allocated.
   [[nodiscard]] DROVER_RUNTIME shared_tensor load(const std::filesystem::path& path) const;
 
-  /// Loads one of a file's tensors. Also throws `file_error` if none has this name.
+  /// Loads one of a file's tensors. Those of a .npz are named by their keywords, or "arr_0",
+  /// "arr_1" and so on. Also throws `file_error` if none has this name.
   [[nodiscard]] DROVER_RUNTIME shared_tensor load(const std::filesystem::path& path,
                                                   std::string_view name) const;
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // What the file of a fitted model says beside its tensors. The names of these fields are the file's
-// keys: see docs/checkpoints.md before changing one.
+// keys, so none may change.
 
 #include <array>
 #include <cstddef>
