@@ -159,6 +159,9 @@ void time_steps(bench::arguments words) {
   for (const kernels::program_form* const form : kernels::supported_program_forms()) {
     if (form->name == way) kernels::chosen_program_form() = form;
   }
+  for (const kernels::recurrent_form* const form : kernels::supported_forms()) {
+    if (form->name == way) drover::detail::recurrent::chosen_kernel().form = form;
+  }
   const model written = named(words[0]);
   const bool compiles = way != "LibTorch";
   trainer one(way.starts_with('/') ? exported(written, way + '/' + words[0] + ".pt2") : written, 50,
