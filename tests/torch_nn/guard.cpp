@@ -437,6 +437,16 @@ TEST_CASE("a step that runs on LibTorch has its random numbers, and a wide layer
   CHECK(trained(true).equal(trained(false)));
 }
 
+TEST_CASE("a layer of 256 units is compiled only for a batch that fills most of a vector") {
+  const std::int64_t samples = GENERATE(4, 8);
+  torch::nn::Linear net(256, 256);
+  drover::optim::Adam adam(net->parameters(), 0.01);
+  drover::training_step step{adam, [&](const Tensor& x) { return net(x).square().mean(); }};
+  step(torch::randn({samples, 256}));
+  CHECK_THAT(step.describe(),
+             ContainsSubstring(samples == 4 ? "too few samples" : "It is compiled"));
+}
+
 TEST_CASE("in a step that cannot be compiled, each recurrent layer runs as it does outside one") {
   const bool before_the_layers = GENERATE(false, true);
   drover::nn::LSTM tuned(2, 5);

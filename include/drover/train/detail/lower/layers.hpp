@@ -141,7 +141,9 @@ inline void require_gain(std::int64_t weights, std::int64_t samples, std::int64_
   if (weights > 1 << 16) refuse("a layer has ", weights, " weights, and the limit is ", 1 << 16);
   if (weights * samples > 1 << 25)
     refuse("a layer of ", weights, " weights gains nothing on so many samples");
-  if (samples < program::few_samples && weights * positions > 1 << 17) refuse(program::too_thin);
+  if (samples < program::few_samples && (weights > 1 << 15 || weights * positions > 1 << 17)) {
+    refuse(program::too_thin);
+  }
 }
 
 /// `x` is `[..., inputs, length]`, and the result has these sizes.
