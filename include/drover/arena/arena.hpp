@@ -67,7 +67,8 @@ class arena {
 
   /// Copies the one tensor of a .npy, .npz or safetensors file into shared memory, contiguous and
   /// read-only. Throws `file_error` for any other file, a damaged one, or one that does not hold
-  /// exactly one tensor, and `out_of_memory`. Sizes are checked before anything is allocated.
+  /// exactly one tensor, and `out_of_memory`. Sizes are checked before anything is allocated. A
+  /// pipe is first copied to `$TMPDIR`.
   [[nodiscard]] DROVER_RUNTIME shared_tensor load(const std::filesystem::path& path) const;
 
   /// Loads one of a file's tensors. Those of a .npz are named by their keywords, or "arr_0",
@@ -75,7 +76,8 @@ class arena {
   [[nodiscard]] DROVER_RUNTIME shared_tensor load(const std::filesystem::path& path,
                                                   std::string_view name) const;
 
-  /// Loads every tensor of a file, and its metadata. Throws `file_error` or `out_of_memory`.
+  /// Loads every tensor of a file, and its metadata. Throws `file_error` or `out_of_memory`. If one
+  /// tensor is refused, the others still load by name.
   [[nodiscard]] DROVER_RUNTIME tensor_bundle load_all(const std::filesystem::path& path) const;
 
   /// Views the one tensor of a file where it lies, so it may be larger than RAM and counts against

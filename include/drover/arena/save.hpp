@@ -30,7 +30,8 @@ DROVER_RUNTIME void write_safetensors(const std::filesystem::path& path,
 /// Saves a tensor, vector or span for `numpy.load`. NumPy has no bfloat16.
 ///
 /// It writes only a view's own elements, and replaces the file all at once. A failure, a full disk
-/// say, throws `file_error` and leaves the old file as it was. Any thread may save.
+/// say, throws `file_error` and leaves the old file as it was. Any thread may save. With no
+/// `O_TMPFILE`, as on NFS, a kill may leave a `.drover-*.tmp` file, which is safe to delete.
 DROVER_RUNTIME void save_npy(const std::filesystem::path& path, const tensor_ref& tensor);
 
 /// Saves pairs of a name and a tensor: a map, or `{{"x", x}, {"y", y}}`. The format has no

@@ -33,6 +33,11 @@ inline std::vector<gpu> describe_gpus(const discovery& found) {
 /// program was not built with `drover::cuda`.
 ///
 /// Never starts CUDA in this process. Thread-safe while no other thread changes the environment.
+///
+/// CUDA numbers the fastest card first. If the cards differ and `CUDA_DEVICE_ORDER` is not
+/// `PCI_BUS_ID`, a short-lived child asks the driver for that order. Should it fail, this uses PCI
+/// order and says so. MPS is recognised by its pipe, in `CUDA_MPS_PIPE_DIRECTORY` or
+/// `/tmp/nvidia-mps`.
 inline std::vector<gpu> visible_gpus() { return detail::describe_gpus(detail::discover_gpus()); }
 
 }  // namespace drover

@@ -49,7 +49,9 @@ struct exported_options {
 ///     drover::optim::Adam adam(net.parameters(), 1e-3);
 ///
 /// Its submodules, parameters and buffers have Python's names. It starts in training mode, with the
-/// file's weights, on the CPU. `eval()` works on it and on each submodule.
+/// file's weights, on the CPU. `eval()` works on it and on each submodule. A tied weight is among
+/// the parameters once, and its other names are among the buffers. There is no `clone()`: open the
+/// file again.
 class DROVER_VISIBLE exported_module : public torch::nn::Module {
  public:
   /// Throws `file_error`, with the cause and the remedy, if the file is damaged or holds anything

@@ -15,7 +15,9 @@
 #include <drover/model/detail/recurrent/layers.hpp>
 #include <drover/torch/autocast.hpp>
 
-/// Faster stand-ins for LibTorch's recurrent layers.
+/// Faster stand-ins for LibTorch's recurrent layers. `forward` is not virtual, so a call through
+/// LibTorch's class runs LibTorch's code. Gradients of gradients work, but more slowly than there.
+/// A process keeps up to 128 MiB of the layers' memory between steps.
 namespace drover::nn {
 
 /// The calls of `LSTM` and `GRU`. Each is LibTorch's module, `Stock`, with its options, parameters
@@ -62,6 +64,8 @@ class RecurrentImpl : public Stock {
 
   /// Only the output at each sample's last step, [batch, directions * hidden]. It takes less time
   /// and memory than selecting that from all of them. `lengths` is as above, and may be left out.
+  /// In a bidirectional layer the reverse half has seen only that step, so use the final state to
+  /// sum up a row.
   torch::Tensor last_step(const torch::Tensor& input, const torch::Tensor& lengths = {},
                           const initial_state& from = {}) {
     if (detail::recurrent::ignores_autocast(input)) {

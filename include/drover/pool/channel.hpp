@@ -29,7 +29,7 @@ class DROVER_VISIBLE channel_timeout : public error {
 ///
 /// The queue lives in the process that made it, so a message outlives its sender, and the death
 /// of a sender or receiver blocks nobody. A task that is waiting when it is asked to stop gets an
-/// `error`.
+/// `error`. A SIGTERM to its worker alone does not end the wait.
 template <class T>
 class channel {
  public:

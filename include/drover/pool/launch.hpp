@@ -71,7 +71,8 @@ class [[nodiscard]] gang_future {
   std::vector<future<T>> ranks_;
 };
 
-/// How many ranks `launch` starts, and what each needs.
+/// How many ranks `launch` starts, and what each needs. Each rank takes 2 MiB of the pool's arena.
+/// Under `DROVER_INLINE` there can be only one.
 struct gang_options {
   /// How many ranks. Zero means as many as the pool can run at once.
   std::size_t size = 0;

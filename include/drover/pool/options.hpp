@@ -21,6 +21,13 @@ struct pool_options {
   /// How many threads each worker should keep busy. Zero divides the CPUs among the workers.
   std::size_t threads_per_worker = 0;
   /// Run each task in a process of its own instead of reusing workers.
+  ///
+  /// A reused worker restores its working folder, environment, locale, floating-point mode and
+  /// `std::cout`'s number format; and LibTorch's default dtype, thread count, modes, and switches
+  /// for determinism, precision and back ends. It restores its umask, affinity, signal mask and
+  /// handling of SIGTERM and SIGCHLD too, unless the last task took under 20 µs and the next calls
+  /// the same function. It does not restore globals, threads, resource limits, timers, other signal
+  /// handlers or LibTorch's preferred BLAS. It reaps its tasks' ended children.
   bool fresh_workers = false;
   /// "auto", "cpu", "gpu" for every visible GPU, or a list of GPUs such as "0,2" or "GPU-8f3a".
   std::string devices = "auto";
@@ -56,7 +63,9 @@ struct task_options {
   std::optional<unsigned> retries{};
   /// What `this_task::seed` gives. Unset, it derives from the pool's seed and the task's id.
   std::optional<std::uint64_t> seed{};
-  /// The bytes of GPU memory that the task's tensors need. Zero lets the pool learn it.
+  /// The bytes of GPU memory that the task's tensors need. Zero lets the pool learn it. Afterwards
+  /// the worker frees the allocator's cache, but keeps the booking until it takes another task or
+  /// is ended to make room.
   std::uint64_t gpu_memory = 0;
   /// The bytes of RAM that the task needs, apart from shared tensors. Zero books none.
   std::uint64_t host_memory = 0;

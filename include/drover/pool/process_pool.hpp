@@ -71,6 +71,13 @@ task_spec describe_task(task_options options, Args&&... args) {
 /// `Function` is a function, or a lambda with no captures, named at compile time. Its arguments are
 /// copied when it is submitted, except that tensors in an arena are shared. If its first parameter
 /// is a reference to `State`, the worker supplies it. Every member is thread-safe.
+///
+/// On the CPU, tasks of under 5 ms are sent ahead, unless they have a channel, timeout, log or
+/// booking. A failure's output may then hold its neighbours' lines. If the fork server is killed,
+/// its workers die and the pool starts another, but what their tasks started is left running.
+/// SIGKILL to the process group reaches the server only if that group leads its session.
+///
+/// An idle pool uses no CPU. `get` stays awake for up to 60 µs when its task is the only one.
 template <class State = void>
 class process_pool {
   template <auto Function>

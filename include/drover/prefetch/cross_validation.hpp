@@ -119,7 +119,8 @@ template <sample_source Source>
 }
 
 /// The same for `rows` or `windows`. Rows that turn out to be overlapping windows of a series, in
-/// any order, walk forward too.
+/// any order, walk forward too. It looks for rows that start with the end of another: 16 steps or
+/// more, or half of a shorter window. Rows that are already in order must have the earliest first.
 template <std::size_t Fields>
 [[nodiscard]] validated<> cross_validation(const row_source<Fields>& source,
                                            const validation_options& options = {}) {

@@ -63,7 +63,8 @@ struct sequential {
 
 static_assert(sample_order<sequential>);
 
-/// Every sample once, in a new random order each epoch.
+/// Every sample once, in a new random order each epoch. It takes at most 4 MiB, however many there
+/// are.
 struct shuffled {
   /// A permutation that `random` decides; see `sample_order`.
   [[nodiscard]] static auto arrange(std::int64_t samples, std::int64_t /*epoch*/,

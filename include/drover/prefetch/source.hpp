@@ -114,7 +114,8 @@ concept fills = fills_samples<Source, State...> || fills_batches<Source, State..
 /// A fill writes every element of `out`. `fill_batch` may first replace a view with a smaller one
 /// over the same memory. If there is a `thread_state()`, each thread calls it once and passes the
 /// result to the fill as a last argument. If there is an `overlap()`, it says with how many of the
-/// following samples each one shares data, and splits keep that many apart.
+/// following samples each one shares data, and splits keep that many apart. The loop's own thread
+/// runs a user's source or transform only if the queue has no others.
 template <class Source>
 concept sample_source = std::move_constructible<Source> && requires(const Source& source) {
   { source.size() } -> std::convertible_to<std::int64_t>;

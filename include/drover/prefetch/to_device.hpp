@@ -118,6 +118,10 @@ class device_courier {
 ///
 /// The queue's ring is pinned at the first batch, and stays so for the queue's life. A failure of
 /// CUDA or of `allocate` is thrown when its batch is read.
+///
+/// If the driver refuses to pin the ring, or a batch lies outside it, the copy is from pageable
+/// memory. A later loop on the CPU gets views of the pinned ring, which it must not copy with
+/// `non_blocking`.
 template <std::size_t Fields, batch_device Device>
 [[nodiscard]] batch_range<batch<Fields, typename Device::tensor>> to_device(
     batch_range<batch<Fields>> batches, Device device) {

@@ -84,7 +84,8 @@ struct cast {
 static_assert(batch_transform<cast<float>>);
 
 /// Adds independent normal noise to each element of a floating-point field, afresh for every batch
-/// of every epoch. The bits do not depend on the processor's instruction set.
+/// of every epoch. The bits do not depend on the processor's instruction set, though `-ffast-math`
+/// may change them. It has the precision of float32, and reaches 6.5 standard deviations.
 struct gaussian_noise {
   /// Which field gets the noise, from 0.
   std::size_t field = 0;

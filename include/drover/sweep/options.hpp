@@ -88,7 +88,8 @@ struct sweep_options {
   /// The same for lower bounds.
   std::map<std::string, double> at_least{};
   /// Hears of each report of this process's trials. Both callbacks run in order, on a thread of
-  /// their own that no trial waits for. The sweep returns after the last.
+  /// their own that no trial waits for. The sweep returns after the last. A `std::exception` from
+  /// one is printed the first time, and ends nothing.
   std::function<void(const trial_event&)> on_report{};
   /// Hears of each of those trials that has finished or failed.
   std::function<void(const trial_event&)> on_end{};

@@ -35,7 +35,9 @@ struct pbt_options {
 
 /// Population-based training, as the search of a sweep whose trials have checkpoints. A fork is a
 /// new trial that goes on from a better one's checkpoint, with the dimensions of `space` changed.
-/// So those must not decide the model's shape. Throws `error` for options that make no sense.
+/// So those must not decide the model's shape. Throws `error` for options that make no sense. A
+/// fork inherits no curves by step, and if it only inherited its score, it ranks after the trial
+/// that earned it. It takes any parameter group that its parent added in training.
 template <class Config>
 class pbt {
  public:

@@ -142,8 +142,14 @@ typed_sweep<trial_list, Value, Config, std::remove_cvref_t<Parameters>...> sweep
 /// vector with a value for each.
 ///
 /// A trial that fails does so alone. If the pool is asked to stop, trials save and this returns.
-/// Throws `error` if the folder is in use or holds a different sweep, and `file_error` if it cannot
+/// Throws `error` if the folder holds a different sweep, and `file_error` if it cannot
 /// be written; what was recorded stays good.
+///
+/// To tell a different sweep, it compares the started configs, the fields that `tpe` does not
+/// search, the arguments, the types and their enumerators, the seed, the repeats, the metric and
+/// the epochs. It reads tensors once in each run for that. If every trial so far has failed or done
+/// nothing, the old sweep moves to `replaced-1/` instead. SIGTERM to one worker makes its trial
+/// save, and start again.
 template <auto Function, class State, class Search, class... Arguments>
 auto sweep(process_pool<State>& pool, Search&& search, const sweep_options& options,
            const Arguments&... arguments) {

@@ -35,7 +35,9 @@ struct tpe_options {
 ///     drover::tpe search{space, {.trials = 100, .seed = 1}};
 ///
 /// It never gives a config that agrees in every dimension with one that it knows. The same seed and
-/// the same calls give the same configs.
+/// the same calls give the same configs. Trials that ASHA pruned rank behind those that finished.
+/// With several objectives it learns from trials that are spread over the front, and ranks last
+/// those that break bounds.
 template <class Config>
 class tpe {
  public:
@@ -54,7 +56,7 @@ class tpe {
   std::optional<Config> ask() { return ask_for(state_.next_number()); }
 
   /// Takes a config's score, or NaN if it failed or has none. The config need not come from
-  /// `ask`, and may lie outside the space.
+  /// `ask`, and may lie outside the space. It counts towards `trials`.
   ///
   /// With `others`, it searches for the Pareto front of the score and those, of which less is
   /// better.

@@ -133,14 +133,16 @@ class trial {
   /// Records a metric at one step, for TensorBoard and the report; it ranks nothing. Steps count
   /// from the start of the trial, and at most 1,000 of a metric's, evenly spread, are kept. Throws
   /// `error` if a step is negative or less than the metric's last, and `file_error` if the curves
-  /// cannot be written.
+  /// cannot be written. A kill rolls the curve back to the checkpoint. Its file is not synced, so a
+  /// power cut can lose it.
   void report_step(std::string_view metric, std::int64_t step, double value) {
     group_->report_step(metric, step, {&value, 1});
   }
 
   /// Makes these variables the trial's checkpoint, and restores them if it has run before. Returns
   /// whether it has. Call it once, before the epochs; the variables must outlive every later use
-  /// of the trial. With LibTorch, use `checkpoint` instead.
+  /// of the trial. With LibTorch, use `checkpoint` instead. If the trial never reports the sweep's
+  /// metric, its model is their values at the end of the loop, or at a later `save`.
   template <class... Values>
   bool keep(Values&... values) {
     return group_->attach([&](std::size_t /*member*/) {

@@ -49,6 +49,9 @@ std::vector<double> numbers_in(const Values& values) {
 ///
 /// The members go through their epochs together. When some are pruned the loop ends for all: the
 /// others are saved, and go on in a later call with other companions.
+///
+/// A group's `timeout` and memory are the sums of its members', and its output goes to the first
+/// one's log. A member's `duration` is that of its groups, and each regrouping is an attempt.
 class trial_group {
  public:
   /// @private

@@ -58,7 +58,8 @@ template <class Module>
 }
 
 /// Copies `state` into a model, converting to its devices and dtypes. If names or shapes differ,
-/// throws an `error` that lists them and leaves the model as it was.
+/// throws an `error` that lists them and leaves the model as it was. A weight that two layers share
+/// needs only one of its names.
 inline void load_state_dict(torch::nn::Module& model, const tensor_dict& state) {
   detail::copy_state(model, detail::live_state(model), state);
 }

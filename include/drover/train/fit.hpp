@@ -143,6 +143,10 @@ class fit_results : public sweep_results<Config, fit_value> {
 ///
 /// It is a `sweep`, with that one's searches, options and errors. Unless the options name a metric,
 /// the lowest "val_loss" is the best.
+///
+/// On a GPU it stacks up to 1,024 models, with 32 million weights in all. It keeps unpadded `rows`
+/// and `windows` on the card, if all the folds take at most a sixteenth of its memory. Other data
+/// needs a queue for each model, and a stack then has at most 16.
 template <auto Make, class State, class Search, class Source, class... Arguments>
 auto fit(process_pool<State>& pool, Search&& search, const validated<Source>& data,
          const sweep_options& options, const Arguments&... arguments) {

@@ -65,6 +65,10 @@ class WarmupLR : public detail::counted_schedule<torch::optim::LRScheduler> {
 /// Takes the rates along half a cosine, down to `min_lr` at the `steps`-th `step()`. There they
 /// stay, whereas Python's rise again. Throws `error` if `steps` is under 1 or `min_lr` under 0, and
 /// from `step()` if `train_longer` goes on at a rate of 0.
+///
+/// A population may search its length or `min_lr` if it is the only schedule of an optimiser with
+/// one group, is made before the checkpoint and has not reached 0. Otherwise another length is an
+/// error, and `min_lr` is scaled with the rate.
 class CosineAnnealingLR : public detail::counted_schedule<torch::optim::LRScheduler> {
  public:
   /// Starts from the optimiser's present rates. The optimiser must outlive the schedule.

@@ -33,6 +33,12 @@ namespace drover {
 ///
 /// Give it to a `checkpoint` in place of its optimiser, which must outlive it. Use it on one
 /// thread.
+///
+/// A step runs on LibTorch if its loss freezes or changes a tensor that it has used, uses an
+/// undetached result from outside, runs another step, or turns on autocast, inference mode or
+/// anomaly detection. So do very long steps, wide layers in batches of over 512, and wide layers or
+/// long samples in batches of under 5. Each new shape, branch or slice bound needs another program,
+/// and beyond 128 in 16,384 steps LibTorch runs the rest.
 template <std::derived_from<torch::optim::Optimizer> Optimiser, class Loss>
 class training_step {
  public:
