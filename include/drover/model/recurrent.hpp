@@ -65,7 +65,7 @@ class RecurrentImpl : public Stock {
   /// Only the output at each sample's last step, [batch, directions * hidden]. It takes less time
   /// and memory than selecting that from all of them. `lengths` is as above, and may be left out.
   /// In a bidirectional layer the reverse half has seen only that step, so use the final state to
-  /// sum up a row.
+  /// summarise a row from both ends.
   torch::Tensor last_step(const torch::Tensor& input, const torch::Tensor& lengths = {},
                           const initial_state& from = {}) {
     if (detail::recurrent::ignores_autocast(input)) {

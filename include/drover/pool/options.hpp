@@ -27,7 +27,8 @@ struct pool_options {
   /// for determinism, precision and back ends. It restores its umask, affinity, signal mask and
   /// handling of SIGTERM and SIGCHLD too, unless the last task took under 20 µs and the next calls
   /// the same function. It does not restore globals, threads, resource limits, timers, other signal
-  /// handlers or LibTorch's preferred BLAS. It reaps its tasks' ended children.
+  /// handlers or LibTorch's preferred BLAS. It reaps its tasks' ended children, so start one in the
+  /// set-up function if a later task must wait for it.
   bool fresh_workers = false;
   /// "auto", "cpu", "gpu" for every visible GPU, or a list of GPUs such as "0,2" or "GPU-8f3a".
   std::string devices = "auto";

@@ -22,11 +22,12 @@ namespace drover {
 /// such as a tensor or a container of them. LibTorch's default generators are always included. The
 /// parts must outlive the checkpoint. drover's schedules are saved with their optimiser.
 ///
-/// A resumed trial runs some code again. Changes to the parts are undone if they come before a loop
-/// over epochs, or between two; with `trial::keep`, only the latter are. So are those from the
+/// A resumed trial runs some code again. Changes to the parts are undone if they come between this
+/// object's construction and a loop over epochs, or between two such loops. So are those from the
 /// start of an epoch to the loop over the checkpoint's queue, which draw the same random numbers.
 /// Changes before a save in mid-epoch that is outside that loop stay. Code after the last loop has
-/// the parts as it left them, and a `save` there adds nothing.
+/// the parts as it left them, and a `save` there adds nothing. With `trial::keep`, only changes
+/// between two loops over epochs are undone.
 class checkpoint {
  public:
   /// Restores the parts if the trial has run before, so create it last, just before the epochs.

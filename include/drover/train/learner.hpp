@@ -79,9 +79,7 @@ enum class optimiser_kind : std::uint8_t {
   sgd,    ///< gradient descent with a momentum of 0.9
 };
 
-/// How `fit` changes the learning rate. `cosine` lowers it to a hundredth by the last epoch.
-/// `one_cycle` first raises it for a tenth of the epochs. `plateau` halves it after every three
-/// epochs with no new best.
+/// How `fit` changes the learning rate.
 enum class schedule_kind : std::uint8_t {
   constant,   ///< not at all
   cosine,     ///< down to a hundredth at the last epoch
