@@ -17,6 +17,7 @@
 
 #include <drover/exported.hpp>
 #include <drover/kernels/forms.hpp>
+#include <drover/model/detail/recurrent/kernel_choice.hpp>
 #include <drover/nn.hpp>
 #include <drover/torch.hpp>
 
